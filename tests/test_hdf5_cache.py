@@ -47,6 +47,28 @@ def test_a_chunk_is_decoded_once_a_batch_with_no_cache(tmp_path, op, monkeypatch
     assert op.tfra_cached_bytes() == 0
 
 
+@pytest.mark.parametrize(
+    ("megabytes", "fewest", "most"), [(2, 0, 0), (0.5, 550, 600), (0.05, 1000, 1000)]
+)
+def test_lone_records_are_kept_unless_too_few_would_be_found(
+    tmp_path, op, monkeypatch, megabytes, fewest, most
+):
+    monkeypatch.setenv("TFRA_CACHE_MB", str(megabytes))
+    path = write(tmp_path / "a.h5", x=IN_16_CHUNKS | {"chunks": (1, 16, 16), "shuffle": True})
+    data = tfra.HDF5Dataset(path, "x")
+    batches = data.shuffle(seed=0).batch(50)
+    assert decodes(op, lambda: list(batches)) == 1000
+    assert fewest <= decodes(op, lambda: list(batches)) <= most
+    order = [5, 999, 5, *range(300, 700)]
+    assert np.array_equal(data[order], VALUES[order])
+
+
+def test_a_chunk_in_use_outlasts_older_and_newer_ones(tmp_path, op, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_MB", "0.25")  # two chunks
+    data = opened_quietly(write(tmp_path / "a.h5", x=IN_16_CHUNKS | {"chunks": (100, 16, 16)}), "x")
+    assert decodes(op, lambda: [data[row] for n in range(1, 10) for row in (0, 0, 100 * n)]) == 10
+
+
 def test_datasets_share_one_budget_and_leave_nothing_behind(tmp_path, op, monkeypatch):
     monkeypatch.setenv("TFRA_CACHE_MB", "1.5")
     paths = [write(tmp_path / f"{n}.h5", x=IN_16_CHUNKS | {"data": VALUES + n}) for n in range(3)]

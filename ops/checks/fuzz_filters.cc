@@ -25,10 +25,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       filter.values.resize(take<uint8_t>(input));
       for (uint32_t& value : filter.values) value = take<uint32_t>(input);
     }
-    tfra::Buffer stored(input.size);
-    tfra::copy_bytes(stored.data.get(), input.data, input.size);
-    const tfra::Buffer decoded = tfra::decode_chunk(std::move(stored), filters, 0, decoded_size);
-    tfra::expect(decoded.size == decoded_size, "a chunk of another size");
+    tfra::decode_chunk(input, filters, 0, tfra::Buffer(decoded_size).room());
   } catch (const tfra::Damaged&) {
   }
   return 0;

@@ -61,6 +61,14 @@ struct View {
   uint64_t big64(uint64_t offset) const { return __builtin_bswap64(little<uint64_t>(offset)); }
 };
 
+// Bytes that someone else owns, to be written.
+struct Room {
+  uint8_t* data;
+  size_t size;
+
+  View view() const { return {data, size}; }
+};
+
 // Owned bytes that, unlike a vector's, are not cleared first.
 struct Buffer {
   std::unique_ptr<uint8_t[]> data;
@@ -68,6 +76,7 @@ struct Buffer {
 
   explicit Buffer(size_t size = 0) : data(size ? new uint8_t[size] : nullptr), size(size) {}
   View view() const { return {data.get(), size}; }
+  Room room() { return {data.get(), size}; }
 };
 
 // memcpy, but defined for the null pointers of empty buffers.

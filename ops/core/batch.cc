@@ -15,6 +15,10 @@ auto band_of(const Record& record) {
   return std::make_tuple(record.segment, record.format().grid.band(record.row));
 }
 
+void prefetch_at(View range, uint64_t offset) {
+  if (offset < range.size) __builtin_prefetch(range.data + offset);
+}
+
 // Finding a page costs more than copying from it, unless many are looked for at once.
 void prefetch_ends(View range) {
   __builtin_prefetch(range.data, 0, 1);
@@ -85,13 +89,18 @@ View Batch::frame(const Record& record) {
   return file_bytes(record).part(start, static_cast<uint64_t>(end) - start);
 }
 
+uint64_t Batch::table_index(const Record& record, uint64_t cell) const {
+  const Grid& grid = record.format().grid;
+  const uint64_t number = plus(times(grid.band(record.row), grid.cells()), cell);
+  return plus(record.segment->address, times(number, 2));
+}
+
 Batch::Chunk Batch::chunk(const Record& record, uint64_t cell) {
   const Format& format = record.format();
   const int64_t place = record.segment->address;
   const View file = file_bytes(record);
   if (format.storage == Storage::kContiguous) return place < 0 ? Chunk{} : Chunk{file.from(place)};
-  const uint64_t number = plus(times(format.grid.band(record.row), format.grid.cells()), cell);
-  const auto [address, size_and_mask] = table_pair(plus(place, times(number, 2)));
+  const auto [address, size_and_mask] = table_pair(table_index(record, cell));
   if (address < 0) return {};
   const auto size = static_cast<uint32_t>(size_and_mask);
   require(static_cast<uint64_t>(address) + size <= file.size, "a chunk lies outside the file");
@@ -113,17 +122,20 @@ void Batch::copy_stored(uint8_t* to) {
   runs.reserve(records.size());
   for (const Record& record : records) {
     const Grid& grid = record.format().grid;
-    const Target target{&record, to};
-    to += grid.record_bytes();
     if (!grid.record_bytes()) continue;
     blaming(record, [&] {
+      const Target target{&record, grid.start(record.row), to};
       const bool direct = grid.is_simple() && record.format().filters.empty();
       if (const View mapped = direct ? chunk(record, 0).mapped : View{}; mapped.data) {
-        runs.push_back({mapped.part(grid.start(record.row), grid.record_bytes()), target});
+        runs.push_back({mapped.part(target.start, grid.record_bytes()), target});
       } else {
         scattered_.push_back(target);
+        if (record.format().storage == Storage::kChunked) {
+          prefetch_at(tables_, table_index(record, 0) * sizeof(int64_t));
+        }
       }
     });
+    to += grid.record_bytes();
   }
   copy_runs(runs);
   copy_by_chunk();
@@ -148,39 +160,73 @@ void Batch::copy_runs(const std::vector<Run>& runs) const {
   }
 }
 
-void Batch::copy_by_chunk() {
+std::vector<Batch::Piece> Batch::list_pieces() {
   std::sort(scattered_.begin(), scattered_.end(), [](const Target& a, const Target& b) {
     return std::tie(a.record->segment, a.record->row) < std::tie(b.record->segment, b.record->row);
   });
+  std::vector<Piece> pieces;
+  pieces.reserve(scattered_.size());
   const Target* const end = scattered_.data() + scattered_.size();
   for (const Target *first = scattered_.data(), *last; first != end; first = last) {
     const Record& record = *first->record;
-    const Format& format = record.format();
     last = std::find_if(first, end, [band = band_of(record)](const Target& target) {
       return band_of(*target.record) != band;
     });
     blaming(record, [&] {
-      for (uint64_t cell = 0; cell < format.grid.cells(); ++cell) {
+      for (uint64_t cell = 0; cell < record.format().grid.cells(); ++cell) {
         const Chunk stored = chunk(record, cell);
         const Cache::Key key = cache_key(record, stored.address);
-        if (format.filters.empty() || !stored.mapped.data) {
-          guarded([&] { copy_cell(stored.mapped, cell, first, last); });
-        } else if (const auto cached = Cache::instance().find(key)) {
-          copy_cell(cached->view(), cell, first, last);
-        } else {
-          misses_.push_back({this, key, stored, cell, first, last});
-        }
+        pieces.push_back({this, key, stored, cell, first, last, stored.mapped});
       }
     });
+  }
+  return pieces;
+}
+
+void Batch::copy_by_chunk() {
+  std::vector<Piece> pieces = list_pieces();
+  std::vector<Cache::Key> keys;
+  for (const Piece& piece : pieces) {
+    if (piece.is_encoded()) keys.push_back(piece.key);
+  }
+  const auto cached = Cache::instance().find(keys);
+  auto next_cached = cached.begin();
+  size_t at_hand = 0;
+  for (Piece& piece : pieces) {
+    if (!piece.is_encoded()) {
+      pieces[at_hand++] = piece;
+    } else if (const Cache::Value& decoded = *next_cached++) {
+      piece.plain = decoded->view();
+      pieces[at_hand++] = piece;
+    } else {
+      misses_.push_back(piece);
+    }
+  }
+  pieces.resize(at_hand);
+  copy_pieces(pieces);
+}
+
+// Each record's part of a chunk is a wait for memory, so many are asked for early.
+void Batch::copy_pieces(const std::vector<Piece>& pieces) const {
+  constexpr ptrdiff_t kPartsAhead = 48;
+  ptrdiff_t parts_ahead = 0;
+  auto ahead = pieces.begin();
+  for (const Piece& piece : pieces) {
+    for (; ahead != pieces.end() && parts_ahead < kPartsAhead; ++ahead) {
+      ahead->prefetch();
+      parts_ahead += ahead->last - ahead->first;
+    }
+    piece.blaming([&] { guarded([&] { piece.copy(piece.plain); }); });
+    parts_ahead -= piece.last - piece.first;
   }
 }
 
 void Batch::decode_missing(const std::deque<Batch>& batches) {
-  std::vector<const Miss*> misses;
+  std::vector<const Piece*> misses;
   for (const Batch& batch : batches) {
-    for (const Miss& miss : batch.misses_) misses.push_back(&miss);
+    for (const Piece& miss : batch.misses_) misses.push_back(&miss);
   }
-  std::stable_sort(misses.begin(), misses.end(), [](const Miss* a, const Miss* b) {
+  std::stable_sort(misses.begin(), misses.end(), [](const Piece* a, const Piece* b) {
     return std::tie(a->key.owner, a->key.address) < std::tie(b->key.owner, b->key.address);
   });
   std::vector<size_t> starts;  // of the misses of each chunk
@@ -189,54 +235,77 @@ void Batch::decode_missing(const std::deque<Batch>& batches) {
     if (i && misses[i]->key == misses[i - 1]->key) continue;
     starts.push_back(i);
     prefetch_ends(misses[i]->stored.mapped);
-    bytes += misses[i]->first->record->format().grid.chunk_bytes();
+    bytes += misses[i]->format().grid.chunk_bytes();
   }
   starts.push_back(misses.size());
 
   constexpr uint64_t kBytesWorthAThread = 2 << 20;
   parallel_for(starts.size() - 1, bytes / kBytesWorthAThread, [&](size_t chunk) {
     if (starts[chunk + 1] < misses.size()) prefetch(misses[starts[chunk + 1]]->stored.mapped);
-    Cache::Value decoded;
+    const Piece& first = *misses[starts[chunk]];
+    const bool alone = starts[chunk + 1] - starts[chunk] == 1;
+    if (alone && first.is_one_record() && !first.is_worth_keeping()) {
+      const Room record{first.first->to, first.format().grid.chunk_bytes()};
+      prefetch(record.view());
+      return first.blaming([&] { first.decode(record); });
+    }
+    const Cache::Value decoded = first.blaming([&] { return first.decoded(); });
     for (size_t i = starts[chunk]; i < starts[chunk + 1]; ++i) {
-      const Miss& miss = *misses[i];
-      miss.batch->blaming(*miss.first->record, [&] {
-        if (!decoded) decoded = decode(miss);
-        miss.batch->copy_cell(decoded->view(), miss.cell, miss.first, miss.last);
-      });
+      misses[i]->blaming([&] { misses[i]->copy(decoded->view()); });
     }
   });
 }
 
-Cache::Value Batch::decode(const Miss& miss) {
-  const Format& format = miss.first->record->format();
-  const auto make = [&] {
-    Buffer copy(miss.stored.mapped.size);  // a fault must not strike inside a codec
-    guarded_copy(copy.data.get(), miss.stored.mapped);
-    ++chunks_decoded;
-    return decode_chunk(std::move(copy), format.filters, miss.stored.skipped_filters,
-                        format.grid.chunk_bytes());
-  };
-  // Every chunk comes once an epoch, so a new one is worth no more than one that is held.
-  Cache& cache = Cache::instance();
-  if (!format.grid.shares_chunks() &&
-      cache.is_overrun(format.grid.chunk_bytes(), miss.batch->column.filtered_bytes)) {
-    return std::make_shared<const Buffer>(make());
-  }
-  return cache.find_or_make(miss.key, std::ref(make));
+void Batch::Piece::prefetch() const {
+  for (const Target* target = first; target != last; ++target) prefetch_at(plain, target->start);
 }
 
-void Batch::copy_cell(View chunk, uint64_t cell, const Target* first, const Target* last) const {
-  const Format& format = first->record->format();
-  const Box box = format.grid.box(cell);
-  for (const Target* target = first; target != last; ++target) {
-    if (chunk.data) {
-      box.copy(chunk.part(format.grid.start(target->record->row), box.span).data, target->to);
-      continue;
+bool Batch::Piece::is_one_record() const {
+  const Grid& grid = format().grid;
+  return last - first == 1 && grid.is_simple() && grid.record_bytes() == grid.chunk_bytes();
+}
+
+// A chunk that records share may be wanted by the very next batch.
+bool Batch::Piece::is_worth_keeping() const {
+  const Grid& grid = format().grid;
+  return grid.shares_chunks() ||
+         Cache::instance().is_worth_keeping(grid.chunk_bytes(), batch->column.filtered_bytes);
+}
+
+void Batch::Piece::decode(Room out) const {
+  ++chunks_decoded;
+  decode_chunk(stored.mapped, format().filters, stored.skipped_filters, out);
+}
+
+Cache::Value Batch::Piece::decoded() const {
+  const auto make = [&] {
+    Buffer chunk(format().grid.chunk_bytes());
+    decode(chunk.room());
+    return chunk;
+  };
+  return is_worth_keeping() ? Cache::instance().find_or_make(key, std::ref(make))
+                            : std::make_shared<const Buffer>(make());
+}
+
+void Batch::Piece::copy(View chunk) const {
+  const Box box = format().grid.box(cell);
+  if (!chunk.data) return fill(box);
+  box.with_run([&](auto run) {
+    for (const Target* target = first; target != last; ++target) {
+      box.each_run(
+          [=, source = chunk.part(target->start, box.span).data, record = target->to](
+              uint64_t from, uint64_t to) { std::memcpy(record + to, source + from, run); });
     }
+  });
+}
+
+void Batch::Piece::fill(const Box& box) const {
+  const std::string& value = format().fill;
+  for (const Target* target = first; target != last; ++target) {
     box.each_run([&](uint64_t, uint64_t to) {
-      if (format.fill.empty()) return void(std::memset(target->to + to, 0, box.run));
-      for (uint64_t done = 0; done < box.run; done += format.fill.size()) {
-        std::memcpy(target->to + to + done, format.fill.data(), format.fill.size());
+      if (value.empty()) return void(std::memset(target->to + to, 0, box.run));
+      for (uint64_t done = 0; done < box.run; done += value.size()) {
+        std::memcpy(target->to + to + done, value.data(), value.size());
       }
     });
   }
@@ -257,7 +326,7 @@ void Batch::announce() {
         const Box box = format.grid.box(cell);
         const View span = stored.mapped.part(format.grid.start(record.row), box.span);
         box.each_run([&](uint64_t from, uint64_t) { announcer.add(span.part(from, box.run)); });
-      } else if (!Cache::instance().find(cache_key(record, stored.address))) {
+      } else if (!Cache::instance().find({cache_key(record, stored.address)})[0]) {
         announcer.add(stored.mapped);
       }
     }

@@ -71,34 +71,54 @@ class Batch {
   };
   struct Target {
     const Record* record;
+    uint64_t start;  // in each of its chunks
     uint8_t* to;
   };
   struct Run {
     View from;
     Target target;
   };
-  struct Miss {
+  // What the batch wants of one chunk.
+  struct Piece {
     const Batch* batch;
     Cache::Key key;
     Chunk stored;
     uint64_t cell;
     const Target *first, *last;
+    View plain;  // the chunk's values, once they are at hand
+
+    const Format& format() const { return first->record->format(); }
+    bool is_encoded() const { return stored.mapped.data && !format().filters.empty(); }
+    bool is_one_record() const;
+    bool is_worth_keeping() const;
+
+    void prefetch() const;
+    void copy(View chunk) const;
+    void fill(const Box& box) const;
+    void decode(Room out) const;
+    Cache::Value decoded() const;
+
+    template <class Step>
+    auto blaming(Step&& step) const {
+      return batch->blaming(*first->record, step);
+    }
   };
 
   std::string describe(const Record& record) const;
   std::pair<int64_t, int64_t> table_pair(uint64_t index);
+  uint64_t table_index(const Record& record, uint64_t cell) const;
   Chunk chunk(const Record& record, uint64_t cell);
   void copy_runs(const std::vector<Run>& runs) const;
+  std::vector<Piece> list_pieces();
+  void copy_pieces(const std::vector<Piece>& pieces) const;
   void copy_by_chunk();
-  static Cache::Value decode(const Miss& miss);
-  void copy_cell(View chunk, uint64_t cell, const Target* first, const Target* last) const;
 
   Layout& layout_;
   uint64_t first_cache_owner_;
   FilesInUse& files_;
   View tables_;
   std::vector<Target> scattered_;  // records that are not one run of the file's bytes
-  std::vector<Miss> misses_;
+  std::vector<Piece> misses_;
 };
 
 }  // namespace tfra

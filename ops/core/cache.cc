@@ -1,5 +1,8 @@
 #include "cache.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace tfra {
 namespace {
 
@@ -16,9 +19,10 @@ Cache& Cache::instance() {
 
 void Cache::forget_owners(uint64_t first, uint64_t count) {
   std::lock_guard lock(mutex_);
-  for (auto entry = oldest_first_.begin(); entry != oldest_first_.end();) {
-    entry = entry->key.owner - first < count ? evict(entry) : std::next(entry);
-  }
+  const auto stays = [&](const Key& key) { return key.owner - first >= count; };
+  const auto theirs = std::stable_partition(oldest_first_.begin(), oldest_first_.end(), stays);
+  std::for_each(theirs, oldest_first_.end(), [&](const Key& key) { evict(key); });
+  oldest_first_.erase(theirs, oldest_first_.end());
 }
 
 void Cache::set_budget(uint64_t bytes) {
@@ -32,13 +36,17 @@ uint64_t Cache::bytes_held() {
   return held_;
 }
 
-bool Cache::is_overrun(uint64_t bytes, double total) const {
-  return total > budget_ && held_ + bytes + kBookkeepingBytes > budget_;
+bool Cache::is_worth_keeping(uint64_t bytes, double total) const {
+  constexpr double kLeastShareHeld = 1.0 / 16;
+  if (total <= budget_) return true;
+  return total * kLeastShareHeld <= budget_ && held_ + bytes + kBookkeepingBytes <= budget_;
 }
 
-Cache::Value Cache::find(const Key& key) {
+std::vector<Cache::Value> Cache::find(const std::vector<Key>& keys) {
+  std::vector<Value> values(keys.size());
   std::lock_guard lock(mutex_);
-  return touch(key);
+  for (size_t i = 0; i < keys.size(); ++i) values[i] = touch(keys[i]);
+  return values;
 }
 
 Cache::Value Cache::find_or_make(const Key& key, const std::function<Buffer()>& make) {
@@ -67,7 +75,8 @@ Cache::Value Cache::find_or_make(const Key& key, const std::function<Buffer()>& 
   if (failure) std::rethrow_exception(failure);
   if (cost(*value) <= budget_) {
     shrink_to(budget_ - cost(*value));
-    entries_[key] = oldest_first_.insert(oldest_first_.end(), {key, value});
+    entries_[key] = {value};
+    oldest_first_.push_back(key);
     held_ += cost(*value);
   }
   return value;
@@ -76,18 +85,22 @@ Cache::Value Cache::find_or_make(const Key& key, const std::function<Buffer()>& 
 Cache::Value Cache::touch(const Key& key) {
   const auto found = entries_.find(key);
   if (found == entries_.end()) return nullptr;
-  oldest_first_.splice(oldest_first_.end(), oldest_first_, found->second);
-  return found->second->value;
+  found->second.used = true;
+  return found->second.value;
 }
 
-Cache::Entries::iterator Cache::evict(Entries::iterator entry) {
-  held_ -= cost(*entry->value);
-  entries_.erase(entry->key);
-  return oldest_first_.erase(entry);
-}
+void Cache::evict(const Key& key) { held_ -= cost(*entries_.extract(key).mapped().value); }
 
 void Cache::shrink_to(uint64_t bytes) {
-  while (held_ > bytes) evict(oldest_first_.begin());
+  while (held_ > bytes) {
+    const Key oldest = oldest_first_.front();
+    oldest_first_.pop_front();
+    if (std::exchange(entries_.at(oldest).used, false)) {
+      oldest_first_.push_back(oldest);
+    } else {
+      evict(oldest);
+    }
+  }
 }
 
 }  // namespace tfra

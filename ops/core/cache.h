@@ -1,12 +1,14 @@
-// Decoded chunks and heap listings, least recently used out first, under one budget.
+// Decoded chunks and heap listings, under one budget. The oldest goes first, unless it was used
+// since it last came up.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <functional>
-#include <list>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "basics.h"
 
@@ -33,10 +35,12 @@ class Cache {
   void set_budget(uint64_t bytes);
   uint64_t bytes_held();
 
-  // Whether `bytes` more would push something out, though all of `total` can never be held.
-  bool is_overrun(uint64_t bytes, double total) const;
+  // Whether `bytes` of a `total` that is read evenly are worth their room. If not all can be held,
+  // they are worth no more than what they would push out; if little can, they are seldom found.
+  bool is_worth_keeping(uint64_t bytes, double total) const;
 
-  Value find(const Key& key);
+  // Null for each key that is not held. Look-ups wait for memory, and several wait together.
+  std::vector<Value> find(const std::vector<Key>& keys);
 
   // Threads that miss the same key at the same time wait for one call of `make`.
   Value find_or_make(const Key& key, const std::function<Buffer()>& make);
@@ -48,25 +52,26 @@ class Cache {
     }
   };
   struct Entry {
-    Key key;
     Value value;
+    bool used = false;
   };
-  using Entries = std::list<Entry>;
   struct Making {
     bool done = false;
     Value value;  // null if it failed
   };
 
+  Cache() { entries_.max_load_factor(0.25); }  // most misses then end at an empty bucket
+
   Value touch(const Key& key);
-  Entries::iterator evict(Entries::iterator entry);
+  void evict(const Key& key);
   void shrink_to(uint64_t bytes);
 
   std::atomic<uint64_t> next_owner_{0};
   std::mutex mutex_;
   std::condition_variable made_;
   std::atomic<uint64_t> budget_{uint64_t{1} << 30}, held_{0};  // written under the mutex
-  Entries oldest_first_;
-  std::unordered_map<Key, Entries::iterator, Hash> entries_;
+  std::deque<Key> oldest_first_;
+  std::unordered_map<Key, Entry, Hash> entries_;
   std::unordered_map<Key, std::shared_ptr<Making>, Hash> making_;
 };
 

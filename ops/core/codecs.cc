@@ -74,31 +74,29 @@ std::optional<uint64_t> blosc2_array_size(View frame) {
 
 }  // namespace
 
-void decode_gzip(View in, const FilterValues&, Buffer& out) {
+void decode_gzip(View in, const FilterValues&, Room out) {
   static const auto inflate = function<int(void*, const void*, size_t, void*, size_t, size_t*)>(
       "deflate", "libdeflate_zlib_decompress");
   thread_local const Context context =
       new_context("deflate", "libdeflate_alloc_decompressor", "libdeflate_free_decompressor");
-  require(inflate(context.get(), in.data, in.size, out.data.get(), out.size, nullptr) == 0,
+  require(inflate(context.get(), in.data, in.size, out.data, out.size, nullptr) == 0,
           "the gzip data is damaged");
 }
 
-void decode_lzf(View in, const FilterValues&, Buffer& out) {
+void decode_lzf(View in, const FilterValues&, Room out) {
   static const auto decompress =
       function<unsigned(const void*, unsigned, void*, unsigned)>("lzf", "lzf_decompress");
   // This build of liblzf looks at up to two bytes past a token that is cut off.
   Buffer padded(in.size + 8);
   copy_bytes(padded.data.get(), in.data, in.size);
   std::memset(padded.data.get() + in.size, 0, 8);
-  require(in.size && decompress(padded.data.get(), in.size, out.data.get(), out.size) == out.size,
+  require(in.size && decompress(padded.data.get(), in.size, out.data, out.size) == out.size,
           "the lzf data is damaged");
 }
 
-void decode_zstd(View in, const FilterValues&, Buffer& out) {
-  zstd_block(in, out.data.get(), out.size);
-}
+void decode_zstd(View in, const FilterValues&, Room out) { zstd_block(in, out.data, out.size); }
 
-void decode_lz4(View in, const FilterValues&, Buffer& out) {
+void decode_lz4(View in, const FilterValues&, Room out) {
   const size_t block_size = in.big32(8);
   require(in.big64(0) == out.size && block_size, "the lz4 header gives a wrong size");
   in = in.from(12);
@@ -106,14 +104,14 @@ void decode_lz4(View in, const FilterValues&, Buffer& out) {
     const size_t size = std::min(block_size, out.size - done);
     const View block = next_block(in);
     if (block.size == size) {  // stored as it was
-      copy_bytes(out.data.get() + done, block.data, size);
+      copy_bytes(out.data + done, block.data, size);
     } else {
-      lz4_block(block, out.data.get() + done, size);
+      lz4_block(block, out.data + done, size);
     }
   }
 }
 
-void decode_bitshuffle(View in, const FilterValues& values, Buffer& out) {
+void decode_bitshuffle(View in, const FilterValues& values, Room out) {
   static const auto untranspose =
       function<int64_t(const void*, void*, size_t, size_t)>("bshuf", "bshuf_untrans_bit_elem");
   static const auto default_block = function<size_t(size_t)>("bshuf", "bshuf_default_block_size");
@@ -143,26 +141,25 @@ void decode_bitshuffle(View in, const FilterValues& values, Buffer& out) {
     } else {
       (compressor == kLz4 ? lz4_block : zstd_block)(next_block(in), scratch.data.get(), size);
     }
-    require(
-        untranspose(scratch.data.get(), out.data.get() + done, size / item_size, item_size) >= 0,
-        "the bitshuffle data is damaged");
+    require(untranspose(scratch.data.get(), out.data + done, size / item_size, item_size) >= 0,
+            "the bitshuffle data is damaged");
   }
   const View rest = in.part(0, out.size - transposed);
-  copy_bytes(out.data.get() + transposed, rest.data, rest.size);
+  copy_bytes(out.data + transposed, rest.data, rest.size);
 }
 
-void decode_blosc(View in, const FilterValues&, Buffer& out) {
+void decode_blosc(View in, const FilterValues&, Room out) {
   static const auto validate =
       function<int(const void*, size_t, size_t*)>("blosc", "blosc_cbuffer_validate");
   static const auto decompress =
       function<int(const void*, void*, size_t, int)>("blosc", "blosc_decompress_ctx");
   size_t size = 0;
   require(validate(in.data, in.size, &size) == 0 && size == out.size &&
-              decompress(in.data, out.data.get(), size, 1) == static_cast<int64_t>(size),
+              decompress(in.data, out.data, size, 1) == static_cast<int64_t>(size),
           "the blosc data is damaged");
 }
 
-void decode_blosc2(View in, const FilterValues&, Buffer& out) {
+void decode_blosc2(View in, const FilterValues&, Room out) {
   [[maybe_unused]] static const bool started = (function<void()>("blosc2", "blosc2_init")(), true);
   static const auto open_frame =
       function<void*(const void*, int64_t, bool)>("blosc2", "blosc2_schunk_from_buffer");
@@ -182,10 +179,10 @@ void decode_blosc2(View in, const FilterValues&, Buffer& out) {
   void* array = nullptr;
   bool whole = false;
   if (array_size && open_array(frame, &array) >= 0) {
-    whole = copy_array(array, out.data.get(), out.size) >= 0;
+    whole = copy_array(array, out.data, out.size) >= 0;
     close_array(array);  // and with it the frame
   } else {
-    whole = !array_size && copy_frame(frame, 0, out.data.get(), out.size) == int(out.size);
+    whole = !array_size && copy_frame(frame, 0, out.data, out.size) == int(out.size);
     close_frame(frame);
   }
   require(whole, "the blosc2 data is damaged");

@@ -4,25 +4,6 @@
 
 namespace tfra {
 
-void Box::copy(const uint8_t* from, uint8_t* record) const {
-  // A size that is known when compiling makes each small copy one instruction.
-  const auto copy_runs = [&](auto size) {
-    each_run([=](uint64_t source, uint64_t at) { std::memcpy(record + at, from + source, size); });
-  };
-  switch (run) {
-    case 1:
-      return copy_runs(std::integral_constant<size_t, 1>());
-    case 2:
-      return copy_runs(std::integral_constant<size_t, 2>());
-    case 4:
-      return copy_runs(std::integral_constant<size_t, 4>());
-    case 8:
-      return copy_runs(std::integral_constant<size_t, 8>());
-    default:
-      return copy_runs(run);
-  }
-}
-
 Grid::Grid(std::vector<uint64_t> shape, std::vector<uint64_t> chunk, size_t axis,
            uint64_t item_bytes, uint64_t field_offset, uint64_t field_bytes)
     : shape_(std::move(shape)),

@@ -23,18 +23,41 @@ struct Box {
   // Calls visit(from, to) with the offsets of each run.
   template <class Visit>
   void each_run(Visit&& visit) const {
-    each_run(rank, 0, to, visit);
+    if (rank == 0) return visit(0, to);
+    rank == 1 ? each_in_row(0, to, visit) : each_run(rank, 0, to, visit);
   }
 
-  void copy(const uint8_t* from, uint8_t* record) const;
+  // Calls use(run). A size that is known when compiling makes each small copy one instruction.
+  template <class Use>
+  void with_run(Use&& use) const {
+    switch (run) {
+      case 1:
+        return use(std::integral_constant<size_t, 1>());
+      case 2:
+        return use(std::integral_constant<size_t, 2>());
+      case 4:
+        return use(std::integral_constant<size_t, 4>());
+      case 8:
+        return use(std::integral_constant<size_t, 8>());
+      case 16:
+        return use(std::integral_constant<size_t, 16>());
+      default:
+        return use(run);
+    }
+  }
 
  private:
   template <class Visit>
+  void each_in_row(uint64_t from, uint64_t at, Visit& visit) const {
+    const auto [count, from_stride, to_stride] = loops[0];
+    for (uint64_t i = 0; i < count; ++i) visit(from + i * from_stride, at + i * to_stride);
+  }
+
+  template <class Visit>
   void each_run(size_t depth, uint64_t from, uint64_t at, Visit& visit) const {
-    if (depth == 0) return visit(from, at);
     const Loop& loop = loops[depth - 1];
     for (uint64_t i = 0; i < loop.count; ++i, from += loop.from_stride, at += loop.to_stride) {
-      depth == 1 ? visit(from, at) : each_run(depth - 1, from, at, visit);
+      depth == 2 ? each_in_row(from, at, visit) : each_run(depth - 1, from, at, visit);
     }
   }
 };
