@@ -14,6 +14,8 @@ Result = dict[str, Any]
 
 _TRIAL_SECONDS = 0.4
 _WRITING_TIMEOUT = 3600
+_TRIES_TO_STAY_WARM = 3
+_WARM_STORAGE_BYTES = 16 << 20  # libraries that load late
 
 
 class Runner:
@@ -82,15 +84,16 @@ class Runner:
         store = self._store(case.workload)
         if case.reader in LIMITS:
             return self._environments.call("main", LIMITS[case.reader][1], store, seconds=seconds)
-        return self._environments.call(
-            READERS[case.reader].environment,
-            "measure:run",
-            store,
-            name=case.reader,
-            setup=setup,
-            cold=case.cache == "cold",
-            seconds=seconds,
-        )
+        cold = case.cache == "cold"
+        arguments = {"name": case.reader, "setup": setup, "cold": cold, "seconds": seconds}
+        # Some virtual machines trim the page cache as they please, and then a run is not warm.
+        for _ in range(_TRIES_TO_STAY_WARM):
+            result = self._environments.call(
+                READERS[case.reader].environment, "measure:run", store, **arguments
+            )
+            if cold or result["storage_bytes"] < _WARM_STORAGE_BYTES:
+                break
+        return result
 
     def _training_step(self) -> Result:
         self.prepare(Case("standard", "warm", "tfra"))
