@@ -1,5 +1,6 @@
 """The private names of TensorFlow and Keras that tfra leans on still mean what they did."""
 
+import collections
 import re
 from pathlib import Path
 
@@ -42,6 +43,28 @@ def test_specs_and_elements():
     assert tf_private.batched_spec(spec, 3) == {"x": tf.TensorSpec([3, 2], tf.int32)}
     assert tf_private.unbatched_spec(spec) == {"x": tf.TensorSpec([], tf.int32)}
     assert tf_private.as_element({"x": [1, 2]})[1] == spec
+
+
+Pair = collections.namedtuple("Pair", "left right")
+
+
+@pytest.mark.parametrize(
+    "element",
+    [
+        lambda x: x,
+        lambda x: (x, {"z": [x, x], "a": (tf.as_string(x),), "none of them": {}}),
+        lambda x: Pair(collections.OrderedDict(b=x + 1, a=tf.range(x)), ()),
+        lambda x: tf.numpy_function(np.atleast_2d, [x], tf.int64),
+        lambda x: (x, None, tf.ragged.range([x])),
+    ],
+)
+def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
+    data = RANGE.map(element)
+    quick, stock = tf_private.iterate(data), iter(data)
+    assert isinstance(quick, tf.data.Iterator)
+    for step in (next, tf.function(lambda each: next(each)), next, lambda each: each.get_next()):
+        assert repr(step(quick)) == repr(step(stock))
+    assert list(quick) == []
 
 
 def test_a_traced_map_knows_what_it_does():

@@ -26,7 +26,7 @@ from tfra.plan.shuffle import shuffle
 from tfra.plan.slice import shard, skip, take
 from tfra.plan.windows import Windows
 from tfra.sources.memory import MemorySource
-from tfra.tf_private import LazyDataset, unconverted
+from tfra.tf_private import LazyDataset, iterate, unconverted
 
 
 class Dataset(LazyDataset):
@@ -58,7 +58,7 @@ class Dataset(LazyDataset):
 
     @unconverted
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._built(lower_for_iterator))
+        return iterate(self._built(lower_for_iterator))
 
     @property
     def element_spec(self) -> Any:
