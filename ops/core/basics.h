@@ -20,6 +20,9 @@ struct Unavailable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// The smallest that any system has. It only guides hints.
+constexpr size_t kPageBytes = 4096;
+
 // HDF5's own limit on a chunk.
 constexpr uint64_t kMaxChunkBytes = (uint64_t{1} << 32) - 1;
 

@@ -9,8 +9,6 @@
 namespace tfra {
 namespace {
 
-constexpr uint64_t kPageBytes = 4096;
-
 auto band_of(const Record& record) {
   return std::make_tuple(record.segment, record.format().grid.band(record.row));
 }

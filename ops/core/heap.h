@@ -1,6 +1,8 @@
 // HDF5's global heap, where variable-length strings and arrays lie.
 #pragma once
 
+#include <vector>
+
 #include "basics.h"
 
 namespace tfra {
@@ -24,6 +26,9 @@ struct HeapReference {
 
 // Lists the objects of the collection that starts `mapped`, so that each is found in one step.
 Buffer list_heap_objects(View mapped);
+
+// Fetches the pages that listing these will touch. They take turns, so that their waits overlap.
+void announce_heap_listings(const std::vector<View>& collections);
 
 // The bytes of an object, which must be `size` long.
 View heap_object(View mapped, const Buffer& listing, uint32_t object, uint64_t size);

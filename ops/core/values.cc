@@ -1,6 +1,7 @@
 #include "values.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "guard.h"
 #include "heap.h"
@@ -65,6 +66,13 @@ struct Value {
   View bytes;  // in the file or in the batch's stored bytes
 };
 
+bool in_heap(const Value& value) { return value.record->format().encoding >= Encoding::kHeapText; }
+
+// The top bit keeps a bad heap address from finding the chunk that lies there.
+Cache::Key listing_key(const Batch& batch, const Record& record, uint64_t address) {
+  return batch.cache_key(record, address | uint64_t{1} << 63);
+}
+
 View from_heap(Batch& batch, const Record& record, View stored) {
   const HeapReference reference(stored);
   if (reference.is_null()) return {};
@@ -72,37 +80,39 @@ View from_heap(Batch& batch, const Record& record, View stored) {
   const View file = batch.file_bytes(record);
   require(address < file.size, "the heap address lies outside the file");
   const View collection = file.from(address);
-  // The top bit keeps a bad heap address from finding the chunk that lies there.
-  const auto listing =
-      Cache::instance().find_or_make(batch.cache_key(record, address | uint64_t{1} << 63),
-                                     [&] { return list_heap_objects(collection); });
+  const auto listing = Cache::instance().find_or_make(
+      listing_key(batch, record, address), [&] { return list_heap_objects(collection); });
   const uint64_t size = reference.length * std::max<uint64_t>(record.format().number_bytes, 1);
   return heap_object(collection, *listing, reference.object, size);
 }
 
-void announce_heap(Batch& batch, const Value& value) {
-  constexpr uint64_t kSmallestCollection = 4096, kHeaders = 32;
-  const HeapReference reference(value.bytes);
-  const View file = batch.file_bytes(*value.record);
-  const uint64_t address = value.record->segment->base + reference.collection;
-  if (reference.is_null() || address >= file.size) return;
-  const uint64_t size = std::max(kSmallestCollection, reference.length + kHeaders);
-  will_need(file.part(address, std::min(size, file.size - address)));
+void announce_heap(Batch& batch, const std::vector<Value>& values) {
+  std::vector<View> unlisted;
+  std::unordered_set<const uint8_t*> seen;
+  for (const Value& value : values) {
+    if (!in_heap(value)) continue;
+    const HeapReference reference(value.bytes);
+    const View file = batch.file_bytes(*value.record);
+    const uint64_t address = value.record->segment->base + reference.collection;
+    if (reference.is_null() || address >= file.size) continue;
+    if (seen.insert(file.data + address).second &&
+        !Cache::instance().find({listing_key(batch, *value.record, address)})[0]) {
+      unlisted.push_back(file.from(address));
+    }
+  }
+  announce_heap_listings(unlisted);
 }
 
 // Finds every string or array of the batch, following references into the heap.
 std::vector<Value> locate_values(Batch& batch, View stored, bool cold) {
-  const auto in_heap = [](const Value& value) {
-    return value.record->format().encoding >= Encoding::kHeapText;
-  };
   std::vector<Value> values;
   for (const Record& record : batch.records) {
     for (uint64_t i = record.format().values(); i > 0; --i) {
       values.push_back({&record, stored.part(0, record.format().value_bytes)});
       stored = stored.from(record.format().value_bytes);
-      if (cold && in_heap(values.back())) announce_heap(batch, values.back());
     }
   }
+  if (cold) announce_heap(batch, values);
   for (Value& value : values) {
     if (!in_heap(value)) continue;
     const Record& record = *value.record;
