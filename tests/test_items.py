@@ -117,6 +117,47 @@ def test_a_sequence_cannot_go_back():
         listed(data)
 
 
+def test_what_would_need_two_epochs_at_once_is_refused_with_the_cure():
+    first, second = (tfra.from_sequence(Batches(4, 8)) for _ in range(2))
+    with pytest.raises(ValueError, match=r"two epochs of dataset 0 .*Batches.*at_epoch\(0\)"):
+        tfra.mix([first, second], [3, 1])
+    with pytest.raises(ValueError, match=r"hooks of `Batches.*before you make the sequence"):
+        first.split([0.5, 0.5])
+    fixed = tfra.mix([first.at_epoch(0), second.at_epoch(0)], [3, 1])
+    assert list(map(len, ids_by_pass(fixed, 2))) == [16, 16]
+    for ids in ids_by_pass(tfra.mix([first, second], [1, 1]), 2):
+        assert sorted(ids) == sorted([*range(8)] * 2)
+
+
+def test_a_pydataset_may_give_num_batches_alone():
+    class Counted(keras.utils.PyDataset):
+        num_batches, laps = 2, 0
+
+        def __getitem__(self, index):
+            return np.array([index, self.laps])
+
+        def on_epoch_end(self):
+            self.laps += 1
+
+    assert listed(tfra.from_sequence(Counted()).repeat(2)) == [[0, 0], [1, 0], [0, 1], [1, 1]]
+    Counted.num_batches = None
+    with pytest.raises(ValueError, match="Counted is endless"):
+        tfra.from_sequence(Counted())
+
+
+def test_shards_of_legacy_image_iterators_are_disjoint_and_reshuffle():
+    def passes(index):
+        images = np.arange(24).reshape(24, 1, 1, 1) / 128
+        flow = tf.keras.preprocessing.image.ImageDataGenerator().flow(images, images, 4)
+        shard = tfra.from_sequence(flow).shard(2, index)
+        return ids_by_pass(shard.map(lambda x, y: (x[:, 0, 0], y)), 2)
+
+    tf.random.set_seed(None)
+    first, second = (a + b for a, b in zip(passes(0), passes(1), strict=True))
+    assert sorted(first) == sorted(second) == list(range(24))
+    assert first != second
+
+
 def test_a_shard_asks_only_for_its_own_batches():
     batches = Batches()
     shard = tfra.from_sequence(batches).shard(3, 1)

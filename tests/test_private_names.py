@@ -2,16 +2,18 @@
 
 import collections
 import re
+import time
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import listed, numbers
+from support import listed, numbers, run_python
 
 import tfra
-from tfra import tf_private
+from tfra.tf_private import building, inspecting
+from tfra.tf_private.iterating import iterate
 from tfra.training import keras_private
 
 RANGE = tf.data.Dataset.range(4)
@@ -20,8 +22,8 @@ RANGE = tf.data.Dataset.range(4)
 def test_no_other_file_imports_their_insides():
     pattern = re.compile(r"tensorflow\.python|keras\.src|__internal__|h5py\._")
     files = Path(tfra.__file__).parent.rglob("*.py")
-    users = {path.name for path in files if pattern.search(path.read_text())}
-    assert users == {"tf_private.py", "h5py_private.py"}
+    users = {"/".join(path.parts[-2:]) for path in files if pattern.search(path.read_text())}
+    assert users == {"tf_private/building.py", "tf_private/iterating.py", "hdf5/h5py_private.py"}
 
 
 def test_unconverted_functions_are_left_to_python():
@@ -30,19 +32,19 @@ def test_unconverted_functions_are_left_to_python():
 
     assert tf.function(lambda x: branching(x))(tf.constant(2)) == 1
     with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
-        tf.function(tf_private.unconverted(lambda x: 1 if x > 0 else 0))(tf.constant(2))
+        tf.function(building.unconverted(lambda x: 1 if x > 0 else 0))(tf.constant(2))
 
 
 def test_a_local_variable_is_not_mirrored():
     with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
-        assert not isinstance(tf_private.local_variable(3), tf.distribute.DistributedValues)
+        assert not isinstance(building.local_variable(3), tf.distribute.DistributedValues)
 
 
 def test_specs_and_elements():
     spec = {"x": tf.TensorSpec([2], tf.int32)}
-    assert tf_private.batched_spec(spec, 3) == {"x": tf.TensorSpec([3, 2], tf.int32)}
-    assert tf_private.unbatched_spec(spec) == {"x": tf.TensorSpec([], tf.int32)}
-    assert tf_private.as_element({"x": [1, 2]})[1] == spec
+    assert building.batched_spec(spec, 3) == {"x": tf.TensorSpec([3, 2], tf.int32)}
+    assert building.unbatched_spec(spec) == {"x": tf.TensorSpec([], tf.int32)}
+    assert building.as_element({"x": [1, 2]})[1] == spec
 
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -60,7 +62,7 @@ Pair = collections.namedtuple("Pair", "left right")
 )
 def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
     data = RANGE.map(element)
-    quick, stock = tf_private.iterate(data), iter(data)
+    quick, stock = iterate(data), iter(data)
     assert isinstance(quick, tf.data.Iterator)
     for step in (next, tf.function(lambda each: next(each)), next, lambda each: each.get_next()):
         assert repr(step(quick)) == repr(step(stock))
@@ -69,7 +71,7 @@ def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
 
 def test_a_traced_map_knows_what_it_does():
     def traced(function):
-        return tf_private.TracedMap(function, RANGE.element_spec)
+        return building.TracedMap(function, RANGE.element_spec)
 
     variable = tf.Variable(1, dtype=tf.int64)
     plain = traced(lambda x: x + 1)
@@ -82,17 +84,76 @@ def test_a_traced_map_knows_what_it_does():
 
 def test_what_a_stock_dataset_does_can_be_told():
     ours = numbers(4)
-    assert any(each is ours for each in tf_private.upstream(ours.enumerate().batch(2)))
+    assert any(each is ours for each in inspecting.upstream(ours.enumerate().batch(2)))
     tf.random.set_seed(None)
-    assert not tf_private.has_global_seed()
-    assert [tf_private.stock_seeds(d) for d in (RANGE, RANGE.shuffle(2))] == [None, (0, 0)]
-    assert tf_private.stock_seeds(RANGE.shuffle(2, seed=5))[1] == 5
-    assert tf_private.gives_up_order(RANGE.map(tf.identity, 2, deterministic=False))
-    assert [tf_private.is_cache(d) for d in (RANGE, RANGE.cache())] == [False, True]
-    assert not tf_private.gives_up_order(RANGE.map(tf.identity, 2))
-    assert tf_private.pads_with_other_than_zero(RANGE.padded_batch(2, [], np.int64(1)))
-    assert not tf_private.pads_with_other_than_zero(RANGE.padded_batch(2))
-    assert all(map(tf_private.reorders_or_shards, [RANGE.shuffle(2), RANGE.shard(2, 0)]))
+    assert not building.has_global_seed()
+    assert [inspecting.stock_seeds(d) for d in (RANGE, RANGE.shuffle(2))] == [None, (0, 0)]
+    assert inspecting.stock_seeds(RANGE.shuffle(2, seed=5))[1] == 5
+    assert inspecting.may_give_up_order(RANGE.map(tf.identity, 2, deterministic=False))
+    assert [inspecting.is_cache(d) for d in (RANGE, RANGE.cache())] == [False, True]
+    assert not inspecting.may_give_up_order(RANGE.map(tf.identity, 2))
+    assert inspecting.pads_with_other_than_zero(RANGE.padded_batch(2, [], np.int64(1)))
+    assert not inspecting.pads_with_other_than_zero(RANGE.padded_batch(2))
+    assert all(map(inspecting.reorders_or_shards, [RANGE.shuffle(2), RANGE.shard(2, 0)]))
+
+
+def inside_a_function(make):
+    return RANGE.flat_map(lambda n: tf.cond(n > 0, make, make))
+
+
+def test_tfra_is_found_behind_what_hides_it():
+    ours = numbers(4).shuffle()
+    hiding = [ours, ours.ignore_errors(), inside_a_function(lambda: ours.unique()).batch(2)]
+    assert [inspecting.plans_in(each) for each in hiding] == [[ours._plan]] * 3
+    assert len(inspecting.plans_in(RANGE.interleave(lambda _: ours.take(2)))) == 1
+    assert inspecting.plans_in(inside_a_function(lambda: RANGE)) == []
+
+
+@pytest.mark.parametrize("seed", [None, 0, 1])
+def test_steps_that_pick_with_no_seed_are_found(seed):
+    tf.random.set_seed(None)
+    picking = [
+        RANGE.shuffle(2, seed),
+        inside_a_function(lambda: RANGE.shuffle(2, seed)),
+        RANGE.filter(lambda _: tf.random.uniform([], seed=seed) < 0.5),
+        tf.data.Dataset.sample_from_datasets([RANGE, RANGE], seed=seed),
+    ]
+    assert [inspecting.picks_without_a_seed(each) for each in picking] == [seed is None] * 4
+    noisy = RANGE.map(lambda _: tf.random.uniform([], seed=seed))
+    assert not inspecting.picks_without_a_seed(noisy)
+    assert [inspecting.maps_at_random(each) for each in (noisy, RANGE.map(abs))] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda make: make(), lambda make: RANGE.flat_map(lambda _: make())]
+)
+def test_overtaking_is_found_and_stopped(wrap):
+    def late(n):
+        time.sleep(0.02 * (3 - n))
+        return n
+
+    def one(n):
+        return RANGE.take(1).map(lambda _: tf.numpy_function(late, [n], tf.int64))
+
+    loose = wrap(lambda: RANGE.interleave(one, 4, 1, 4, deterministic=False))
+    assert inspecting.may_give_up_order(loose) and not inspecting.gives_up_order_deep_down(loose)
+    deep = inside_a_function(lambda: RANGE.map(abs, 2, deterministic=False))
+    assert inspecting.gives_up_order_deep_down(deep)
+    assert listed(inspecting.made_deterministic(loose).take(4)) == [0, 1, 2, 3]
+
+
+def test_debug_mode_runs_the_users_maps_eagerly():
+    output = run_python("""
+        import numpy as np, tensorflow as tf, tfra
+        tf.data.experimental.enable_debug_mode()
+        eager = []
+        def double(x):
+            eager.append(tf.executing_eagerly())
+            return 2 * x
+        data = tfra.from_tensor_slices(np.arange(6)).map(double).shuffle(seed=0).batch(4)
+        print(sorted(np.concatenate(list(data)).tolist()), sum(eager), len(data[1]))
+    """)
+    assert output.strip() == "[0, 2, 4, 6, 8, 10] 6 2"
 
 
 def test_keras_peeks_and_steps_where_tfra_looks():

@@ -12,6 +12,8 @@ EXACT = ["even", "weighted_dicts", "steps_without_repeat", "fixed_size_map", "tw
 COMPARED = [*EXACT, "counted_reads", "inference"]
 ALONE = [*COMPARED, "plain_arrays"]
 DISTRIBUTED = [*ALONE, "unseeded", "filtered", "sequence", "custom_loop", "users_reduce"]
+DISTRIBUTED += ["rebatched_sequence", "own_optimizer"]
+OF_WORKERS = ["stubborn_sequence", "escaped", "hidden_difference", "augmented", "refusals"]
 EVERYTHING = list(range(LENGTH))
 
 
@@ -52,7 +54,7 @@ def run(request, path):
     if kind == "devices":
         results = clusters.run("training:run_all", 0, path=path, names=DISTRIBUTED, devices=2)
     else:
-        names = [*DISTRIBUTED, "stubborn_sequence", "refusals"]
+        names = [*DISTRIBUTED, *OF_WORKERS]
         results = clusters.run("training:run_all", int(count), path=path, names=names)
     return Run(results, int(count))
 
@@ -118,6 +120,32 @@ def test_a_pipeline_that_left_the_index_level_is_right_and_warns_once(run):
     assert set(run.warnings("filtered", "reads everything")) == {1}
 
 
+@pytest.mark.parametrize("name", ["buffer", "sampled", "captured", "forgiving", "overtaking"])
+def test_such_a_pipeline_is_right_though_workers_look_alone(run, name):
+    if len(run.workers) == 1:
+        pytest.skip("there is one worker")
+    by_pass = zip(*(outcome["passes"][name] for outcome in run["escaped"]), strict=True)
+    first, second = (list(itertools.chain(*shares)) for shares in by_pass)
+    assert sorted(first) == sorted(second) == list(range(24))
+    assert first != second
+
+
+def test_only_a_difference_in_order_is_warned_of(run):
+    if len(run.workers) == 1:
+        pytest.skip("there is one worker")
+    names = ["hidden_difference", "augmented", "escaped", "filtered"]
+    assert [set(run.warnings(name, "first batch differs")) for name in names] == [
+        {1},
+        {0},
+        {0},
+        {0},
+    ]
+
+
+def test_the_look_at_a_rebatched_sequence_runs_no_hooks(run):
+    assert [sorted(epoch) for epoch in run.epochs("rebatched_sequence")] == [list(range(12))] * 2
+
+
 def test_a_sequence_gives_each_replica_a_batch(run):
     steps = run.steps("sequence")
     assert len(steps) == 2 * (13 // run.replicas)
@@ -129,6 +157,11 @@ def test_a_sequence_gives_each_replica_a_batch(run):
 
 def test_a_custom_loop_may_be_a_graph(run):
     assert {outcome["total"] for outcome in run["custom_loop"]} == {sum(EVERYTHING)}
+
+
+def test_a_models_own_optimizer_resumes(run):
+    for outcome in run["own_optimizer"]:
+        assert outcome["resumed"] == outcome["whole"] != [1, 1, 1, 1, 0]
 
 
 def test_a_users_own_reduce_is_unchanged(run):
@@ -167,6 +200,7 @@ def test_keras_2_fits_on_two_workers(path):
 
 def test_a_custom_loop_under_the_stock_strategy(path):
     first, second = clusters.run("legacy:stock_strategy", 2, path=path)
-    assert first[0] != first[1]
-    for ours, theirs in zip(first, second, strict=True):
+    assert first["passes"][0] != first["passes"][1]
+    for ours, theirs in zip(first["passes"], second["passes"], strict=True):
         assert sorted(itertools.chain(*ours, *theirs)) == EVERYTHING
+    assert "would shard after a `shuffle` with no seed" in first["refusal"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.tf_private import Function, unconverted
+from tfra.tf_private.building import Function, unconverted
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:

@@ -19,9 +19,10 @@ from tfra.sources.hdf5.source import HDF5Source
 from tfra.sources.items import ItemSource
 from tfra.sources.memory import MemorySource
 from tfra.sources.npy import NpySource
-from tfra.sources.sequence import SequenceSource
+from tfra.sources.sequence import SequenceSource, batches_in
 from tfra.sources.tfrecord import TFRecordSource
-from tfra.tf_private import reorders_or_shards, unconverted, upstream
+from tfra.tf_private.building import unconverted
+from tfra.tf_private.inspecting import reorders_or_shards, upstream
 
 
 class HDF5Dataset(Dataset):
@@ -113,7 +114,8 @@ def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = N
 
         model.fit(tfra.from_sequence(seq).shuffle(), epochs=10)
     """
-    length = _length(seq, "from_sequence")
+    counts_batches = hasattr(type(seq), "num_batches")
+    length = batches_in(seq) if counts_batches else _length(seq, "from_sequence")
     workers = max(1, getattr(seq, "workers", 1)) if workers is None else workers
     return Dataset(SequenceSource(seq, length, element_spec, integer(workers, "workers", least=1)))
 

@@ -23,10 +23,11 @@ from tfra.plan.repeat import repeat
 from tfra.plan.replicas import traced_map
 from tfra.plan.select import addressable_length, select
 from tfra.plan.shuffle import shuffle
-from tfra.plan.slice import shard, skip, take
+from tfra.plan.slice import refuse_stock_sharding, shard, skip, take
 from tfra.plan.windows import Windows
 from tfra.sources.memory import MemorySource
-from tfra.tf_private import LazyDataset, iterate, unconverted
+from tfra.tf_private.building import LazyDataset, unconverted
+from tfra.tf_private.iterating import iterate
 
 
 class Dataset(LazyDataset):
@@ -54,7 +55,9 @@ class Dataset(LazyDataset):
         return self._graphs[name]
 
     def _lowered(self) -> tf.data.Dataset:
-        return self._built(lower)
+        lowered = self._built(lower)
+        refuse_stock_sharding(self._plan, lowered)
+        return lowered
 
     @unconverted
     def __iter__(self) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from tfra.plan.graph import MAX_LENGTH, int64, zeros_of
 from tfra.plan.lowering import fetcher
 from tfra.plan.node import Node
 from tfra.plan.select import checked_position, checked_positions
-from tfra.tf_private import batched_spec
+from tfra.tf_private.building import batched_spec
 
 
 class Indexer:

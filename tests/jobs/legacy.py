@@ -25,7 +25,14 @@ def fit(path):
 
 def stock_strategy(path):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    distributed = tfra.distribute(tfra.HDF5Dataset(path, "x").shuffle().batch(6), strategy)
-    return [
+    data = tfra.HDF5Dataset(path, "x")
+    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6))
+    try:
+        refusal = repr(strategy.experimental_distribute_dataset(data.shuffle().batch(6)))
+    except ValueError as error:
+        refusal = str(error)
+    distributed = tfra.distribute(data.shuffle().batch(6), strategy)
+    passes = [
         [ids_of(*strategy.experimental_local_results(x)) for x in distributed] for _ in range(2)
     ]
+    return {"passes": passes, "refusal": refusal}

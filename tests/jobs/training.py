@@ -1,5 +1,7 @@
 """Ways to train. Starting workers is slow, so one start runs them all."""
 
+import tempfile
+import time
 import warnings
 
 import keras
@@ -102,6 +104,62 @@ def filtered(data, strategy):
     return fit(strategy, kept, epochs=2, validation_data=data.shuffle().cache().batch(6))
 
 
+def escaped(data, strategy):
+    """Pipelines that TensorFlow alone would run in another order on each worker."""
+
+    def late(x):
+        time.sleep(0.02 * ((ids_of([x])[0] + WORKER) % 3))
+        return x
+
+    def one_late(x):
+        return tf.data.Dataset.from_tensors(x).map(lambda x: tf.py_function(late, [x], x.dtype))
+
+    rows = data.take(24).map(lambda x, _: x)
+    captured, stock = rows.shuffle(), tf.data.Dataset
+    halves = [rows.take(12), rows.skip(12)]
+    pipelines = {
+        "buffer": rows.cache().shuffle(24, seed=0),
+        "sampled": stock.sample_from_datasets(halves, seed=0, rerandomize_each_iteration=True),
+        "captured": stock.range(1).flat_map(lambda _: captured),
+        "forgiving": rows.shuffle().ignore_errors(),
+        "overtaking": rows.shuffle()
+        .interleave(one_late, 4, 1, 4, deterministic=False)
+        .map(lambda x: tf.ensure_shape(x, [4]), 4, deterministic=False),
+    }
+    passes = {}
+    for name, pipeline in pipelines.items():
+        batches = pipeline.batch(6)
+        if WORKER == 0:
+            next(iter(batches))
+        distributed, passes[name] = tfra.distribute(batches, strategy), []
+        for _ in range(2):
+            if WORKER == 1:
+                next(iter(batches))
+            parts = (part for x in distributed for part in strategy.experimental_local_results(x))
+            passes[name].append([number for part in parts for number in ids_of(part)])
+    return {"passes": passes}
+
+
+def hidden_difference(data, strategy):
+    generated = tf.data.Dataset.from_generator(lambda: np.roll(range(12), WORKER), tf.int64, [])
+    tfra.distribute(tf.data.Dataset.zip(data, generated).batch(6), strategy)
+    return {}
+
+
+def augmented(data, strategy):
+    def noisy(x, y):
+        return x + tf.random.normal([4]), y
+
+    for records in (data.shuffle().cache().map(noisy), data.map(noisy).shuffle().cache()):
+        tfra.distribute(records.batch(6), strategy)
+    return {}
+
+
+def rebatched_sequence(data, strategy):
+    records = tfra.from_sequence(Batches(length=12)).shuffle().repeat().unbatch()
+    return fit(strategy, records.batch(6), epochs=2, steps_per_epoch=2)
+
+
 def sequence(data, strategy):
     batches = Batches()
     return fit(strategy, tfra.from_sequence(batches).shuffle(), epochs=2) | {"asked": batches.asked}
@@ -135,6 +193,33 @@ def custom_loop(data, strategy):
         for x, _ in distributed
     ]
     return {"steps": steps, "total": float(total(distributed))}
+
+
+def own_optimizer(data, strategy):
+    """A model that holds its optimizer itself, as a GAN does, fitted whole and in two goes."""
+
+    class Own(keras.Sequential):
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((self(data[0]) - 1) ** 2)
+            self.own.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+            return {"loss": loss}
+
+    def weights(*goes):
+        with tempfile.TemporaryDirectory() as folder:
+            for epochs in goes:
+                with strategy.scope():
+                    model = Own(
+                        [keras.Input((4,)), keras.layers.Dense(1, kernel_initializer="ones")]
+                    )
+                    model.own = keras.optimizers.Adam(0.1)
+                    model.compile()
+                train = data.take(24).shuffle(seed=0).batch(12)
+                backup = tfra.BackupAndRestore(folder, delete_checkpoint=False, dataset=train)
+                model.fit(train, epochs=epochs, callbacks=[backup], shuffle=False, verbose=0)
+        return flat_weights(model)
+
+    return {"whole": weights(2), "resumed": weights(1, 2)}
 
 
 def users_reduce(data, strategy):

@@ -11,7 +11,7 @@ from tfra.plan.collate import Collate, part_of, rows_of_part
 from tfra.plan.graph import count_to, int64, mapped, with_spec
 from tfra.plan.node import Transform
 from tfra.plan.requests import Request, Requests
-from tfra.tf_private import batched_spec, unconverted
+from tfra.tf_private.building import batched_spec, unconverted
 
 
 @dataclass(frozen=True, eq=False)

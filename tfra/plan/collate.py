@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfra.plan.graph import map_tensors, mapped, spec_after
 from tfra.plan.node import Node
-from tfra.tf_private import batched_spec, unbatched_spec
+from tfra.tf_private.building import batched_spec, unbatched_spec
 
 
 class Collate(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.tf_private import TracedMap, unconverted
+from tfra.tf_private.building import TracedMap, unconverted
 
 MAX_LENGTH = 2**63 - 1
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

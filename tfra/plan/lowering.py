@@ -14,7 +14,8 @@ from tfra.plan.map import Hint
 from tfra.plan.node import Node, counted_nodes
 from tfra.plan.randomness import Randomness
 from tfra.plan.requests import Request, Requests
-from tfra.tf_private import unconverted
+from tfra.tf_private.building import traced_even_in_debug_mode, unconverted
+from tfra.tf_private.inspecting import mark
 
 StartPass = Callable[[Randomness, int], tuple[Any, Any]]
 """In a graph: a transform's key and first epoch, for a pass that uses so many epochs."""
@@ -52,12 +53,12 @@ def lower(
         requests = Requests(origin, ask, most, most == 1, True, states, peeking)
         return plan.lower(requests, stacked=False)
 
-    with tf.init_scope():
+    with tf.init_scope(), traced_even_in_debug_mode():
         # Inside `flat_map`, the epochs are taken once, and only when the first element is pulled.
         elements = tf.data.Dataset.range(1).flat_map(unconverted(one_pass))
         count = None if plan.length is None else max(0, stop - start) * len(parts)
         elements = _with_cardinality(with_spec(elements, plan.spec), count)
-        return elements.with_options(_options(plan))
+        return mark(elements.with_options(_options(plan)), plan)
 
 
 def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
@@ -102,7 +103,8 @@ def fetcher(plan: Node, several: bool) -> Callable[[Any], Any]:
             elements = collate.stack(plan).apply(elements, tf.size(positions, tf.int64))
         return elements.get_single_element()
 
-    return fetch.get_concrete_function(tf.TensorSpec([None], tf.int64))
+    with traced_even_in_debug_mode():
+        return fetch.get_concrete_function(tf.TensorSpec([None], tf.int64))
 
 
 def _with_cardinality(elements: tf.data.Dataset, count: int | None) -> tf.data.Dataset:

@@ -21,7 +21,7 @@ from tfra.plan.node import Transform
 from tfra.plan.permutation import MAX_SHUFFLE_LENGTH
 from tfra.plan.randomness import Randomness
 from tfra.plan.requests import Request, Requests
-from tfra.tf_private import TracedMap, batched_spec
+from tfra.tf_private.building import TracedMap, batched_spec
 
 SEED_SPEC = tf.TensorSpec([2], tf.int64)
 

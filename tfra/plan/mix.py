@@ -15,6 +15,7 @@ from tfra.plan.quotas import apportion, checked_weights
 from tfra.plan.randomness import Randomness
 from tfra.plan.requests import Request, Requests
 from tfra.plan.routing import Routed, group_of
+from tfra.plan.source import hooked_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,4 +65,11 @@ def mix(inputs: Sequence[Node], weights: Sequence[float], seed: int | None) -> N
     quotas = apportion(sum(plan.length or 0 for plan in inputs), shares)
     if unused := [n for n, share in enumerate(shares) if share and not quotas[n]]:
         warn(f"`mix` never draws from datasets {unused}: their share of an epoch rounds to 0.")
+    for number, (plan, quota) in enumerate(zip(inputs, quotas, strict=True)):
+        if quota and (plan.length or 0) % quota and (hooked := hooked_source(plan)):
+            raise ValueError(
+                f"`mix` would read two epochs of dataset {number} at once, but the hooks of "
+                f"`{hooked.describe()}` allow one at a time. Keep it in its first epoch with "
+                "`at_epoch(0)`, or weigh the datasets by their lengths."
+            )
     return Mix(tuple(inputs), tuple(quotas), new_randomness("mix", seed, *inputs))

@@ -9,7 +9,7 @@ import secrets
 import tensorflow as tf
 
 from tfra.plan.graph import wrapped
-from tfra.tf_private import local_variable
+from tfra.tf_private.building import has_global_seed, local_variable
 
 ENDLESS_LAPS = 2**32 + 1
 """How many epochs a pass over an endless `repeat()` uses up. It is odd, so that no product of it
@@ -27,6 +27,7 @@ class Randomness:
         text = f"{kind} {_draw_seed() if seed is None else seed} {upstream}"
         digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
         self.key = int.from_bytes(digest, "little", signed=True)
+        self.is_own = seed is None and not has_global_seed()  # no other process has this key
         self._variables: tuple[tf.Variable, tf.Variable] | None = None
         self._leader: Randomness | None = None
 
@@ -43,7 +44,7 @@ class Randomness:
 
     def adopt(self, key: int, epoch: int) -> None:
         """Take on another process's state. Graphs that already exist see it too."""
-        self.key = key
+        self.key, self.is_own = key, False
         if self.by_epoch:
             for variable, value in zip(self.variables(), (key, epoch), strict=True):
                 variable.assign(wrapped(value))

@@ -22,7 +22,7 @@ from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.windows import Windows
 from tfra.plan.zip import Zip
-from tfra.tf_private import TracedMap
+from tfra.tf_private.building import TracedMap
 
 _KEEP_POSITIONS = (Map, Hint, AtEpoch)
 

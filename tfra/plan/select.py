@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfra.plan.graph import Table
 from tfra.plan.node import Node, Transform, finite_length, reorders_by_epoch
 from tfra.plan.requests import Requests
+from tfra.plan.source import hooked_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,12 @@ def select(plan: Node, indices_or_mask: Any) -> Node:
 
 def addressable_length(plan: Node, method: str) -> int:
     """The length of a plan in which a position always means the same record."""
+    if hooked := hooked_source(plan):
+        raise ValueError(
+            f"`{method}` addresses positions, but the epoch hooks of `{hooked.describe()}` may "
+            "move records between its batches. Divide the records before you make the sequence, "
+            "or keep it in its first epoch with `at_epoch(0)`."
+        )
     if reorders_by_epoch(plan):
         raise ValueError(
             f"`{method}` addresses positions, but this dataset's order changes with every epoch. "

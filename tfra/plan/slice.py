@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfra.plan.node import Node, Transform
 from tfra.plan.requests import Requests
 from tfra.plan.source import sources_in
+from tfra.tf_private.inspecting import is_being_autosharded
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,3 +67,18 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool) -> Node:
     if count is not None:
         count = count // shards if drop_remainder else max(0, -((index - count) // shards))
     return Slice(plan, index, shards, count, f"shard({shards}, {index}, {drop_remainder=})")
+
+
+def refuse_stock_sharding(plan: Node, lowered: tf.data.Dataset) -> None:
+    """TensorFlow's strategies shard by position too, and adopt no keys."""
+    own = [each.randomness for each in plan.walk() if each.randomness and each.reorders]
+    kinds = [each.kind for each in own if each.is_own]
+    if not (kinds and is_being_autosharded()):
+        return
+    policy = lowered.options().experimental_distribute.auto_shard_policy
+    if policy != tf.data.experimental.AutoShardPolicy.OFF:
+        raise ValueError(
+            f"TensorFlow's strategy would shard after a `{kinds[0]}` with no seed, so each worker "
+            "would cut up another order and the shards would overlap. Use "
+            "`tfra.MultiWorkerMirroredStrategy` or `tfra.distribute`, or give it a seed."
+        )

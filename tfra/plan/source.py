@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import tensorflow as tf
 
 from tfra.plan.graph import CORES, mapped
-from tfra.plan.node import Node
+from tfra.plan.node import Node, counted_nodes
 from tfra.plan.requests import Requests
 
 _REQUEST_BYTES = 4 << 20
@@ -53,6 +54,10 @@ class Source(Node):
     def settle(self) -> None:
         """Try to make `probe` the same in every process."""
 
+    def held_still(self) -> AbstractContextManager[None]:
+        """Reads within it are a look at the data, and move the source to no other epoch."""
+        return nullcontext()
+
     @property
     def children(self) -> tuple[Node, ...]:
         return ()
@@ -82,3 +87,8 @@ class Source(Node):
 
 def sources_in(plan: Node) -> list[Source]:
     return list(dict.fromkeys(node for node in plan.walk() if isinstance(node, Source)))
+
+
+def hooked_source(plan: Node) -> Source | None:
+    """One whose hooks move it from epoch to epoch, so that it can be in only one at a time."""
+    return next((node for node, _ in counted_nodes(plan) if isinstance(node, Source)), None)

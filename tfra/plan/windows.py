@@ -11,7 +11,7 @@ from tfra.plan import collate
 from tfra.plan.graph import count_to, is_fixed, mapped, with_spec
 from tfra.plan.node import Transform
 from tfra.plan.requests import Request, Requests
-from tfra.tf_private import batched_spec
+from tfra.tf_private.building import batched_spec
 
 
 @dataclass(frozen=True, eq=False)

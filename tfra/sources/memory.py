@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfra.plan.graph import describe_spec, map_tensors
 from tfra.plan.source import Source
 from tfra.sources.digests import digest_tensors
-from tfra.tf_private import as_element, unbatched_spec
+from tfra.tf_private.building import as_element, unbatched_spec
 
 
 class MemorySource(Source):

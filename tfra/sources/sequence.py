@@ -16,7 +16,7 @@ from tfra.plan.randomness import ENDLESS_LAPS, Randomness
 from tfra.plan.requests import Request, Requests
 from tfra.sources.digests import digest_tensors
 from tfra.sources.items import ItemSource, read_item
-from tfra.tf_private import has_global_seed
+from tfra.tf_private.building import has_global_seed
 
 _HOOKS = ("on_epoch_end", "on_epoch_begin")
 _ANY_EPOCH = -1
@@ -55,6 +55,14 @@ class SequenceSource(ItemSource):
             self._epochs.reorder_before_first()
         self.settled = True
 
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        self._epochs.is_held = True
+        try:
+            yield
+        finally:
+            self._epochs.is_held = False
+
     def _reader(self) -> Callable[..., Any]:
         epochs, fetch = self._epochs, self._fetch
 
@@ -82,6 +90,7 @@ class _Epochs:
         self._sequence, self._length, self.key = sequence, length, key
         self.hooks = [name for name in _HOOKS if _is_overridden(sequence, name)]
         self.lock = threading.Lock()
+        self.is_held = False
         self._current: int | None = None
 
     def reorder_before_first(self) -> None:
@@ -91,7 +100,7 @@ class _Epochs:
                 self._run(-1, ["on_epoch_end"])
 
     def go_to(self, epoch: int) -> None:
-        if epoch == _ANY_EPOCH:
+        if epoch == _ANY_EPOCH or self.is_held:
             return
         if self._current is None:
             self._run(0, [name for name in self.hooks if name == "on_epoch_begin"])
@@ -111,11 +120,22 @@ class _Epochs:
         with _seeded(scramble(self.key) + epoch):
             for name in hooks:
                 getattr(self._sequence, name)()
-        if len(self._sequence) != self._length:
+        if (length := batches_in(self._sequence)) != self._length:
             raise ValueError(
                 f"{type(self._sequence).__name__} changed its length from {self._length} to "
-                f"{len(self._sequence)} between epochs. tfra needs it to stay the same."
+                f"{length} between epochs. tfra needs it to stay the same."
             )
+
+
+def batches_in(sequence: Any) -> int:
+    """A `PyDataset` may give `num_batches` in place of a length."""
+    count = len(sequence) if hasattr(sequence, "__len__") else sequence.num_batches
+    if count is None:
+        raise ValueError(
+            f"{type(sequence).__name__} is endless, and tfra needs the length of an epoch. Return "
+            "it from `num_batches`, and call `repeat()` on the dataset."
+        )
+    return int(count)
 
 
 def _is_overridden(sequence: Any, name: str) -> bool:

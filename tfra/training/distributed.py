@@ -9,10 +9,12 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.dataset import Dataset
-from tfra.tf_private import unconverted, upstream
+from tfra.tf_private.building import unconverted
+from tfra.tf_private.inspecting import plans_in
 from tfra.training import keras_private
 from tfra.training.cluster import Cluster
-from tfra.training.feeds import ReplicaFeed, StreamFeed
+from tfra.training.feeds import ReplicaFeed
+from tfra.training.streams import StreamFeed
 
 
 @unconverted
@@ -33,8 +35,7 @@ def distribute(
 
 
 def reads_through_tfra(dataset: Any) -> bool:
-    is_dataset = isinstance(dataset, tf.data.Dataset)
-    return is_dataset and any(isinstance(each, Dataset) for each in upstream(dataset))
+    return isinstance(dataset, tf.data.Dataset) and bool(plans_in(dataset))
 
 
 def distribute_by_index(

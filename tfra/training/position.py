@@ -110,8 +110,11 @@ class Position:
         self._data_epochs = self.feed.next_epochs()
 
     def _joined(self) -> list[bool] | int:
-        """What, besides the plan, decides the records of a step where they cannot be counted."""
-        if self._replicas > 1 and self.feed.steps is self.feed.plan:
+        """For each `batch`, whether its short last batch joins the one before.
+
+        Where only reading would tell, it is the number of replicas, on which that depends.
+        """
+        if self._replicas > 1 and self.feed.cuts_whole_batches:
             whole = all(batch.remainder == 0 for batch in last_batches(self.feed.plan))
             return [False] * len(last_batches(self.feed.plan)) if whole else self._replicas
         return [batch.merges for batch in last_batches(self.feed.steps)]

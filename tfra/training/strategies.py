@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.tf_private import unconverted
+from tfra.tf_private.building import unconverted
 from tfra.training import keras_private
 from tfra.training.distributed import distribute_by_index, reads_through_tfra
 

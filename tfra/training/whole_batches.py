@@ -10,13 +10,13 @@ import tensorflow as tf
 from tfra.plan.collate import part_of, row_count
 from tfra.plan.graph import int64, map_tensors, mapped, with_spec, zeros_of
 from tfra.plan.replicas import UnbatchedError, require_one_each
-from tfra.tf_private import (
+from tfra.tf_private.building import (
     batched_spec,
-    pads_with_other_than_zero,
+    traced_even_in_debug_mode,
     unbatched_spec,
     unconverted,
-    upstream,
 )
+from tfra.tf_private.inspecting import pads_with_other_than_zero, upstream
 
 
 def fixed_size(spec: Any) -> int | None:
@@ -28,6 +28,7 @@ def fixed_size(spec: Any) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
+@traced_even_in_debug_mode()
 def cut_up(batches: tf.data.Dataset, replicas: int, parts: Sequence[int]) -> tf.data.Dataset:
     """The given `parts` of each batch, in turn."""
     size = fixed_size(batches.element_spec)

@@ -1,19 +1,17 @@
-"""Every private name of TensorFlow that tfra uses. tests/test_private_names.py pins each."""
+"""Tracing functions and making datasets, specs and variables."""
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.data.ops import debug_mode
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
-from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +21,16 @@ def unconverted(function: Function) -> Function:
     """Keep AutoGraph off `function`. Unlike `do_not_convert`, it stays on for users' callbacks."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
+
+
+@contextmanager
+def traced_even_in_debug_mode() -> Iterator[None]:
+    """For tfra's own functions, which make datasets and read symbolic state, so cannot be eager."""
+    before, debug_mode.DEBUG_MODE = debug_mode.DEBUG_MODE, False
+    try:
+        yield
+    finally:
+        debug_mode.DEBUG_MODE = before
 
 
 def local_variable(value: int) -> tf.Variable:
@@ -121,76 +129,3 @@ class LazyDataset(tf.data.Dataset):
     @property
     def _variant_tensor(self) -> tf.Tensor:
         return tf.data.experimental.to_variant(self._lowered())
-
-
-def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
-    """`iter(dataset)`, with half the Python for each element if all its leaves are dense."""
-    leaves = tf.nest.flatten(dataset.element_spec)
-    if not (tf.executing_eagerly() and all(type(leaf) is tf.TensorSpec for leaf in leaves)):
-        return iter(dataset)
-    with tf.device(dataset._variant_tensor.device):
-        return _DenseIterator(dataset)
-
-
-class _DenseIterator(OwnedIterator):
-    """Works out once what TensorFlow's iterator works out for every element."""
-
-    def __init__(self, dataset: tf.data.Dataset) -> None:
-        super().__init__(dataset)
-        spec = self.element_spec
-        leaves = tf.nest.flatten(spec)
-        self._pack = _packer(tf.nest.pack_sequence_as(spec, list(range(len(leaves)))))
-        self._next_tensors = functools.partial(
-            iterator_get_next,
-            self._iterator_resource,
-            tuple(leaf.dtype.as_datatype_enum for leaf in leaves),
-            tuple(None if leaf.shape.rank is None else tuple(leaf.shape) for leaf in leaves),
-        )
-
-    def _next_internal(self) -> Any:
-        if not context.executing_eagerly() or context.is_async():
-            return super()._next_internal()
-        return self._pack(self._next_tensors())
-
-
-def _packer(places: Any) -> Callable[[list[Any]], Any]:
-    """A function that gives `places` with each number replaced by that item of a list."""
-    if type(places) is int:
-        return operator.itemgetter(places)
-    if type(places) is tuple:
-        parts = [_packer(part) for part in places]
-        return lambda items: tuple([part(items) for part in parts])
-    if type(places) is dict:
-        fields = [(name, _packer(part)) for name, part in places.items()]
-        return lambda items: {name: part(items) for name, part in fields}
-    return lambda items: tf.nest.map_structure(items.__getitem__, places)
-
-
-def upstream(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
-    """`dataset` and every dataset that it is made from."""
-    yield dataset
-    for source in dataset._inputs():
-        yield from upstream(source)
-
-
-def stock_seeds(dataset: tf.data.Dataset) -> tuple[int, int] | None:
-    """Those of tf.data's own `shuffle` or `random`, (0, 0) if it has none; None for others."""
-    return (int(dataset._seed), int(dataset._seed2)) if hasattr(dataset, "_seed2") else None
-
-
-def is_cache(dataset: tf.data.Dataset) -> bool:
-    return type(dataset).__name__ == "CacheDataset"
-
-
-def gives_up_order(dataset: tf.data.Dataset) -> bool:
-    return getattr(dataset, "_deterministic", None) == "false"
-
-
-def pads_with_other_than_zero(dataset: tf.data.Dataset) -> bool:
-    values = tf.nest.flatten(getattr(dataset, "_padding_values", ()))
-    return any(bool(value.numpy()) for value in values)
-
-
-def reorders_or_shards(dataset: tf.data.Dataset) -> bool:
-    kinds = ("_ShuffleDataset", "_ShuffleAndRepeatDataset", "_ShardDataset", "_RandomDataset")
-    return type(dataset).__name__ in kinds
