@@ -34,7 +34,10 @@ _READERS_OF = {
     ("images", "cold"): [*_ON_DISK, "pread", "fio"],
     ("jpeg", "warm"): [*_ON_DISK_JPEG, "ram"],
     ("jpeg", "cold"): _ON_DISK_JPEG,
-    ("gzip", "warm"): ["tfra", "tfrecord", "h5py", "h5py-default", "tfio", "codec"],
+    ("gzip", "warm"): [
+        *("tfra", "tfrecord", "h5py", "h5py-default", "tfio", "codec"),
+        *("tfra-primed", "h5py-primed"),
+    ],
     ("gzip", "cold"): ["tfra", "tfrecord", "h5py", "tfio"],
     ("zstd", "warm"): ["tfra", "h5py", "grain", "codec"],
     ("zstd", "cold"): ["tfra", "h5py", "grain"],
@@ -65,6 +68,9 @@ def _faster(name: str, title: str, bound: float, theirs: str, ours: str = "tfra"
     return Target(name, title, bound, peer._replace(reader=ours), peer)
 
 
+_GZIP_FIRST = "gzip, one record a chunk, first epoch"
+_GZIP_LATER = "gzip, one record a chunk, later epochs"
+
 TARGETS = [
     _faster("vs-tfrecord", "Standard, warm", 5, "standard/warm/tfrecord"),
     _faster("vs-ram", "Standard, warm", 1, "standard/warm/ram"),
@@ -80,8 +86,10 @@ TARGETS = [
     _faster("cold-images-vs-pread", "150 KB images, cold", 4, "images/cold/pread"),
     _faster("gzip-vs-codec", "gzip, larger than the chunk cache", 0.75, "gzip/warm/codec"),
     _faster("zstd-vs-codec", "zstd, larger than the chunk cache", 0.75, "zstd/warm/codec"),
-    _faster("gzip-vs-h5py", "gzip, one record a chunk", 10, "gzip/warm/h5py"),
-    _faster("gzip-vs-h5py-default", "gzip, one record a chunk", 10, "gzip/warm/h5py-default"),
+    _faster("gzip-vs-h5py", _GZIP_FIRST, 10, "gzip/warm/h5py"),
+    _faster("gzip-vs-h5py-default", _GZIP_FIRST, 10, "gzip/warm/h5py-default"),
+    _faster("later-vs-h5py-default", _GZIP_LATER, 10, "gzip/warm/h5py-default", "tfra-primed"),
+    _faster("later-vs-h5py-cached", _GZIP_LATER, 10, "gzip/warm/h5py-primed", "tfra-primed"),
     _faster("auto-vs-h5py", "gzip, automatic chunks, first epoch", 300, "gzip-auto/warm/h5py"),
     _faster(
         "auto-vs-h5py-default",

@@ -55,7 +55,8 @@ def run(store: Store, name: str, setup: str, cold: bool, seconds: float) -> dict
     reader = READERS[name]
     module = importlib.import_module(f"benchmarks.readers.{reader.module}")
     files = store.files(reader.format)
-    one_pass = cold or (store.data.compression is not None and not reader.buffered)
+    decodes = store.data.compression is not None and not reader.primed
+    one_pass = cold or (decodes and not reader.buffered)
     limit = round(store.records * (COLD_SHARE if cold else 1)) if one_pass else None
     whole_pass = one_pass and name == "tfra"
 
@@ -64,8 +65,12 @@ def run(store: Store, name: str, setup: str, cold: bool, seconds: float) -> dict
         batches = module.batches(store, setup, resources)
         if cold:
             system.evict(files)  # Again, for what opening has read.
+        iterator = iter(batches)
+        if reader.primed:
+            for _ in range(-(-store.records // store.workload.batch)):
+                next(iterator)
         fetched = -system.storage_bytes()
-        got = _consume(iter(batches), store.records, limit, np.inf if whole_pass else seconds)
+        got = _consume(iterator, store.records, limit, np.inf if whole_pass else seconds)
         fetched += system.storage_bytes()
 
     ids = np.concatenate(got.first_epoch_ids)

@@ -18,7 +18,9 @@ _NOTES = f"""\
   content in up to four batches. A peer's set-up is the fastest of those tried just before.
 - **Warm** is whole epochs from the page cache, timed from the first batch. On compressed data
   tfra's figure is its first epoch, first batch included, with no chunk decoded beforehand.
-  Its chunk cache holds all of the automatic chunks, or an eighth of the others.
+  Its chunk cache holds all of the automatic chunks, or an eighth of the others. In **later
+  epochs**, tfra and h5py have each read one epoch into a cache of 1 GiB, which is tfra's default.
+  A warm run that met the disk is tried again, twice at most.
 - **Cold** is the first {COLD_SHARE:.0%} of an epoch after the files are dropped from the page
   cache. It includes the first batch, except where a shuffle buffer of {SHUFFLE_BUFFER:,} must
   fill. A cache below the operating system, such as a hypervisor's, is not dropped.

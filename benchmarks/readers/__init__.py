@@ -26,6 +26,8 @@ class Reader:
     packages: tuple[str, ...] = ("tensorflow",)
     # Whether it shuffles through a buffer, which must fill before the first batch.
     buffered: bool = False
+    # Whether it reads an epoch before the clock starts, which fills its chunk cache.
+    primed: bool = False
 
 
 def _one_of(*setups: str) -> Callable[[Workload, bool], list[str]]:
@@ -55,6 +57,9 @@ READERS = {
     "tfra-tfrecord": Reader(
         "tfra.TFRecordDataset", "random_access", "tfrecord", _one_of("TFRecord")
     ),
+    "tfra-primed": Reader(
+        "tfra, later epochs", "random_access", "hdf5", _one_of("default cache"), primed=True
+    ),
     "tfrecord": Reader("TFRecordDataset", "tfrecord", "tfrecord", _tfrecord_setups, buffered=True),
     "h5py": Reader("h5py Sequence", "sequence", "hdf5", _h5py_setups, packages=("h5py",)),
     "h5py-default": Reader(
@@ -62,6 +67,13 @@ READERS = {
         "sequence",
         "hdf5",
         _one_of("index list", "row by row"),
+    ),
+    "h5py-primed": Reader(
+        "h5py, one process, later epochs",
+        "sequence",
+        "hdf5",
+        _one_of("row by row, chunk cache"),
+        primed=True,
     ),
     "tfio": Reader(
         "tensorflow-io",
