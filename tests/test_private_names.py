@@ -97,6 +97,10 @@ def test_what_a_stock_dataset_does_can_be_told():
     assert all(map(inspecting.reorders_or_shards, [RANGE.shuffle(2), RANGE.shard(2, 0)]))
 
 
+def anywhere(holds, dataset):
+    return any(map(holds, inspecting.upstream(dataset)))
+
+
 def inside_a_function(make):
     return RANGE.flat_map(lambda n: tf.cond(n > 0, make, make))
 
@@ -107,6 +111,32 @@ def test_tfra_is_found_behind_what_hides_it():
     assert [inspecting.plans_in(each) for each in hiding] == [[ours._plan]] * 3
     assert len(inspecting.plans_in(RANGE.interleave(lambda _: ours.take(2)))) == 1
     assert inspecting.plans_in(inside_a_function(lambda: RANGE)) == []
+    ordinary = ours.unique().shuffle(2, seed=0)
+    assert inspecting.plans_in(inside_a_function(lambda: ordinary)) == [ours._plan]
+
+
+def test_kinds_of_step_are_told_apart():
+    steps = {
+        inspecting.is_repeat: [RANGE.repeat()],
+        inspecting.is_take: [RANGE.take(1)],
+        inspecting.runs_a_generator: [RANGE.from_generator(list, tf.int64)],
+        inspecting.reshuffles: [RANGE.shuffle(2), RANGE.random(1, rerandomize_each_iteration=True)],
+        inspecting.opens_inputs_late: [
+            RANGE.repeat(2),
+            RANGE.concatenate(RANGE),
+            RANGE.sample_from_datasets([RANGE, RANGE]),
+            RANGE.flat_map(lambda _: RANGE),
+        ],
+        inspecting.picks_by_content: [
+            RANGE.filter(lambda n: n > 1),
+            RANGE.bucket_by_sequence_length(lambda n: tf.cast(n, tf.int32), [2], [1, 1]),
+            RANGE.take_while(lambda n: n < 2),
+            RANGE.unique(),
+        ],
+    }
+    neither = RANGE.map(abs).shuffle(2, reshuffle_each_iteration=False)
+    for holds, examples in steps.items():
+        assert all(map(holds, examples)) and not anywhere(holds, neither)
 
 
 @pytest.mark.parametrize("seed", [None, 0, 1])
@@ -118,10 +148,12 @@ def test_steps_that_pick_with_no_seed_are_found(seed):
         RANGE.filter(lambda _: tf.random.uniform([], seed=seed) < 0.5),
         tf.data.Dataset.sample_from_datasets([RANGE, RANGE], seed=seed),
     ]
-    assert [inspecting.picks_without_a_seed(each) for each in picking] == [seed is None] * 4
+    assert [anywhere(inspecting.picks_without_a_seed, each) for each in picking] == [
+        seed is None
+    ] * 4
     noisy = RANGE.map(lambda _: tf.random.uniform([], seed=seed))
     assert not inspecting.picks_without_a_seed(noisy)
-    assert [inspecting.maps_at_random(each) for each in (noisy, RANGE.map(abs))] == [True, False]
+    assert [inspecting.may_draw(each) for each in (noisy, RANGE.map(abs))] == [True, False]
 
 
 @pytest.mark.parametrize(

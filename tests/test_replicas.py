@@ -25,3 +25,13 @@ def test_a_map_that_fixes_the_rows_gets_whole_batches(drop_remainder, rows):
 def test_tensors_with_other_numbers_of_rows_are_not_cut_up():
     with pytest.raises(tf.errors.InvalidArgumentError, match="number of rows"):
         listed(cut_up(numbers(8).batch(4).map(lambda x: (x, x[:3])), 2, [0]))
+
+
+@pytest.mark.parametrize("rows", [lambda n: tf.range(n % 3), lambda n: tf.ones([n % 3, 2])])
+def test_a_short_ragged_batch_joins_its_neighbour(rows):
+    records = tf.data.Dataset.range(9).map(lambda n: {"n": n, "rows": rows(n)})
+    parts = listed(cut_up(records.ragged_batch(4), 2, [0, 1]))
+    assert [part["n"] for part in parts] == [[0, 1], [2, 3], [4, 5], [6, 7, 8]]
+    assert [row for part in parts for row in part["rows"]] == [
+        rows(n).numpy().tolist() for n in range(9)
+    ]

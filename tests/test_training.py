@@ -14,6 +14,7 @@ ALONE = [*COMPARED, "plain_arrays"]
 DISTRIBUTED = [*ALONE, "unseeded", "filtered", "sequence", "custom_loop", "users_reduce"]
 DISTRIBUTED += ["rebatched_sequence", "own_optimizer"]
 OF_WORKERS = ["stubborn_sequence", "escaped", "hidden_difference", "augmented", "refusals"]
+OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", "filtered_after_noise"]
 EVERYTHING = list(range(LENGTH))
 
 
@@ -48,15 +49,18 @@ class Run:
         return [sum(text in each for each in outcome["warnings"]) for outcome in self[name]]
 
 
+@pytest.fixture(scope="module")
+def workers(path):
+    return Run(clusters.run("training:run_all", 2, path=path, names=DISTRIBUTED + OF_WORKERS), 2)
+
+
 @pytest.fixture(scope="module", params=["2 devices", "2 workers", "3 workers"])
 def run(request, path):
-    count, kind = request.param.split()
-    if kind == "devices":
-        results = clusters.run("training:run_all", 0, path=path, names=DISTRIBUTED, devices=2)
-    else:
-        names = [*DISTRIBUTED, *OF_WORKERS]
-        results = clusters.run("training:run_all", int(count), path=path, names=names)
-    return Run(results, int(count))
+    if request.param == "2 workers":
+        return request.getfixturevalue("workers")
+    count, devices = (0, 2) if request.param == "2 devices" else (3, 1)
+    results = clusters.run("training:run_all", count, path=path, names=DISTRIBUTED, devices=devices)
+    return Run(results, count or devices)
 
 
 def records_by_step(run, name):
@@ -120,21 +124,35 @@ def test_a_pipeline_that_left_the_index_level_is_right_and_warns_once(run):
     assert set(run.warnings("filtered", "reads everything")) == {1}
 
 
-@pytest.mark.parametrize("name", ["buffer", "sampled", "captured", "forgiving", "overtaking"])
-def test_such_a_pipeline_is_right_though_workers_look_alone(run, name):
-    if len(run.workers) == 1:
-        pytest.skip("there is one worker")
-    by_pass = zip(*(outcome["passes"][name] for outcome in run["escaped"]), strict=True)
+@pytest.mark.parametrize(
+    "name", ["buffer", "captured buffer", "sampled", "captured", "forgiving", "overtaking"]
+)
+def test_such_a_pipeline_is_right_though_workers_look_alone(workers, name):
+    by_pass = zip(*(outcome["passes"][name] for outcome in workers["escaped"]), strict=True)
     first, second = (list(itertools.chain(*shares)) for shares in by_pass)
     assert sorted(first) == sorted(second) == list(range(24))
     assert first != second
 
 
-def test_only_a_difference_in_order_is_warned_of(run):
-    if len(run.workers) == 1:
-        pytest.skip("there is one worker")
+@pytest.mark.parametrize("name", ["counted_alone", "new_iterators", "one_shot"])
+def test_no_other_reading_disturbs_a_pass(workers, name):
+    for shares in zip(*(outcome["passes"] for outcome in workers[name]), strict=True):
+        assert sorted(itertools.chain(*shares)) == list(range(24))
+
+
+def test_passes_that_could_part_ways_say_so(workers):
+    assert all("was ended when another pass" in each["error"] for each in workers["new_iterators"])
+    names = ["filtered_after_noise", "augmented", "filtered"]
+    assert [set(workers.warnings(name, "random `map` with no seed")) for name in names] == [
+        {1},
+        {0},
+        {0},
+    ]
+
+
+def test_only_a_difference_in_order_is_warned_of(workers):
     names = ["hidden_difference", "augmented", "escaped", "filtered"]
-    assert [set(run.warnings(name, "first batch differs")) for name in names] == [
+    assert [set(workers.warnings(name, "first batch differs")) for name in names] == [
         {1},
         {0},
         {0},
@@ -168,9 +186,7 @@ def test_a_users_own_reduce_is_unchanged(run):
     assert run["users_reduce"][0]["sums"] == [4 * run.replicas, [run.replicas, 3 * run.replicas]]
 
 
-def test_workers_that_differ_are_told_how(run):
-    if len(run.workers) == 1:
-        pytest.skip("there is one worker")
+def test_workers_that_differ_are_told_how(workers):
     expected = {
         "seed": "worker 0 has `shuffle(seed=0)` where worker 1 has `shuffle(seed=1)`",
         "length": "`take(50)` where worker 1 has `take(51)`",
@@ -179,13 +195,14 @@ def test_workers_that_differ_are_told_how(run):
         "content": "worker 0 has `arrays: 9 records",
         "buffer": "give the step a seed",
         "cache": "a cached shuffle",
+        "cached buffer": "caches hold different orders",
         "unbatched": "not batched",
         "small batch": "batch size is 1",
         "small dataset": "length is 1",
     }
-    for errors in run["refusals"]:
+    for errors in workers["refusals"]:
         assert {name: text for name, text in expected.items() if text in errors[name]} == expected
-    assert all(run.warnings("stubborn_sequence", "differs between workers"))
+    assert all(workers.warnings("stubborn_sequence", "differs between workers"))
 
 
 def test_keras_2_fits_on_two_workers(path):

@@ -1,5 +1,6 @@
 """Ways to train. Starting workers is slow, so one start runs them all."""
 
+import itertools
 import tempfile
 import time
 import warnings
@@ -116,9 +117,11 @@ def escaped(data, strategy):
 
     rows = data.take(24).map(lambda x, _: x)
     captured, stock = rows.shuffle(), tf.data.Dataset
+    buffered = rows.cache().shuffle(24, seed=0)
     halves = [rows.take(12), rows.skip(12)]
     pipelines = {
-        "buffer": rows.cache().shuffle(24, seed=0),
+        "buffer": buffered,
+        "captured buffer": stock.range(1).flat_map(lambda _: buffered),
         "sampled": stock.sample_from_datasets(halves, seed=0, rerandomize_each_iteration=True),
         "captured": stock.range(1).flat_map(lambda _: captured),
         "forgiving": rows.shuffle().ignore_errors(),
@@ -135,14 +138,61 @@ def escaped(data, strategy):
         for _ in range(2):
             if WORKER == 1:
                 next(iter(batches))
-            parts = (part for x in distributed for part in strategy.experimental_local_results(x))
-            passes[name].append([number for part in parts for number in ids_of(part)])
+            passes[name].append(_own_ids(distributed, strategy))
     return {"passes": passes}
 
 
+def counted_alone(data, strategy):
+    rows = data.take(24).map(lambda x, _: x)
+    passes = []
+    for shuffled in (rows.shuffle(), rows.filter(lambda _: True).shuffle(24, seed=0)):
+        batches = shuffled.cache().batch(6)
+        distributed = tfra.distribute(batches, strategy)
+        if WORKER == 0:
+            list(batches)
+        passes.append(_own_ids(distributed, strategy))
+    return {"passes": passes}
+
+
+def new_iterators(data, strategy):
+    """One worker is slower, so its last iterator is still reading ahead when the next is made."""
+
+    def slow(x):
+        return tf.numpy_function(lambda x: time.sleep(0.004 * WORKER) or x, [x], x.dtype)
+
+    rows = data.take(24).map(lambda x, _: x).shuffle().filter(lambda _: True)
+    distributed = tfra.distribute(rows.map(slow).repeat().batch(6, True).prefetch(6), strategy)
+    passes = []
+    for _ in range(4):
+        steps = iter(distributed)
+        passes.append(_own_ids(itertools.islice(steps, 4), strategy))
+    tfra.distribute(rows.batch(6), strategy)
+    try:
+        return {"passes": passes, "error": repr(tf.function(lambda steps: next(steps))(steps))}
+    except (RuntimeError, TypeError) as error:
+        return {"passes": passes, "error": str(error)}
+
+
+def one_shot(data, strategy):
+    rows = iter(arrays(24)[0])
+    generated = tf.data.Dataset.from_generator(lambda: rows, tf.float32, [4])
+    batches = tf.data.Dataset.zip(generated, data).map(lambda x, _: x).batch(6)
+    return {"passes": [_own_ids(tfra.distribute(batches, strategy), strategy)]}
+
+
+def _own_ids(steps, strategy):
+    parts = (part for x in steps for part in strategy.experimental_local_results(x))
+    return [number for part in parts for number in ids_of(part)]
+
+
 def hidden_difference(data, strategy):
-    generated = tf.data.Dataset.from_generator(lambda: np.roll(range(12), WORKER), tf.int64, [])
-    tfra.distribute(tf.data.Dataset.zip(data, generated).batch(6), strategy)
+    tfra.distribute(data.filter(lambda x, _: x[0] * 128 >= WORKER).batch(6), strategy)
+    return {}
+
+
+def filtered_after_noise(data, strategy):
+    noisy = data.map(lambda x, y: (x + tf.random.normal([4]), y))
+    tfra.distribute(noisy.filter(lambda x, _: x[0] < 100).batch(6), strategy)
     return {}
 
 
@@ -150,7 +200,8 @@ def augmented(data, strategy):
     def noisy(x, y):
         return x + tf.random.normal([4]), y
 
-    for records in (data.shuffle().cache().map(noisy), data.map(noisy).shuffle().cache()):
+    inside = data.interleave(lambda *record: tf.data.Dataset.from_tensors(record).map(noisy))
+    for records in (data.shuffle().cache().map(noisy), data.map(noisy).shuffle().cache(), inside):
         tfra.distribute(records.batch(6), strategy)
     return {}
 
@@ -229,7 +280,11 @@ def users_reduce(data, strategy):
 
 def refusals(data, strategy):
     list(filled := data.shuffle().cache().batch(6))
+    peeked = data.filter(lambda *_: True).shuffle(50, seed=0).cache().batch(6)
+    if WORKER == 0:
+        next(iter(peeked))
     datasets = {
+        "cached buffer": peeked,
         "seed": data.shuffle(seed=WORKER).batch(6),
         "length": data.take(50 + WORKER).batch(6),
         "batch": data.batch(6 * (WORKER + 1)),

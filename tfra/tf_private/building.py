@@ -14,6 +14,8 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
+from tfra.tf_private.inspecting import is_unseeded_draw, operations_of
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -74,6 +76,10 @@ class TracedMap:
     def is_stateless(self) -> bool:
         ops = self._concrete.graph.get_operations()
         return not any(op.op_def.is_stateful and op.type != "Assert" for op in ops)
+
+    @property
+    def draws_without_a_seed(self) -> bool:
+        return any(map(is_unseeded_draw, operations_of(self._concrete.graph)))
 
     @property
     def can_run_inline(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import gc
 import sys
 import traceback
 from collections.abc import Iterator
@@ -21,19 +21,38 @@ def mark(dataset: tf.data.Dataset, plan: Any) -> tf.data.Dataset:
 
 def plans_in(dataset: tf.data.Dataset) -> list[Any]:
     """Those of the tfra datasets that it is made from, or that its functions use."""
-    steps = list(upstream(dataset))
-    own = [step._plan for step in steps if hasattr(step, "_plan")]
-    variants = [getattr(step, "_variant_tensor_attr", None) for step in steps]
-    variants += [each for step in steps for f in _functions(step) for each in f.captured_inputs]
-    marked = filter(None, (getattr(variant, "tfra_plan", None) for variant in variants))
-    return list(dict.fromkeys([*own, *marked]))
+    return list(dict.fromkeys(plan for step in upstream(dataset) for plan in own_plans(step)))
+
+
+def own_plans(step: tf.data.Dataset) -> list[Any]:
+    """The plan that `step` is, or those that its functions use."""
+    if plan := _plan_of(step):
+        return [plan]
+    return [each.tfra_plan for each in _captured(step) if hasattr(each, "tfra_plan")]
 
 
 def upstream(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
-    """`dataset` and every dataset that it is made from."""
-    yield dataset
-    for source in dataset._inputs():
-        yield from upstream(source)
+    """`dataset`, and every dataset that it is made from, each once."""
+    steps = [dataset]
+    for step in steps:
+        yield step
+        steps += [each for each in dict.fromkeys(inputs(step)) if each not in steps]
+
+
+def inputs(step: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """The ordinary datasets that its functions use count too. The insides of a plan do not."""
+    if _plan_of(step):
+        return []
+    if "tfra_captured" not in vars(step):
+        variants = [each for each in _captured(step) if not hasattr(each, "tfra_plan")]
+        vars(step)["tfra_captured"] = _datasets_of(variants) if variants else []
+    return [*step._inputs(), *step.tfra_captured]
+
+
+def opens_inputs_late(step: tf.data.Dataset) -> bool:
+    """Whether it may start a pass over a dataset well after its own has started."""
+    late = ("_RepeatDataset", "_ConcatenateDataset", "_DirectedInterleaveDataset")
+    return _is(step, *late) or bool(_captured(step))
 
 
 def stock_seeds(dataset: tf.data.Dataset) -> tuple[int, int] | None:
@@ -41,38 +60,47 @@ def stock_seeds(dataset: tf.data.Dataset) -> tuple[int, int] | None:
     return (int(dataset._seed), int(dataset._seed2)) if hasattr(dataset, "_seed2") else None
 
 
-def picks_without_a_seed(dataset: tf.data.Dataset) -> bool:
-    """Whether it, or a dataset that its functions make, has an unseeded shuffle or filter."""
-    for step in upstream(dataset):
-        ops = list(_operations(step))
-        shuffles = (op for op in ops if op.type.startswith(_RESHUFFLING_OPS))
-        if stock_seeds(step) == (0, 0) or any(map(_has_no_seed, shuffles)):
-            return True
-        if _is(step, "_FilterDataset") and any(map(_draws_unseeded, ops)):
-            return True
-    return False
+def picks_without_a_seed(step: tf.data.Dataset) -> bool:
+    """Whether it is an unseeded shuffle or filter, or its functions make such a shuffle."""
+    shuffles = (op for op in _operations(step) if op.type.startswith(_RESHUFFLING_OPS))
+    if stock_seeds(step) == (0, 0) or any(map(_has_no_seed, shuffles)):
+        return True
+    return _is(step, "_FilterDataset") and draws_without_a_seed(step)
 
 
-def maps_at_random(dataset: tf.data.Dataset) -> bool:
-    """Whether a function may give other values in another process."""
-    maps = (step for step in upstream(dataset) if _is(step, "_MapDataset", "_ParallelMapDataset"))
-    ops = (op for step in maps for op in _operations(step))
-    return any("Random" in op.type or "PyFunc" in op.type for op in ops)
-
-
-def may_give_up_order(dataset: tf.data.Dataset) -> bool:
-    """A parallel `interleave` keeps no word of its `deterministic`, so any of them may."""
-    return any(
-        getattr(step, "_deterministic", None) == "false"
-        or _is(step, "_ParallelInterleaveDataset")
-        or any(map(_lets_overtake, _operations(step)))
-        for step in upstream(dataset)
+def picks_by_content(step: tf.data.Dataset) -> bool:
+    """Whether its elements' values decide which of them come, or where."""
+    return _is(
+        step, "_FilterDataset", "_GroupByWindowDataset", "_TakeWhileDataset", "_UniqueDataset"
     )
 
 
-def gives_up_order_deep_down(dataset: tf.data.Dataset) -> bool:
+def draws_without_a_seed(step: tf.data.Dataset) -> bool:
+    return any(map(is_unseeded_draw, _operations(step)))
+
+
+def may_draw(step: tf.data.Dataset) -> bool:
+    """Whether its functions may give other values in another process."""
+    return any("Random" in op.type or "PyFunc" in op.type for op in _operations(step))
+
+
+def runs_a_generator(step: tf.data.Dataset) -> bool:
+    return any(op.type == "GeneratorDataset" for op in _operations(step))
+
+
+def may_give_up_order(step: tf.data.Dataset) -> bool:
+    """A parallel `interleave` keeps no word of its `deterministic`, so any of them may."""
+    return (
+        getattr(step, "_deterministic", None) == "false"
+        or _is(step, "_ParallelInterleaveDataset")
+        or any(map(_lets_overtake, _operations(step)))
+    )
+
+
+def gives_up_order_deep_down(step: tf.data.Dataset) -> bool:
     """In a function within a function, where `made_deterministic` may not reach."""
-    return any(_lets_overtake(op) for step in upstream(dataset) for op in _nested_operations(step))
+    own = [function.graph for function in _functions(step)]
+    return any(_lets_overtake(op) for op in _operations(step) if op.graph not in own)
 
 
 def made_deterministic(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -87,21 +115,29 @@ def made_deterministic(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return rewritten
 
 
-def small_reshuffler_like(dataset: tf.data.Dataset) -> tf.data.Dataset | None:
-    """A tiny dataset of the same kind, if `dataset` draws new seeds for each iterator."""
-    if _is(dataset, "_ShuffleDataset") and dataset._reshuffle_each_iteration is not False:
+def reshuffles(step: tf.data.Dataset) -> bool:
+    """Whether it draws new seeds for each iterator."""
+    if _is(step, "_ShuffleDataset"):
+        return step._reshuffle_each_iteration is not False
+    return _is(step, "_RandomDataset") and bool(step._rerandomize)
+
+
+def small_reshuffler_like(step: tf.data.Dataset) -> tf.data.Dataset:
+    if _is(step, "_ShuffleDataset"):
         return tf.data.Dataset.range(1).shuffle(1, seed=1)
-    if _is(dataset, "_RandomDataset") and dataset._rerandomize:
-        return tf.data.Dataset.random(seed=1, rerandomize_each_iteration=True)
-    return None
+    return tf.data.Dataset.random(seed=1, rerandomize_each_iteration=True)
 
 
-def is_cache(dataset: tf.data.Dataset) -> bool:
-    return _is(dataset, "CacheDataset")
+def is_cache(step: tf.data.Dataset) -> bool:
+    return _is(step, "CacheDataset")
 
 
-def repeats(dataset: tf.data.Dataset) -> bool:
-    return any(_is(step, "_RepeatDataset") for step in upstream(dataset))
+def is_repeat(step: tf.data.Dataset) -> bool:
+    return _is(step, "_RepeatDataset")
+
+
+def is_take(step: tf.data.Dataset) -> bool:
+    return _is(step, "_TakeDataset")
 
 
 def reorders_or_shards(dataset: tf.data.Dataset) -> bool:
@@ -124,27 +160,50 @@ def is_being_autosharded() -> bool:
     return False
 
 
+def operations_of(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """With those of the functions that it calls, at any depth."""
+    graphs = [graph]
+    for each in graphs:
+        yield from each.get_operations()
+        graphs += [
+            called.graph for called in each._functions.values() if called.graph not in graphs
+        ]
+
+
+def is_unseeded_draw(op: tf.Operation) -> bool:
+    has_seeds = any(attr.name == "seed2" for attr in op.op_def.attr)
+    return has_seeds and op.get_attr("seed") == op.get_attr("seed2") == 0
+
+
 def _is(dataset: tf.data.Dataset, *kinds: str) -> bool:
     return type(dataset).__name__ in kinds
+
+
+def _plan_of(step: tf.data.Dataset) -> Any:
+    variant = getattr(step, "_variant_tensor_attr", None)
+    return getattr(step, "_plan", None) or getattr(variant, "tfra_plan", None)
+
+
+def _captured(step: tf.data.Dataset) -> list[tf.Tensor]:
+    tensors = (each for function in _functions(step) for each in function.captured_inputs)
+    return [each for each in tensors if each.dtype == tf.variant]
+
+
+def _datasets_of(variants: list[tf.Tensor]) -> list[tf.data.Dataset]:
+    """A tensor has no link to its dataset, so only the garbage collector can find it."""
+    holders = gc.get_referrers(*variants)
+    holders += gc.get_referrers(*(each for each in holders if type(each) is dict))
+    datasets = (each for each in holders if issubclass(type(each), tf.data.Dataset))
+    by_variant = {id(getattr(each, "_variant_tensor_attr", None)): each for each in datasets}
+    return [by_variant[id(each)] for each in variants if id(each) in by_variant]
 
 
 def _functions(dataset: tf.data.Dataset) -> list[Any]:
     return [wrapper.function for wrapper in dataset._functions()]
 
 
-def _operations(dataset: tf.data.Dataset) -> Iterator[tf.Operation]:
-    own = (op for function in _functions(dataset) for op in function.graph.get_operations())
-    return itertools.chain(own, _nested_operations(dataset))
-
-
-def _nested_operations(dataset: tf.data.Dataset) -> Iterator[tf.Operation]:
-    """Those of the functions that its functions call, at any depth."""
-    graphs = [function.graph for function in _functions(dataset)]
-    for graph in graphs:
-        for called in graph._functions.values():
-            if called.graph not in graphs:
-                graphs.append(called.graph)
-                yield from called.graph.get_operations()
+def _operations(step: tf.data.Dataset) -> Iterator[tf.Operation]:
+    return (op for function in _functions(step) for op in operations_of(function.graph))
 
 
 def _has_no_seed(op: tf.Operation) -> bool:
@@ -154,8 +213,3 @@ def _has_no_seed(op: tf.Operation) -> bool:
 
 def _lets_overtake(op: tf.Operation) -> bool:
     return "deterministic" in op.node_def.attr and op.get_attr("deterministic") == b"false"
-
-
-def _draws_unseeded(op: tf.Operation) -> bool:
-    has_seeds = any(attr.name == "seed2" for attr in op.op_def.attr)
-    return has_seeds and op.get_attr("seed") == op.get_attr("seed2") == 0

@@ -14,6 +14,7 @@ from tfra.tf_private.inspecting import plans_in
 from tfra.training import keras_private
 from tfra.training.cluster import Cluster
 from tfra.training.feeds import ReplicaFeed
+from tfra.training.rivals import note_pass
 from tfra.training.streams import StreamFeed
 
 
@@ -77,7 +78,9 @@ class Distributed:
             return super().__iter__()  # type: ignore[misc]
         if keras_private.is_peeking():
             return iter([self._feed.sample()])
-        return iter(self._feed.synchronized())
+        iterator = iter(self._feed.synchronized())
+        note_pass(iterator, self._feed.shuffles_drawn_late)
+        return iterator
 
 
 @functools.cache

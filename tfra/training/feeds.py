@@ -19,6 +19,7 @@ from tfra.plan.source import sources_in
 from tfra.tf_private.building import unbatched_spec
 from tfra.training.agreement import compare_probes, follow_chief, require_same
 from tfra.training.cluster import Cluster
+from tfra.training.rivals import end_passes_over
 from tfra.training.whole_batches import cut_up, fixed_size
 
 _WARNED: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
@@ -61,6 +62,8 @@ class Feed:
 class ReplicaFeed(Feed):
     """A plan of which each replica reads its own part."""
 
+    shuffles_drawn_late = ()  # A pass takes all its epochs at its start.
+
     def __init__(self, plan: Node, cluster: Cluster, options: Any) -> None:
         super().__init__(plan)
         self._cluster, self._options = cluster, options
@@ -75,6 +78,7 @@ class ReplicaFeed(Feed):
     def synchronized(self) -> tf.distribute.DistributedDataset:
         """The dataset, with all workers at the chief's epochs."""
         transforms = randomness_in(self.plan)
+        end_passes_over(self._counters)
         follow_chief(self._cluster, transforms)
         for each, counter in self._counters.items():
             counter.adopt(each.key, each.epoch)

@@ -17,10 +17,11 @@ from tfra.plan.source import sources_in
 from tfra.sources.digests import digest_tensors
 from tfra.sources.items import ItemSource
 from tfra.tf_private import inspecting
+from tfra.training import stock_steps
 from tfra.training.agreement import compare_probes, follow_chief, require_same
 from tfra.training.cluster import Cluster
 from tfra.training.feeds import spread, warn_of_waste
-from tfra.training.stock_steps import align_reshuffling, in_order, require_one_order
+from tfra.training.rivals import end_passes_over
 from tfra.training.whole_batches import cut_up, fixed_size
 
 
@@ -32,22 +33,27 @@ class StreamFeed:
         plans: list[Node] = inspecting.plans_in(dataset)
         self._counted = list(dict.fromkeys(each for plan in plans for each in pass_laps(plan)))
         self._sources = list(dict.fromkeys(each for plan in plans for each in sources_in(plan)))
+        self._first: Any = None
         if cluster.size > 1:
-            require_one_order(dataset)
+            stock_steps.require_one_order(dataset)
             require_same(cluster, self._describe(plans))
         compare_probes(cluster, self._sources)
         self._distributed = spread(cluster, self._parts, options)
-        self._first: Any = None
+        self.shuffles_drawn_late = (
+            stock_steps.shuffles_drawn_late(dataset) if cluster.size > 1 else ()
+        )
         if cluster.size > 1:
-            self._compare_first_batches(plans)
+            self._follow_chief()
+            self._compare_first_batches(plans, stock_steps.fill_shuffled_caches(dataset))
         self._warn_of_waste()
         self.length = int(dataset.cardinality())
         if self.length >= 0 and cluster.replicas > 1 and not fixed_size(dataset.element_spec):
             self.length = tf.data.UNKNOWN_CARDINALITY  # short batches may be joined
 
     def synchronized(self) -> tf.distribute.DistributedDataset:
-        follow_chief(self._cluster, self._counted)
-        align_reshuffling(self._dataset, self._cluster)
+        if self._cluster.size > 1:
+            self._follow_chief()
+            stock_steps.align_reshuffling(self._dataset, self._cluster)
         return self._distributed
 
     def sample(self) -> Any:
@@ -64,9 +70,13 @@ class StreamFeed:
                 each.adopt(each.key, epoch)
         return self._first
 
+    def _follow_chief(self) -> None:
+        end_passes_over(stock_steps.shuffles_in(self._dataset))
+        follow_chief(self._cluster, self._counted)
+
     def _parts(self, parts: Sequence[int]) -> tf.data.Dataset:
         cut = cut_up(self._dataset, self._cluster.replicas, parts)
-        return in_order(cut, self._dataset) if self._cluster.size > 1 else cut
+        return stock_steps.in_order(cut, self._dataset) if self._cluster.size > 1 else cut
 
     def _describe(self, plans: list[Node]) -> list[str]:
         steps = list(inspecting.upstream(self._dataset))
@@ -85,20 +95,29 @@ class StreamFeed:
         spec = describe_spec(self._dataset.element_spec)
         return [*lines, f"{int(self._dataset.cardinality())} of {spec}"]
 
-    def _compare_first_batches(self, plans: list[Node]) -> None:
-        """For what no look at the transforms can tell, such as a generator's order."""
+    def _compare_first_batches(self, plans: list[Node], caches_an_order: bool) -> None:
+        """For what no look at the transforms can tell, such as what a cache holds."""
+        steps = list(inspecting.upstream(self._dataset))
+        if any(map(inspecting.runs_a_generator, steps)):
+            return  # which may not give its first items twice
         self.synchronized()
         own = list(map(digest_tensors, tf.nest.flatten(self.sample())))
         alike = [len(set(each)) == 1 for each in zip(*self._cluster.exchange(own), strict=False)]
         nodes = (node for plan in plans for node in plan.walk())
-        augments = inspecting.maps_at_random(self._dataset) or any(map(_may_draw, nodes))
+        augments = any(map(inspecting.may_draw, steps)) or any(map(_may_draw, nodes))
         # Random augmentation changes some tensors, but seldom the labels too.
-        if not (all(alike) or (any(alike) and augments)):
-            warn(
-                "The first batch differs between workers. Unless a random `map` is the only cause, "
-                "they cut up different orders, and so repeat and miss records. Seed every step "
-                "that picks or orders records, the same on all workers."
+        if all(alike) or (any(alike) and augments):
+            return
+        if caches_an_order and not augments:
+            raise ValueError(
+                "The workers' caches hold different orders, as after one worker has looked at the "
+                "dataset alone. Call `shuffle` after `cache`, or read it alike on all workers."
             )
+        warn(
+            "The first batch differs between workers. Unless a random `map` is the only cause, "
+            "they cut up different orders, and so repeat and miss records. Seed every step that "
+            "picks or orders records, the same on all workers."
+        )
 
     def _warn_of_waste(self) -> None:
         reason = (

@@ -52,15 +52,15 @@ def _without_short(batches: tf.data.Dataset, spec: Any, least: int) -> tf.data.D
     may_pad = not any(map(pads_with_other_than_zero, upstream(batches)))
     nothing = zeros_of(spec, unknown=0)
 
-    def step(held: Any, marked: tuple[Any, tf.Tensor]) -> tuple[Any, tuple[Any, tf.Tensor]]:
-        batch, is_end = marked
+    def step(state: Any, marked: tuple[Any, tf.Tensor]) -> tuple[Any, tuple[Any, tf.Tensor]]:
+        held, (batch, is_end) = _put_together(spec, state), marked
         enough = row_count(held) >= least
         done = enough & (is_end | (row_count(batch) >= least))
         text = f"The dataset has too few records to give each of {least} replicas one."
         tf.debugging.Assert(enough | ~is_end, [text])
         alone = done | (row_count(held) == 0)
         kept = tf.cond(alone, lambda: batch, lambda: map_tensors(joined, held, batch))
-        return kept, (held, done)
+        return _taken_apart(kept), (held, done)
 
     def joined(first: Any, second: Any) -> Any:
         if isinstance(first, tf.SparseTensor):
@@ -75,8 +75,25 @@ def _without_short(batches: tf.data.Dataset, spec: Any, least: int) -> tf.data.D
         return mapped(with_spec(dataset, spec), lambda batch: (batch, is_end))
 
     stream = marked(batches, False).concatenate(marked(tf.data.Dataset.from_tensors(nothing), True))
-    steps = stream.scan(nothing, unconverted(step)).filter(unconverted(lambda _, done: done))
+    steps = stream.scan(_taken_apart(nothing), unconverted(step))
+    steps = steps.filter(unconverted(lambda _, done: done))
     return with_spec(mapped(steps, lambda pair: pair[0]), spec)
+
+
+def _taken_apart(batch: Any) -> tuple[Any, ...]:
+    """`scan` takes no ragged tensor for its state, so they go as their components."""
+    return tuple(
+        tuple(tf.nest.flatten(leaf, True)) if isinstance(leaf, tf.RaggedTensor) else leaf
+        for leaf in tf.nest.flatten(batch)
+    )
+
+
+def _put_together(spec: Any, state: tuple[Any, ...]) -> Any:
+    leaves = [
+        tf.nest.pack_sequence_as(leaf, part, True) if isinstance(part, tuple) else part
+        for leaf, part in zip(tf.nest.flatten(spec), state, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(spec, leaves)
 
 
 def _padded(batch: tf.Tensor, sizes: tf.Tensor, allowed: bool) -> tf.Tensor:
