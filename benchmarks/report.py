@@ -30,6 +30,7 @@ _NOTES = f"""\
   included and page cache not. These, the first batch and the set-up are the warm run's.
 - A reader is absent where it lacks the format: variable-length arrays in tensorflow-io, gzip
   in ArrayRecord, zstd in TFRecord and tensorflow-io, and any compression in YogaDL.
+- The CNN trains on each feed by turns in one process, for 1,800 timed steps each.
 - The {WORKERS} workers each read one `shard` of the 150 KB images from a cold cache. The count is
   the kernel's, of bytes fetched from storage, so it includes partial pages and read-ahead."""
 

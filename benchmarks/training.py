@@ -14,14 +14,14 @@ from benchmarks import system
 from benchmarks.workloads import CLASSES, Store
 from examples.common import build_model
 
-# A few percent is less than a machine drifts between processes, so one process alternates.
-_ROUNDS = 7
+# A shared machine drifts by 20% within a second, so 3% shows only over many short turns.
+_ROUNDS = 120
 _SETTLING_STEPS = 5
-_TIMED_STEPS = 30
+_TIMED_STEPS = 15
 
 
 def step_rates(store: Store) -> dict[str, float]:
-    """The median steps a second of `model.fit` on each feed."""
+    """The steps a second of `model.fit` on each feed, over all its turns."""
     system.preload([store.hdf5])
     records = tfra.HDF5Dataset(store.hdf5, ("x", "label"), backend="native")
     from_file = records.shuffle(seed=0).batch(store.workload.batch, drop_remainder=True)
@@ -29,10 +29,10 @@ def step_rates(store: Store) -> dict[str, float]:
     feeds = {name: feed.repeat().prefetch(tf.data.AUTOTUNE) for name, feed in feeds.items()}
     model = build_model(store.data.shape, CLASSES)
     rates: dict[str, list[float]] = {name: [] for name in feeds}
-    for _ in range(_ROUNDS):
-        for name, feed in feeds.items():
-            rates[name].append(_steps_a_second(model, feed))
-    return {name: statistics.median(each) for name, each in rates.items()}
+    for number in range(_ROUNDS):
+        for name in sorted(feeds, reverse=number % 2 == 1):
+            rates[name].append(_steps_a_second(model, feeds[name]))
+    return {name: statistics.harmonic_mean(each) for name, each in rates.items()}
 
 
 def _steps_a_second(model: keras.Model, feed: tf.data.Dataset) -> float:
