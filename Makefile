@@ -6,7 +6,7 @@ OP := tfra/native/libtfra.so
 CXX_FILES := $(wildcard ops/*.cc ops/*/*.cc ops/*/*.h)
 OP_FILES := $(filter-out ops/checks/%,$(CXX_FILES))
 
-.PHONY: demo test test-install lint bench op
+.PHONY: demo test test-install lint bench op check-tools
 
 demo: op
 	$(BIN)/python examples/quickstart.py
@@ -29,6 +29,11 @@ bench: op .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 op: $(OP)
+
+# Each install compiles the op again, so one serves both `test` and `lint`.
+check-tools: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	touch .venv/has-test .venv/has-lint
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
