@@ -1,0 +1,1 @@
+"""What each release made, which every later release must open, resume and repeat."""

@@ -1,0 +1,46 @@
+"""Pins the installed tfra: `python -m releases data/release-X`, in tests/. Run once a release."""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from support import listed
+
+import tfra
+from releases import programs
+
+
+def save(name, value):
+    lines = [f"{json.dumps(key)}: {json.dumps(each, default=repr)}" for key, each in value.items()]
+    (target / name).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+target = Path(sys.argv[1]).resolve()
+(target / "written").mkdir(parents=True)
+save("orders.json", programs.orders())
+for kind, found in programs.signatures().items():
+    save(f"{kind}.json", found)
+for compression in programs.COMPRESSIONS:
+    path = target / "written" / f"{compression or 'plain'}.h5"
+    tfra.write(path, programs.written_records(), compression=compression)
+tfra.cache(target / "written" / "cached.h5", programs.written_records, version=1)
+
+with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
+    os.chdir(scratch)
+    os.environ["TFRA_CACHE_DIR"] = "cache"
+    programs.write_indexed_files(Path())
+    save("indexed.json", {name: listed(make()) for name, make in programs.INDEXED.items()})
+    shutil.copytree(scratch, target / "indexed", ignore=shutil.ignore_patterns("lock", "leases"))
+
+    programs.write_training_files(Path())
+    outcomes = {}
+    for name in programs.TRAINED_ON:
+        with contextlib.suppress(programs.CrashError):
+            programs.train(name, name, crash=True)
+        shutil.copytree(name, target / "backups" / name.replace(" ", "-"))
+        outcomes[name] = programs.train(name, name)
+    save("resumed.json", outcomes)
