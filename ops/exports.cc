@@ -3,8 +3,77 @@
 #include <cstdio>
 
 #include "core/libraries.h"
+#include "core/parallel.h"
+#include "core/permutation.h"
 #include "core/reader.h"
 #include "core/tfrecord.h"
+#include "tensorflow/context.h"
+
+namespace {
+
+// Gives room for an array that the caller owns: an output, the bytes of all its strings, or the
+// text of an error. Where each string ends goes to the slot `kEnds` + its own.
+using Allocate = uint8_t* (*)(void* owner, int64_t slot, int64_t bytes);
+constexpr int64_t kError = -1, kEnds = int64_t{1} << 32;
+
+class Arrays : public tfra::Outputs {
+ public:
+  Arrays(Allocate allocate, void* owner) : allocate_(allocate), owner_(owner) {}
+
+  uint8_t* add_numbers(int slot, const std::vector<int64_t>& shape, uint64_t bytes) override {
+    for (const int64_t extent : shape) bytes = tfra::times(bytes, extent);
+    return room(slot, bytes);
+  }
+  void add_strings(int slot, const std::vector<int64_t>&) override {
+    strings_.push_back({slot, {}, {}});
+  }
+  uint8_t* next_string(uint64_t size) override {
+    Strings& last = strings_.back();
+    last.bytes.resize(last.bytes.size() + size);
+    last.ends.push_back(last.bytes.size());
+    return last.bytes.data() + last.bytes.size() - size;
+  }
+
+  // Runs `fill`, and returns TensorFlow's code for how it ended.
+  unsigned run(const std::function<void()>& fill) {
+    try {
+      fill();
+      for (const Strings& each : strings_) {
+        give(each.slot, each.bytes.data(), each.bytes.size());
+        give(kEnds + each.slot, each.ends.data(), each.ends.size() * sizeof(int64_t));
+      }
+      return tfra::tf::kOk;
+    } catch (const std::exception&) {
+      const auto [code, message] = tfra::current_failure();
+      if (uint8_t* to = allocate_(owner_, kError, message.size())) {
+        tfra::copy_bytes(to, message.data(), message.size());
+      }
+      return code;
+    }
+  }
+
+ private:
+  struct Strings {
+    int slot;
+    std::vector<uint8_t> bytes;
+    std::vector<int64_t> ends;
+  };
+
+  uint8_t* room(int64_t slot, uint64_t bytes) {
+    uint8_t* to = allocate_(owner_, slot, bytes);
+    if (!to) throw std::bad_alloc();
+    return to;
+  }
+  void give(int64_t slot, const void* from, size_t bytes) {
+    tfra::copy_bytes(room(slot, bytes), from, bytes);
+  }
+
+  Allocate allocate_;
+  void* owner_;
+  std::vector<Strings> strings_;
+};
+
+}  // namespace
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -13,6 +82,7 @@ void tfra_set_library_path(const char* library, const char* path) {
   tfra::set_library_path(library, path);
 }
 
+void tfra_set_cores(int64_t count) { tfra::cores = count; }
 void tfra_set_cache_budget(int64_t bytes) { tfra::Cache::instance().set_budget(bytes); }
 int64_t tfra_cached_bytes() { return tfra::Cache::instance().bytes_held(); }
 int64_t tfra_chunks_decoded() { return tfra::chunks_decoded; }
@@ -21,23 +91,54 @@ int64_t tfra_records_read() { return tfra::records_read; }
 void tfra_pin(int64_t layout_id) { tfra::Reader::pin(layout_id); }
 void tfra_unpin(int64_t layout_id) { tfra::Reader::unpin(layout_id); }
 
+unsigned tfra_read(int64_t layout_id, const int64_t* layout, int64_t words, const int64_t* indices,
+                   int64_t count, Allocate allocate, void* owner) {
+  Arrays arrays(allocate, owner);
+  return arrays.run(
+      [&] { tfra::Reader::shared(layout_id, layout, words)->read(indices, count, arrays); });
+}
+
+// `numbers` holds the positions, then the lengths and then the epochs. Returns whether they fit.
+bool tfra_permute(const int64_t* numbers, size_t count, size_t lengths, size_t epochs, int64_t key,
+                  int64_t* places) {
+  try {
+    tfra::permute({numbers, count}, {numbers + count, lengths}, key,
+                  {numbers + count + lengths, epochs}, places);
+    return true;
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+}
+
+// Whether a chunk that one filter stored decodes to `size` bytes at `out`.
+bool tfra_decode(int64_t filter, const uint32_t* values, size_t value_count, const uint8_t* stored,
+                 size_t stored_size, uint8_t* out, size_t size) {
+  try {
+    tfra::decode_chunk({stored, stored_size}, {{filter, {values, values + value_count}}}, 0,
+                       {out, size});
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 // Writes where each TFRecord from `start` on ends, until `stop` is passed or `room` are found, and
 // returns how many. `problem` says why the next one is bad, or stays empty.
 int64_t tfra_scan_records(const char* path, int64_t size, int64_t inode, int64_t mtime_ns,
-                          int64_t start, int64_t stop, int64_t* ends, int64_t room, char* problem,
-                          int64_t problem_room) {
+                          int64_t ctime_ns, int64_t start, int64_t stop, int64_t* ends,
+                          int64_t room, char* problem, int64_t problem_room) {
   // Small records leave no page out, so the disk may as well be read in large pieces.
   constexpr int64_t kSmallRecord = 64 << 10, kPiece = 4 << 20;
   int64_t found = 0;
   try {
-    const tfra::Mapping mapping({path, path, size, inode, mtime_ns});
-    for (int64_t at = start, announced = start; at < stop && found < room; ends[found++] = at) {
+    const tfra::Mapping mapping({path, path, size, inode, mtime_ns, ctime_ns});
+    for (int64_t at = start, asked_for = start; at < stop && found < room; ends[found++] = at) {
       const int64_t frame = tfra::frame_size(mapping.bytes().from(at));
       at += frame;
-      if (frame < kSmallRecord && announced < at + kPiece) {
-        const int64_t from = std::max(announced, at);
-        announced = std::min(size, at + 2 * kPiece);
-        tfra::will_need(mapping.bytes().part(from, announced - from));
+      if (frame < kSmallRecord && asked_for < at + kPiece) {
+        const int64_t from = std::max(asked_for, at);
+        asked_for = std::min(size, at + 2 * kPiece);
+        tfra::will_need(mapping.bytes().part(from, asked_for - from));
       }
     }
   } catch (const std::exception& error) {

@@ -39,6 +39,17 @@ def write_h5(path, **columns):
     return path
 
 
+def write_damaged(path, count=1000, bad=500):
+    """TFRecords that hold their own numbers, of which one has a flipped bit."""
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for n in range(count):
+            writer.write(b"%04d" % n)
+    content = bytearray(path.read_bytes())
+    content[bad * 20 + 13] ^= 1
+    path.write_bytes(content)
+    return path
+
+
 def run_python(code, python=sys.executable, timeout=240, **options):
     """The output of `code` in a new process."""
     command = [python, "-c", textwrap.dedent(code)]

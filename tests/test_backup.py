@@ -5,15 +5,19 @@ import os
 import shutil
 import signal
 import warnings
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from jobs.models import Batches, arrays, compiled, flat_weights
-from support import write_h5
+from support import write_damaged, write_h5
 
 import tfra
+from tfra.agreement.fingerprint import fingerprint
+
+DATA = Path(__file__).parent / "data"
 
 
 class CrashError(Exception):
@@ -268,8 +272,8 @@ def test_other_data_or_another_model_is_refused_and_the_backup_kept():
         r"has `shuffle\(seed=0\)` where the dataset has `shuffle\(seed=1\)`": Script(
             lambda: records().shuffle(seed=1).batch(8)
         ),
-        r"`batch\(4": Script(lambda: records().shuffle(seed=0).batch(4)),
-        "20 records .* content": Script(lambda: records("other.h5").shuffle(seed=0).batch(8)),
+        r"`batch\(size=4": Script(lambda: records().shuffle(seed=0).batch(4)),
+        "records=20, .* content": Script(lambda: records("other.h5").shuffle(seed=0).batch(8)),
         "steps_per_epoch=None": Script(steps_per_epoch=2),
     }
     for message, script in others.items():
@@ -343,8 +347,64 @@ def every_transform():
 
 
 def test_a_backup_of_format_1_still_resumes(folder):
-    shutil.copytree(os.path.join(os.path.dirname(__file__), "data", "backup-1"), folder)
-    steps, _, weights = Script(every_transform).run().outcome()
-    expected, _, unbroken = Script(every_transform).run(backup=False).outcome()
-    assert steps == expected[len(expected) // 2 + 1 :]
-    np.testing.assert_allclose(weights, unbroken, atol=1e-5)
+    shutil.copytree(DATA / "backup-1", folder)
+    with pytest.warns(UserWarning, match="parts of an earlier release"):
+        steps, _, weights = Script(every_transform).run().outcome()
+    released = json.loads((DATA / "backup-1.json").read_text())
+    assert json.loads(json.dumps(steps)) == released["steps"]
+    np.testing.assert_allclose(weights, released["weights"], atol=1e-5)
+
+
+@pytest.mark.parametrize("leave_out", [lambda d: d.select(np.arange(20) != 7), lambda d: d.skip(8)])
+def test_a_damaged_record_that_is_left_out_stops_nothing(leave_out, tmp_path):
+    def make():
+        kept = leave_out(tfra.TFRecordDataset("a.tfrecord"))
+        return kept.map(lambda r: (tf.fill([4], tf.strings.to_number(r) / 128), 1)).batch(8)
+
+    write_damaged(tmp_path / "a.tfrecord", 20, bad=7)
+    script = Script(make).crash().run()
+    assert {i for _, (ids,) in script.steps for i in ids} >= set(range(8, 20))
+
+
+def test_the_fingerprint_holds_only_what_is_selected_and_no_guess():
+    def lines(x, record_bytes=None):
+        data = tfra.HDF5Dataset(write_h5(f"{x.sum()}.h5", x=x), "x")
+        data._reader.record_bytes = record_bytes or data._reader.record_bytes
+        return fingerprint(data._plan), fingerprint(data.map(abs).select([1, 2])._plan)
+
+    whole, selected = lines(np.arange(5000))
+    assert lines(np.arange(5000), record_bytes=10**6) == (whole, selected)
+    for changed, same in ((3, True), (2, False)):
+        other = lines(np.arange(5000) * (np.arange(5000) != changed))
+        assert other[0] != whole and (other[1] == selected) == same
+
+
+def test_the_fingerprint_is_frozen():
+    assert fingerprint(every_transform()._plan) == json.loads(
+        (DATA / "fingerprint-2.json").read_text()
+    )
+
+
+class StopsLate(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs):
+        self.model.stop_training = epoch == 1
+
+
+@pytest.mark.parametrize(
+    "stopper", [lambda: keras.callbacks.EarlyStopping("loss", 1.0, patience=1), StopsLate]
+)
+def test_a_run_that_stopped_early_stays_stopped(stopper):
+    script = Script(save_freq=1000, others=lambda: [stopper()], epochs=20)
+    weights = script.run(delete_checkpoint=False).outcome()[2]
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="stopped early, after epoch 2"):
+            assert script.run(delete_checkpoint=False).outcome()[2] == weights
+    assert len(script.steps) == 6
+    script.options["epochs"], script.others = 21, lambda: [crash_at("on_train_batch_end", 1)]
+    script.crash()
+    assert script.steps[-1][0] == 2
+
+
+def test_the_folder_may_be_removed_in_mid_fit(folder):
+    remove = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: shutil.rmtree(folder))
+    assert len(Script().run(remove).steps) == 6

@@ -7,10 +7,14 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from model import ENDLESS, Lists
 from support import listed, plain, write_h5
 
 import tfra
-from tfra.plan.permutation import permute_arrays
+from tfra.lowering.passes import lower
+from tfra.offindex.whole_batches import cut_up
+from tfra.plan.replicas import NeedsWholeBatchesError
+from tfra.plan.steps import split_for
 
 LENGTHS = [0, 1, 7, 23, 300]
 
@@ -25,10 +29,6 @@ in_order = st.one_of(
     st.tuples(st.sampled_from(["map", "endless", "concatenate", "prefetch"]), st.tuples(counts)),
 )
 stock_only = st.tuples(st.sampled_from(["padded_batch", "ragged_batch"]), batches)
-random = st.one_of(
-    st.tuples(st.just("shuffle"), st.tuples(st.none(), st.integers(0, 3), st.booleans())),
-    st.tuples(st.just("at_epoch"), st.tuples(st.integers(0, 3))),
-)
 
 
 @pytest.fixture(scope="module")
@@ -83,52 +83,98 @@ def test_chains_give_what_tf_data_gives(sources, source, chain):
         assert plain(ours[-1]) == expected[-1]
 
 
-def modelled(before, name, arguments, dataset):
-    """The same transform on a function from the epoch to a list."""
-    count = arguments[0]
+def chained(data, model, name, n):
+    """One more step on both, or None if it does not apply. `n` decides its arguments."""
+    length, spec = len(model), data.element_spec
+    both = {
+        "take": lambda d: d.take(n),
+        "skip": lambda d: d.skip(n % 5),
+        "shard": lambda d: d.shard(2 + n % 2, n % 2),
+        "repeat": lambda d: d.repeat(1 + n % 2),
+        "map": lambda d: d.map(lambda x: x * 2 + n),
+        "prefetch": lambda d: d.prefetch(n),
+        "at_epoch": lambda d: d.at_epoch(n % 4),
+        "shuffle": lambda d: d.shuffle(seed=n % 3, reshuffle_each_iteration=n % 4 > 0),
+        "concatenate": lambda d: d.skip(n % 4).concatenate(d.shuffle(seed=n).take(n)),
+    }
+    if spec.shape.is_fully_defined():
+        both["batch"] = lambda d: d.batch(1 + n % 5, n % 3 == 0)
+        both["sliding_windows"] = lambda d: d.sliding_windows(1 + n % 3, 1 + n % 2, 1 + n % 4 // 2)
+    if model.is_fixed and length:
+        both["select"] = lambda d: d.select([(n + i * i) % length for i in range(n + 3)])
+        both["split"] = lambda d: d.split([0.75, 0.25], seed=n % 3)[n % 4 == 0]
+        both["balance"] = lambda d: d.balance(np.arange(length) % 4 // 3, seed=n)
+    if name in both:
+        return both[name](data), both[name](model)
+    if name == "padded_batch" and spec.shape.is_fully_defined():
+        return data.padded_batch(1 + n % 4), model.batch(1 + n % 4)
+    if name == "ragged_batch" and spec.shape.is_fully_defined():
+        return data.ragged_batch(1 + n % 4), model.batch(1 + n % 4)
+    if name == "random_map":
+        noisy = data.random_map(lambda x, seed: x + seed[0] % 7, seed=n)
+        return noisy, model.random_map(lambda x, seed: x + seed % 7, n)
+    if name == "endless" and length:
+        return data.repeat().take(2 * length - 1), model.repeat(2, ENDLESS).take(2 * length - 1)
+    if name == "zip":
+        added = tfra.zip(data, data.map(lambda x: x * 3)).map(lambda a, b: a - b + n)
+        return added, model.zip(model.map(lambda x: x * 3), lambda a, b: a - b + n)
+    if name == "mix" and length:
+        weights = [1, 1 + n % 3]
+        mixed = tfra.mix([data, data.shuffle(seed=1).take(5)], weights, seed=n)
+        return mixed, model.mix(model.shuffle(1).take(5), weights, n)
+    if name == "wide":
+        pieces = range(34)
+        return [
+            functools.reduce(lambda a, b: a.concatenate(b), [d.skip(i).take(1) for i in pieces])
+            for d in (data, model)
+        ]
+    return None
 
-    def doubled(item):
-        return [*map(doubled, item)] if isinstance(item, list) else item * 2 + count
 
-    def after(epoch):
-        items = before(epoch)
-        if name == "shuffle":
-            key, used = dataset._plan.randomness.key, epoch if arguments[2] else 0
-            return [items[i] for i in permute_arrays(np.arange(len(items)), len(items), key, used)]
-        if name == "batch":
-            cut = [items[at : at + count] for at in range(0, len(items), count)]
-            return [batch for batch in cut if len(batch) == count or not arguments[1]]
-        if name == "endless":
-            laps = range(3 * count + 3)
-            run = [item for lap in laps for item in before(epoch * (2**32 + 1) + lap)]
-            return run[count + 1 : 3 * count + 3]
-        return {
-            "take": lambda: items if count < 0 else items[:count],
-            "skip": lambda: [] if count < 0 else items[count:],
-            "repeat": lambda: [x for lap in range(count) for x in before(epoch * count + lap)],
-            "shard": lambda: items[arguments[1] :: count],
-            "map": lambda: doubled(items),
-            "concatenate": lambda: items[count + 1 :] + (items if count < 0 else items[:count]),
-            "prefetch": lambda: items,
-            "at_epoch": lambda: before(count),
-        }[name]()
-
-    return functools.cache(after)
+STEPS = ["take", "skip", "shard", "repeat", "map", "prefetch", "at_epoch", "shuffle", "concatenate"]
+STEPS += ["batch", "padded_batch", "ragged_batch", "sliding_windows", "select", "split", "balance"]
+STEPS += ["random_map", "endless", "zip", "mix", "wide"]
 
 
-@pytest.mark.filterwarnings("ignore:`take")
-@settings(max_examples=50)
-@given(source_names, st.lists(in_order, max_size=2), st.lists(in_order | random, max_size=4))
-def test_chains_with_a_shuffle_agree_with_lists(sources, source, first, rest):
-    dataset, model = sources[source], lambda epoch: list(range(source[0]))
-    endless_before = False
-    for name, arguments in [*first, ("shuffle", (None, 1, True)), *rest]:
-        # Two endless repeats take the epoch beyond 64 bits, where the model does not wrap.
-        if fits(dataset, name) and not (name == "endless" and endless_before):
-            endless_before |= name == "endless"
-            dataset = applied(dataset, name, arguments)
-            model = modelled(model, name, arguments, dataset)
-    assert len(dataset) == len(model(0))
-    if len(dataset):
-        assert plain(dataset[len(dataset) // 2]) == model(0)[len(dataset) // 2]
-    assert [listed(dataset), listed(dataset)] == [model(0), model(1)]
+@pytest.mark.filterwarnings("ignore:`take", "ignore:`mix` never")
+@pytest.mark.parametrize("seed", range(2 * len(STEPS)))
+def test_chains_of_every_transform_agree_with_lists(sources, seed):
+    rng = np.random.default_rng(seed)
+    length = int(rng.choice([7, 23, 300]))
+    data = sources[length, rng.choice(["memory", "native", "python"])]
+    model, names = Lists(lambda _: list(range(length))), rng.choice(STEPS, 4).tolist()
+    names.insert(0 if seed < len(STEPS) else 2, STEPS[seed % len(STEPS)])
+    for name in dict.fromkeys(names):  # Two endless repeats would take an epoch beyond 64 bits.
+        data, model = chained(data, model, name, int(rng.integers(3, 30))) or (data, model)
+
+    assert len(data) == len(model), names
+    assert [listed(data), listed(data)] == [model.at(0), model.at(1)], names
+    picked = rng.integers(0, len(model), 20).tolist() if len(model) else []
+    assert [plain(data[at]) for at in picked[:3]] == [model.at(0)[at] for at in picked[:3]], names
+    if data.element_spec.shape.is_fully_defined():
+        assert plain(data.at_epoch(2)[picked]) == [model.at(2)[at] for at in picked], names
+        data, model = data.batch(6), model.batch(6)
+    elif "random_map" in names:
+        return  # After `batch`, its seeds are a replica's own.
+    check_replicas(data.at_epoch(3), model.at(3), replicas=2 + seed % 2)
+
+
+def check_replicas(data, batches, replicas):
+    """Each step's parts make up a batch, but that a very short one may have joined another."""
+    try:
+        steps = split_for(data._plan, replicas)
+    except NeedsWholeBatchesError:
+        parts = listed(cut_up(data, replicas, range(replicas)))
+    except ValueError as error:
+        assert "too small to give each" in str(error)
+        return
+    else:
+        by_replica = [listed(lower(steps, parts=[each])) for each in range(replicas)]
+        parts = [part for step in zip(*by_replica, strict=True) for part in step]
+    joined = [sum(parts[at : at + replicas], []) for at in range(0, len(parts), replicas)]  # noqa: RUF017
+    assert all(parts)
+    if all(len(batch) >= replicas for batch in batches):
+        assert joined == batches
+    else:
+        rows = [sorted(repr(row) for batch in each for row in batch) for each in (joined, batches)]
+        assert rows[0] == rows[1]

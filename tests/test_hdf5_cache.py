@@ -83,9 +83,9 @@ def test_datasets_share_one_budget_and_leave_nothing_behind(tmp_path, op, monkey
 
 def test_the_default_budget_and_a_bad_one(monkeypatch):
     for available, budget in [(2**40, 2**30), (2**30, 2**28)]:
-        memory = library.psutil.virtual_memory()._replace(available=available)
-        monkeypatch.setattr(library.psutil, "virtual_memory", lambda memory=memory: memory)
-        assert library._default_cache_budget.__wrapped__() == budget
+        monkeypatch.delenv("TFRA_CACHE_MB", raising=False)
+        monkeypatch.setattr("tfra.machine.memory", lambda available=available: available)
+        assert library.cache_budget() == budget
     monkeypatch.setenv("TFRA_CACHE_MB", "lots")
     with pytest.raises(ValueError, match="TFRA_CACHE_MB is 'lots'"):
         library.cache_budget()

@@ -188,7 +188,7 @@ def test_damaged_metadata_is_refused_by_name_or_read_as_h5py_does(libver):
             data = opened_quietly(path, "g/x")
             if len(data) > 300 or data.element_spec.shape.num_elements() > 300:
                 continue
-            got = data._source.read(tf.range(len(data), dtype=tf.int64))
+            got = data._reader.read_tensors(tf.range(len(data), dtype=tf.int64))
         except (OSError, ValueError, tf.errors.OpError) as error:
             assert path in str(error)
             refused += 1
@@ -230,7 +230,7 @@ def test_making_the_dataset_again_gives_the_new_data(backend):
         x = {"data": sign * VALUES, "chunks": (1, 4), "shuffle": True}
         os.replace(write("new.h5", x=x), "a.h5")
         alive.append(tfra.HDF5Dataset("a.h5", "x", backend=backend))
-        assert alive[-1]._source._index.stored
+        assert alive[-1]._reader.index.stored
         assert plain(alive[-1][:3]) == plain(sign * VALUES[:3])
 
 

@@ -154,7 +154,7 @@ def test_matches_over_many_files_come_back_from_the_index_cache(tmp_path, backen
     expected = [plain(([part, n], n, f"s{part}")) for part in range(3) for n in range(20 * part)]
     for _ in range(2):
         data = tfra.HDF5Dataset(tmp_path / "*.h5", columns, backend=backend)
-        assert data._source._index.stored
+        assert data._reader.index.stored
         assert listed(data) == expected
         assert data.keys()[-1] == (str(tmp_path / "2.h5"), "39.x")
 

@@ -219,3 +219,33 @@ def test_shards_of_sequences_that_start_at_random_are_disjoint():
     tf.random.set_seed(None)
     shards = [tfra.from_sequence(Batches()).shuffle(seed=0).shard(2, n) for n in range(2)]
     assert sorted(i for shard in shards for i in ids_by_pass(shard, 1)[0]) == list(range(103))
+
+
+def test_hooks_and_the_users_own_draws_do_not_disturb_each_other():
+    class Slow(Batches):
+        def on_epoch_end(self):
+            time.sleep(0.02)
+            self.order = np.random.permutation(len(self.x))
+            time.sleep(0.02)
+            random.shuffle(self.order)
+
+    def draws():
+        return np.random.rand(), np.random.normal(), random.random(), random.randrange(10**9)
+
+    def run(draw):
+        data = tfra.from_sequence(Slow(4, 24)).repeat(4).skip(6)
+        np.random.seed(1)
+        random.seed(1)
+        ids, drawn = [], []
+        for x, _ in data:
+            ids += ids_of(x)
+            for _ in range(3):
+                time.sleep(0.003)
+                drawn.append(draw())
+        return ids, drawn
+
+    (idle, _), (busy, drawn) = run(list), run(draws)
+    np.random.seed(1)
+    random.seed(1)
+    assert busy == idle
+    assert drawn == [draws() for _ in drawn]

@@ -13,8 +13,8 @@ from support import listed, numbers, run_python
 
 import tfra
 from tfra.tf_private import building, inspecting
+from tfra.tf_private import keras as keras_private
 from tfra.tf_private.iterating import iterate
-from tfra.training import keras_private
 
 RANGE = tf.data.Dataset.range(4)
 
@@ -32,12 +32,12 @@ def test_unconverted_functions_are_left_to_python():
 
     assert tf.function(lambda x: branching(x))(tf.constant(2)) == 1
     with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
-        tf.function(building.unconverted(lambda x: 1 if x > 0 else 0))(tf.constant(2))
+        tf.function(building.no_autograph(lambda x: 1 if x > 0 else 0))(tf.constant(2))
 
 
 def test_a_local_variable_is_not_mirrored():
     with tf.distribute.MirroredStrategy(["CPU:0"]).scope():
-        assert not isinstance(building.local_variable(3), tf.distribute.DistributedValues)
+        assert not isinstance(building.local_variable([3]), tf.distribute.DistributedValues)
 
 
 def test_specs_and_elements():
@@ -113,25 +113,21 @@ def test_tfra_is_found_behind_what_hides_it():
     assert inspecting.plans_in(inside_a_function(lambda: RANGE)) == []
     ordinary = ours.unique().shuffle(2, seed=0)
     assert inspecting.plans_in(inside_a_function(lambda: ordinary)) == [ours._plan]
+    assert anywhere(inspecting.reshuffles, inside_a_function(lambda: ordinary))
+    unmarked = tf.data.Dataset.zip(RANGE, ours).batch(2)
+    assert inspecting.plans_in(inside_a_function(lambda: unmarked)) == [ours._plan]
 
 
 def test_kinds_of_step_are_told_apart():
     steps = {
         inspecting.is_repeat: [RANGE.repeat()],
         inspecting.is_take: [RANGE.take(1)],
-        inspecting.runs_a_generator: [RANGE.from_generator(list, tf.int64)],
         inspecting.reshuffles: [RANGE.shuffle(2), RANGE.random(1, rerandomize_each_iteration=True)],
         inspecting.opens_inputs_late: [
             RANGE.repeat(2),
             RANGE.concatenate(RANGE),
             RANGE.sample_from_datasets([RANGE, RANGE]),
             RANGE.flat_map(lambda _: RANGE),
-        ],
-        inspecting.picks_by_content: [
-            RANGE.filter(lambda n: n > 1),
-            RANGE.bucket_by_sequence_length(lambda n: tf.cast(n, tf.int32), [2], [1, 1]),
-            RANGE.take_while(lambda n: n < 2),
-            RANGE.unique(),
         ],
     }
     neither = RANGE.map(abs).shuffle(2, reshuffle_each_iteration=False)

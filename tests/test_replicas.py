@@ -4,9 +4,10 @@ import pytest
 import tensorflow as tf
 from support import listed, numbers
 
-from tfra.plan.lowering import lower
-from tfra.plan.replicas import NeedsWholeBatchesError, split_for
-from tfra.training.whole_batches import cut_up
+from tfra.lowering.passes import lower
+from tfra.offindex.whole_batches import cut_up
+from tfra.plan.replicas import NeedsWholeBatchesError
+from tfra.plan.steps import split_for
 
 
 def test_a_short_padded_batch_is_shared_out_once():

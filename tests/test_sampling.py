@@ -152,3 +152,15 @@ def test_they_shard_resume_and_index_like_the_rest(make):
 def test_bad_arguments_are_named(use, message):
     with pytest.raises((TypeError, ValueError), match=message):
         use(numbers(100))
+
+
+@pytest.mark.parametrize("stratify", [None, np.arange(100) % 3])
+def test_parts_depend_on_nothing_before_the_split(stratify):
+    data = numbers(100)
+    expected = list(map(listed, data.split([0.9, 0.1], stratify=stratify)))
+    augmented = data.random_map(lambda x, seed: x)
+    for same in (augmented, tfra.zip(augmented, data).map(lambda x, _: x)):
+        assert list(map(listed, same.split([0.9, 0.1], stratify=stratify))) == expected
+    shuffled = data.shuffle(seed=0, reshuffle_each_iteration=False)
+    part = shuffled.split([0.9, 0.1], stratify=stratify)[1]
+    assert listed(part) == listed(shuffled.select(expected[1]))

@@ -6,6 +6,7 @@ import clusters
 import numpy as np
 import pytest
 from jobs.models import LENGTH, arrays
+from jobs.training import DIVERGING
 from support import write_h5
 
 EXACT = ["even", "weighted_dicts", "steps_without_repeat", "fixed_size_map", "twice"]
@@ -13,8 +14,8 @@ COMPARED = [*EXACT, "counted_reads", "inference"]
 ALONE = [*COMPARED, "plain_arrays"]
 DISTRIBUTED = [*ALONE, "unseeded", "filtered", "sequence", "custom_loop", "users_reduce"]
 DISTRIBUTED += ["rebatched_sequence", "own_optimizer"]
-OF_WORKERS = ["stubborn_sequence", "escaped", "hidden_difference", "augmented", "refusals"]
-OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", "filtered_after_noise"]
+OF_WORKERS = ["stubborn_sequence", "escaped", "augmented", "refusals"]
+OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", *DIVERGING]
 EVERYTHING = list(range(LENGTH))
 
 
@@ -142,22 +143,11 @@ def test_no_other_reading_disturbs_a_pass(workers, name):
 
 def test_passes_that_could_part_ways_say_so(workers):
     assert all("was ended when another pass" in each["error"] for each in workers["new_iterators"])
-    names = ["filtered_after_noise", "augmented", "filtered"]
-    assert [set(workers.warnings(name, "random `map` with no seed")) for name in names] == [
-        {1},
-        {0},
-        {0},
-    ]
 
 
-def test_only_a_difference_in_order_is_warned_of(workers):
-    names = ["hidden_difference", "augmented", "escaped", "filtered"]
-    assert [set(workers.warnings(name, "first batch differs")) for name in names] == [
-        {1},
-        {0},
-        {0},
-        {0},
-    ]
+def test_workers_that_part_ways_are_warned_and_no_others(workers):
+    for name in [*DIVERGING, "augmented", "escaped", "filtered", "new_iterators", "one_shot"]:
+        assert workers.warnings(name, "differs between workers") == [name in DIVERGING] * 2, name
 
 
 def test_the_look_at_a_rebatched_sequence_runs_no_hooks(run):
@@ -189,10 +179,10 @@ def test_a_users_own_reduce_is_unchanged(run):
 def test_workers_that_differ_are_told_how(workers):
     expected = {
         "seed": "worker 0 has `shuffle(seed=0)` where worker 1 has `shuffle(seed=1)`",
-        "length": "`take(50)` where worker 1 has `take(51)`",
-        "batch": "`batch(12,",
+        "length": "`take(count=50)` where worker 1 has `take(count=51)`",
+        "batch": "`batch(size=12)",
         "shard": "leave the sharding to the strategy",
-        "content": "worker 0 has `arrays: 9 records",
+        "content": "worker 0 has `arrays(records=9",
         "buffer": "give the step a seed",
         "cache": "a cached shuffle",
         "cached buffer": "caches hold different orders",
@@ -220,4 +210,8 @@ def test_a_custom_loop_under_the_stock_strategy(path):
     assert first["passes"][0] != first["passes"][1]
     for ours, theirs in zip(first["passes"], second["passes"], strict=True):
         assert sorted(itertools.chain(*ours, *theirs)) == EVERYTHING
-    assert "would shard after a `shuffle` with no seed" in first["refusal"]
+    assert all(
+        "would shard after a `shuffle` with no seed" in each for each in first["refusals"][:2]
+    )
+    assert "would shard after a random step with no seed" in first["refusals"][2]
+    assert "cannot follow its dataset through tf.data's `zip`" in first["refusals"][3]

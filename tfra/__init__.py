@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfra.backup.callback import BackupAndRestore
     from tfra.constructors import (
         HDF5Dataset,
         NpyDataset,
@@ -17,11 +18,10 @@ if TYPE_CHECKING:
         zip,
     )
     from tfra.dataset import Dataset
+    from tfra.distribution.distributed import distribute
+    from tfra.distribution.strategies import MirroredStrategy, MultiWorkerMirroredStrategy
     from tfra.storing.records import cache, write
     from tfra.storing.writer import Writer
-    from tfra.training.backup import BackupAndRestore
-    from tfra.training.distributed import distribute
-    from tfra.training.strategies import MirroredStrategy, MultiWorkerMirroredStrategy
 
 __version__ = "0.1.0"
 
@@ -46,13 +46,13 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without TensorFlow.
 _HOMES = dict.fromkeys(__all__, "constructors") | {
-    "BackupAndRestore": "training.backup",
+    "BackupAndRestore": "backup.callback",
     "Dataset": "dataset",
-    "MirroredStrategy": "training.strategies",
-    "MultiWorkerMirroredStrategy": "training.strategies",
+    "MirroredStrategy": "distribution.strategies",
+    "MultiWorkerMirroredStrategy": "distribution.strategies",
     "Writer": "storing.writer",
     "cache": "storing.records",
-    "distribute": "training.distributed",
+    "distribute": "distribution.distributed",
     "write": "storing.records",
 }
 

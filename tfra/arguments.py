@@ -9,7 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.tf_private.building import Function, unconverted
+from tfra.offindex.stream import Followed
+from tfra.specs import require_shallow
+from tfra.tf_private.building import Function, no_autograph
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
@@ -37,6 +39,7 @@ def parallel_calls(value: Any) -> int | None:
 
 def is_symbolic(*values: Any) -> bool:
     """Whether any of them is known only when a graph runs."""
+    require_shallow(values, "The argument")
     return any(map(tf.is_symbolic_tensor, tf.nest.flatten(values)))
 
 
@@ -45,7 +48,7 @@ def or_stock(method: Function) -> Function:
 
     @functools.wraps(method)
     def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
-        stock: Callable[..., Any] = getattr(tf.data.Dataset, method.__name__)
+        stock: Callable[..., Any] = getattr(Followed, method.__name__)
         return (stock if is_symbolic(args, kwargs) else method)(self, *args, **kwargs)
 
-    return unconverted(choose)  # type: ignore[return-value]
+    return no_autograph(choose)  # type: ignore[return-value]

@@ -10,18 +10,22 @@ import tensorflow as tf
 
 from tfra.arguments import integer, is_symbolic, seed_or_none
 from tfra.dataset import Dataset
+from tfra.plan.epochs import randomness_in
 from tfra.plan.mix import mix as mix_plans
-from tfra.plan.node import Node, randomness_in
+from tfra.plan.node import Node, walk
+from tfra.plan.sequence import sequence
 from tfra.plan.slice import Slice
+from tfra.plan.source import Source
 from tfra.plan.zip import zip_plans
 from tfra.sources.files import Files, resolve
-from tfra.sources.hdf5.source import HDF5Source
-from tfra.sources.items import ItemSource
-from tfra.sources.memory import MemorySource
-from tfra.sources.npy import NpySource
-from tfra.sources.sequence import SequenceSource, batches_in
-from tfra.sources.tfrecord import TFRecordSource
-from tfra.tf_private.building import unconverted
+from tfra.sources.hdf5.reader import HDF5Reader
+from tfra.sources.items import ItemReader
+from tfra.sources.memory import MemoryReader
+from tfra.sources.npy import NpyReader
+from tfra.sources.sequence import batches_in
+from tfra.sources.tfrecord import TFRecordReader
+from tfra.specs import require_shallow
+from tfra.tf_private.building import no_autograph
 from tfra.tf_private.inspecting import reorders_or_shards, upstream
 
 
@@ -29,6 +33,8 @@ class HDF5Dataset(Dataset):
     """Row `i` of each column, from one HDF5 file or from several end to end.
 
         data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
+
+    Values are the stored ones. Chunks that hold many records are slow to shuffle: see `explain()`.
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
@@ -54,19 +60,32 @@ class HDF5Dataset(Dataset):
     ) -> None:
         as_bytes = [as_bytes] if isinstance(as_bytes, str) else as_bytes
         options = (integer(axis, "axis"), as_bytes, bool(variable_shape), backend)
-        self._source = HDF5Source(resolve(_concrete(files, "HDF5Dataset")), columns, *options)
-        super().__init__(self._source)
+        self._reader = HDF5Reader(resolve(_concrete(files, "HDF5Dataset")), columns, *options)
+        super().__init__(Source(self._reader))
 
     def keys(self) -> Sequence[tuple[str, int | str]]:
-        """Each record's file, and its row there or, for `*` records, its name."""
-        return self._source.keys()
+        """Each record's file, and its row there or, for `*` records, its name.
+
+            chosen = data.select([name != "s2" for file, name in data.keys()])
+
+        They are in stored order, and only this dataset has them, not those made from it.
+        """
+        return self._reader.keys()
 
 
 class TFRecordDataset(Dataset):
     """`tf.data.TFRecordDataset` with random access, on the same files.
 
-    GZIP and ZLIB files are unpacked into tfra's cache, once. `buffer_size` and
-    `num_parallel_reads` are ignored: records come file by file until you `shuffle`.
+        data = tfra.TFRecordDataset("train-*.tfrecord").map(parse).shuffle()
+
+    The first use scans the files, and unpacks compressed ones into tfra's cache, which needs room.
+
+    Args:
+        filenames: A path, glob or URL, or a list, tensor or dataset of them.
+        compression_type: None, "GZIP" or "ZLIB".
+        buffer_size: Ignored.
+        num_parallel_reads: Ignored: records come file by file until you `shuffle`.
+        name: Ignored.
     """
 
     def __init__(
@@ -84,14 +103,22 @@ class TFRecordDataset(Dataset):
             raise ValueError(
                 f'`compression_type` must be None, "GZIP" or "ZLIB", not {compression!r}.'
             )
-        super().__init__(TFRecordSource(files, compression))
+        super().__init__(Source(TFRecordReader(files, compression)))
 
 
 class NpyDataset(Dataset):
-    """Row `i` of one `.npy` array, or of several end to end. A structured row is a dict."""
+    """Row `i` of one `.npy` array, or of several end to end. A structured row is a dict.
+
+        data = tfra.zip(tfra.NpyDataset("x-*.npy"), tfra.NpyDataset("y-*.npy"))
+
+    Arrays of Python objects and `.npz` archives are refused: `tfra convert` repacks the latter.
+
+    Args:
+        files: A path, glob or URL, or a list of them. A glob's matches are sorted.
+    """
 
     def __init__(self, files: Files) -> None:
-        super().__init__(NpySource(resolve(_concrete(files, "NpyDataset"))))
+        super().__init__(Source(NpyReader(resolve(_concrete(files, "NpyDataset")))))
 
 
 from_tensor_slices = Dataset.from_tensor_slices
@@ -100,11 +127,19 @@ from_tensor_slices = Dataset.from_tensor_slices
 def from_indexable(obj: Any, *, element_spec: Any = None, workers: int = 1) -> Dataset:
     """`obj[i]`, for any object with `__len__` and `__getitem__`, such as a PyTorch dataset.
 
-    The spec is inferred from the first and the last item; pass `element_spec` if others differ.
-    `__getitem__` is called from `workers` threads at a time, none of them yours.
+        data = tfra.from_indexable(Samples(), workers=4).shuffle()
+
+    A pass calls `__getitem__` on threads of its own, so it must not rely on yours.
+
+    Args:
+        obj: Its items are arrays, numbers or strings, in tuples and dicts.
+        element_spec: Needed only if the first and the last item do not show all shapes and types.
+        workers: How many threads call `__getitem__` at a time.
     """
     length = _length(obj, "from_indexable")
-    return Dataset(ItemSource(obj, length, element_spec, integer(workers, "workers", least=1)))
+    return Dataset(
+        Source(ItemReader(obj, length, element_spec, integer(workers, "workers", least=1)))
+    )
 
 
 def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = None) -> Dataset:
@@ -113,16 +148,27 @@ def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = N
     Keras shuffles the batches of a bare sequence by itself, but not those of this dataset:
 
         model.fit(tfra.from_sequence(seq).shuffle(), epochs=10)
+
+    Args:
+        seq: Its length must stay the same from epoch to epoch.
+        element_spec: Needed only if the first and the last batch do not show all shapes and types.
+        workers: How many threads call `__getitem__` at a time. By default, `seq.workers`.
     """
     counts_batches = hasattr(type(seq), "num_batches")
     length = batches_in(seq) if counts_batches else _length(seq, "from_sequence")
     workers = max(1, getattr(seq, "workers", 1)) if workers is None else workers
-    return Dataset(SequenceSource(seq, length, element_spec, integer(workers, "workers", least=1)))
+    return Dataset(sequence(seq, length, element_spec, integer(workers, "workers", least=1)))
 
 
-@unconverted
+@no_autograph
 def zip(*datasets: Any) -> Dataset:
-    """Datasets or arrays of one length, side by side. One tuple or dict gives its structure."""
+    """Datasets or arrays of one length, side by side, as in `tfra.zip(images, labels).shuffle()`.
+
+    It pairs by position, so shuffle after it and not before.
+
+    Args:
+        *datasets: Several, or one tuple or dict of them, whose structure the elements then have.
+    """
 
     def plans(nest: Any) -> Any:
         if isinstance(nest, Mapping):
@@ -135,19 +181,29 @@ def zip(*datasets: Any) -> Dataset:
             )
         if isinstance(nest, list) and any(isinstance(part, tf.data.Dataset) for part in nest):
             return plans(tuple(nest))
-        return _plan(nest, "zip") if isinstance(nest, tf.data.Dataset) else MemorySource(nest)
+        return (
+            _plan(nest, "zip") if isinstance(nest, tf.data.Dataset) else Source(MemoryReader(nest))
+        )
 
+    require_shallow(datasets, "What `zip` got")
     nest = plans(datasets[0]) if len(datasets) == 1 else plans(datasets)
     return Dataset(zip_plans((nest,) if isinstance(nest, Node) else nest))
 
 
-@unconverted
+@no_autograph
 def mix(
     datasets: Sequence[Dataset], weights: Sequence[float], *, seed: int | None = None
 ) -> Dataset:
     """A blend as long as its inputs together, in a new random order each epoch.
 
-    Each input has its weight's share of an epoch, and goes on in the next where it left off.
+        blend = tfra.mix([real.shuffle(), synthetic.shuffle()], [3, 1])
+
+    Each input goes on in the next epoch where it left off, in its own order: shuffle it first.
+
+    Args:
+        datasets: Finite, and of one structure.
+        weights: Each one's share of an epoch.
+        seed: Makes the orders the same in every run.
     """
     plans = [_plan(dataset, "mix") for dataset in datasets]
     return Dataset(mix_plans(plans, weights, seed_or_none(seed)))
@@ -204,7 +260,7 @@ def _concrete(files: Any, kind: str) -> Any:
 def _reorders_or_shards(dataset: tf.data.Dataset) -> bool:
     if not isinstance(dataset, Dataset):
         return reorders_or_shards(dataset)
-    sharded = any(isinstance(node, Slice) and node.step > 1 for node in dataset._plan.walk())
+    sharded = any(isinstance(node, Slice) and node.step > 1 for node in walk(dataset._plan))
     return sharded or bool(randomness_in(dataset._plan))
 
 

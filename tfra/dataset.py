@@ -2,47 +2,55 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from tfra import explaining
 from tfra.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
 from tfra.indexing import Indexer
+from tfra.labels import classes_of
+from tfra.lowering import collating
+from tfra.lowering.passes import lower, lower_for_iterator
 from tfra.messages import warn
-from tfra.plan import collate, draw
+from tfra.offindex.stream import Followed, Stream
+from tfra.plan import draw
 from tfra.plan.at_epoch import AtEpoch
 from tfra.plan.batch import Batch
-from tfra.plan.classes import PIECE, Classes, find_classes
-from tfra.plan.concatenate import concatenate
-from tfra.plan.lowering import lower, lower_for_iterator
-from tfra.plan.map import Hint
-from tfra.plan.node import Node, check_length, new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.collate import Collate, stacking
+from tfra.plan.concatenate import Concatenate
+from tfra.plan.epochs import new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.hint import Hint
+from tfra.plan.map import traced_map
+from tfra.plan.node import Node
 from tfra.plan.repeat import repeat
-from tfra.plan.replicas import traced_map
 from tfra.plan.select import addressable_length, select
 from tfra.plan.shuffle import shuffle
-from tfra.plan.slice import refuse_stock_sharding, shard, skip, take
+from tfra.plan.slice import shard, skip, take
+from tfra.plan.source import Source
 from tfra.plan.windows import Windows
-from tfra.sources.memory import MemorySource
-from tfra.tf_private.building import LazyDataset, unconverted
+from tfra.sources.memory import MemoryReader
+from tfra.tf_private.building import no_autograph
+from tfra.tf_private.inspecting import labelled
 from tfra.tf_private.iterating import iterate
 
 
-class Dataset(LazyDataset):
-    """A `tf.data.Dataset` that decides which records come next before it reads any.
+class Dataset(Followed):
+    """A `tf.data.Dataset` at the index level: it knows which records come next before it reads any.
 
-    The methods defined here keep that power. All others (`unbatch`, `interleave`, ...) work too,
-    but return an ordinary `tf.data.Dataset`, whose `shuffle` is a buffer again.
+        batches = tfra.HDF5Dataset("cells-*.h5", ("x", "y")).shuffle().batch(256)
 
-    Make one with `tfra.HDF5Dataset`, `tfra.TFRecordDataset` or another source.
+    The methods defined here stay at the index level. All others (`unbatch`, `interleave`, ...) work
+    too, but leave it: the result has no `ds[i]`, and its `shuffle` is a buffer again.
+
+    Make one with a source such as `tfra.HDF5Dataset`, not by calling this class. Every `name`
+    argument is there to match tf.data's, and is ignored.
     """
 
     def __init__(self, plan: Node) -> None:
-        check_length(plan.length)
         self._plan = plan
-        self._spec = plan.spec
         self._cuts: set[tuple[str, int]] = set()
         self._graphs: dict[tuple[Any, ...], Any] = {}
         super().__init__()
@@ -54,46 +62,91 @@ class Dataset(LazyDataset):
             self._graphs[name] = build(self._plan)
         return self._graphs[name]
 
-    def _lowered(self) -> tf.data.Dataset:
-        lowered = self._built(lower)
-        refuse_stock_sharding(self._plan, lowered)
-        return lowered
+    def _graph(self) -> tf.data.Dataset:
+        return self._built(_lowered_for_tf_data)
 
-    @unconverted
+    @functools.cached_property
+    def _indexer(self) -> Indexer:
+        return Indexer(self._plan)
+
+    @no_autograph
     def __iter__(self) -> Iterator[Any]:
         return iterate(self._built(lower_for_iterator))
 
-    @property
-    def element_spec(self) -> Any:
-        return self._spec
-
-    @unconverted
-    def cardinality(self) -> tf.Tensor:
-        length = self._plan.length
-        return tf.constant(tf.data.INFINITE_CARDINALITY if length is None else length, tf.int64)
-
-    @unconverted
+    @no_autograph
     def __len__(self) -> int:
         if self._plan.length is None:
             raise TypeError("The dataset is infinite.")
         return self._plan.length
 
-    @unconverted
+    @no_autograph
     def __getitem__(self, index: Any) -> Any:
-        """`ds[i]`, or the stack `ds[a:b]` or `ds[[5, 1, 5]]`, in the order of epoch 0."""
-        return self._built(Indexer)[index]
+        """`ds[i]`, or the stack `ds[a:b]` or `ds[[5, 1, 5]]`. It reads just those records.
+
+        The order is always that of epoch 0. For another, use `ds.at_epoch(k)[i]`.
+
+        Args:
+            index: An integer, a slice, a list of integers or a boolean mask.
+        """
+        return self._indexer[index]
+
+    def __repr__(self) -> str:
+        return f"<tfra.Dataset {explaining.summary(self._plan)}>"
+
+    def __copy__(self) -> Dataset:
+        return self  # It never changes.
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "A tfra dataset cannot be pickled or deep-copied. Send the other process a function "
+            "that makes it: with the same seeds, it gives the same records."
+        )
+
+    @property
+    def element_spec(self) -> Any:
+        """The type and shape of each tensor, as in `x_spec, y_spec = ds.element_spec`.
+
+        It is always known. A size is None where records differ, and for a batch that may be short.
+        """
+        return self._plan.spec
+
+    @no_autograph
+    def cardinality(self) -> tf.Tensor:
+        """The number of elements, as in `steps = int(batches.cardinality())`. It reads nothing.
+
+        After `repeat()` it is `tf.data.INFINITE_CARDINALITY`, which is negative.
+        """
+        length = self._plan.length
+        return tf.constant(tf.data.INFINITE_CARDINALITY if length is None else length, tf.int64)
+
+    def explain(self) -> str:
+        """The plan, the path that each column takes, and what is slow, with its cure.
+
+            print(batches.explain())
+
+        It reads no records, so it cannot see a slow disk. The wording may change: do not parse it.
+        """
+        return explaining.explanation(self._plan)
 
     @staticmethod
-    @unconverted
+    @no_autograph
     def from_tensor_slices(tensors: Any, name: str | None = None) -> tf.data.Dataset:
-        """As tf.data's: the rows of arrays in memory, nested in tuples and dicts at will."""
+        """The rows of arrays in memory.
+
+            data = tfra.from_tensor_slices(({"image": images}, labels))
+
+        The arrays are copied, so later changes to them are not seen. A list is one array.
+
+        Args:
+            tensors: Arrays or ragged tensors of one length, in tuples and dicts.
+        """
         if is_symbolic(tensors):
             return tf.data.Dataset.from_tensor_slices(tensors, name)
-        return Dataset(MemorySource(tensors))
+        return Dataset(Source(MemoryReader(tensors)))
 
     # tf.data's methods
 
-    @unconverted
+    @no_autograph
     def shuffle(
         self,
         buffer_size: Any = None,
@@ -101,9 +154,16 @@ class Dataset(LazyDataset):
         reshuffle_each_iteration: bool | None = True,
         name: str | None = None,
     ) -> Dataset:
-        """Permutes all elements, anew for each epoch. `buffer_size` is ignored.
+        """Permutes all elements, anew for each epoch, in constant memory.
 
-        After an endless `repeat()`, it permutes each repetition.
+            batches = data.shuffle(seed=0).batch(256)
+
+        After `batch` it permutes whole batches, and after an endless `repeat()` each repetition.
+
+        Args:
+            buffer_size: Ignored.
+            seed: Makes the orders the same in every run. A later `shard` needs one.
+            reshuffle_each_iteration: False keeps one order for all epochs.
         """
         if is_symbolic(seed):
             size = self.cardinality() if buffer_size is None else buffer_size
@@ -112,39 +172,73 @@ class Dataset(LazyDataset):
         randomness = new_randomness("shuffle", seed_or_none(seed), self._plan, by_epoch=by_epoch)
         return Dataset(shuffle(self._plan, randomness))
 
-    @unconverted
+    @no_autograph
     def shard(
         self, num_shards: int, index: int, name: str | None = None, *, drop_remainder: bool = False
     ) -> Dataset:
-        """Every `num_shards`-th element, and reads no other. `drop_remainder` evens the shards."""
+        """Every `num_shards`-th element. No other is read.
+
+            own = data.shuffle(seed=0).shard(hvd.size(), hvd.rank(), drop_remainder=True)
+
+        Leave it out under a strategy, which shards by itself.
+
+        Args:
+            num_shards: How many shards there are.
+            index: Which of them, from 0.
+            drop_remainder: Makes all shards equally long.
+        """
         if is_symbolic(num_shards, index):
             count = self.cardinality()
             even = super().take(count - count % num_shards * tf.cast(count > 0, tf.int64))
-            return tf.data.Dataset.shard(even if drop_remainder else self, num_shards, index, name)
+            return Followed.shard(even if drop_remainder else self, num_shards, index, name)
         shards, index = integer(num_shards, "num_shards"), integer(index, "index")
         return Dataset(shard(self._plan, shards, index, bool(drop_remainder)))
 
     @or_stock
     def take(self, count: int, name: str | None = None) -> Dataset:
-        """The first `count` elements."""
+        """The first elements, as in `trial = data.take(1000)`.
+
+        After `shuffle` they are others in each epoch. For a validation part, use `split`.
+
+        Args:
+            count: How many, at most; -1 for all.
+        """
         return Dataset(take(self._plan, self._cut("take", count)))
 
     @or_stock
     def skip(self, count: int, name: str | None = None) -> Dataset:
-        """All but the first `count` elements, which are never read."""
+        """All but the first elements, which are never read, as in `rest = batches.skip(step)`.
+
+        It skips in every epoch. To resume just one, use `at_epoch(k).skip(step)`.
+
+        Args:
+            count: How many; -1 for all.
+        """
         return Dataset(skip(self._plan, self._cut("skip", count)))
 
     @or_stock
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
-        """`count` epochs in a row, or epochs without end."""
+        """Epochs in a row, each with its own order, as in `data.shuffle().repeat().batch(256)`.
+
+        An endless dataset has no `len`, so Keras needs `steps_per_epoch`.
+
+        Args:
+            count: How many; None or -1 for no end.
+        """
         return Dataset(repeat(self._plan, None if count is None else integer(count, "count")))
 
-    @unconverted
+    @no_autograph
     def concatenate(self, dataset: tf.data.Dataset, name: str | None = None) -> Dataset:
-        """This dataset and then `dataset`. The result has random access if both have."""
+        """This dataset and then another, as in `train.concatenate(extra).shuffle()`.
+
+        For many files, one source over all of them is faster than a dataset for each.
+
+        Args:
+            dataset: With the same structure and types. An ordinary one ends the index level.
+        """
         if not isinstance(dataset, Dataset):
             return super().concatenate(dataset, name)
-        return Dataset(concatenate(self._plan, dataset._plan))
+        return Dataset(Concatenate(self._plan, dataset._plan))
 
     @or_stock
     def batch(
@@ -155,8 +249,17 @@ class Dataset(LazyDataset):
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> Dataset:
-        """As tf.data's. Variable-length arrays that come straight from a source become ragged."""
-        return self._batch(batch_size, drop_remainder, collate.stack(self._plan))
+        """Stacks of consecutive elements, each read in one call, as in `data.shuffle().batch(256)`.
+
+        Variable-length arrays straight from a source become ragged. Other shapes must agree.
+
+        Args:
+            batch_size: For all replicas together.
+            drop_remainder: Leaves out a short last batch.
+            num_parallel_calls: Ignored.
+            deterministic: Ignored: batches always come in order.
+        """
+        return self._batch(batch_size, drop_remainder, stacking(self._plan))
 
     @or_stock
     def padded_batch(
@@ -167,8 +270,17 @@ class Dataset(LazyDataset):
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """As tf.data's."""
-        padding = collate.pad(self._plan, padded_shapes, padding_values)
+        """Batches of elements that are padded to one shape, as in `tokens.padded_batch(32, [128])`.
+
+        Padding to the longest element makes every replica read the whole batch.
+
+        Args:
+            batch_size: For all replicas together.
+            padded_shapes: For each tensor. A size of None stands for the batch's largest.
+            padding_values: For each tensor, or one for all. By default, zeros and empty strings.
+            drop_remainder: Leaves out a short last batch.
+        """
+        padding = collating.padding(self._plan, padded_shapes, padding_values)
         return self._batch(batch_size, drop_remainder, padding)
 
     @or_stock
@@ -179,9 +291,17 @@ class Dataset(LazyDataset):
         row_splits_dtype: tf.DType = tf.int64,
         name: str | None = None,
     ) -> Dataset:
-        """As tf.data's."""
-        stacking = collate.stack_ragged(self._plan, row_splits_dtype)
-        return self._batch(batch_size, drop_remainder, stacking)
+        """Batches in which tensors of varying shape are ragged, as in `traces.ragged_batch(32)`.
+
+        The spec decides: a tensor whose shape it fixes stays dense.
+
+        Args:
+            batch_size: For all replicas together.
+            drop_remainder: Leaves out a short last batch.
+            row_splits_dtype: `tf.int64` or `tf.int32`.
+        """
+        ragged = collating.ragged_stacking(self._plan, row_splits_dtype)
+        return self._batch(batch_size, drop_remainder, ragged)
 
     @or_stock
     def map(
@@ -193,7 +313,19 @@ class Dataset(LazyDataset):
         use_unbounded_threadpool: bool = False,
         name: str | None = None,
     ) -> Dataset:
-        """As tf.data's, but always in order, and called only on the elements that are kept."""
+        """A function of each element. It runs only on those that later steps keep.
+
+            scaled = data.map(lambda x, y: (x / 255, y))
+
+        A resumed run does not repeat its random draws. For those, use `random_map`.
+
+        Args:
+            map_func: Traced now. A tuple's parts are its arguments.
+            num_parallel_calls: How many calls may run at once, or `tf.data.AUTOTUNE`.
+            deterministic: Ignored: results always come in order.
+            synchronous: Keeps the calls one after another.
+            use_unbounded_threadpool: Gives each parallel call a thread, for functions that wait.
+        """
         calls = parallel_calls(num_parallel_calls)
         if synchronous and calls:
             raise ValueError("`synchronous` cannot be used with `num_parallel_calls`.")
@@ -204,99 +336,153 @@ class Dataset(LazyDataset):
         attributes = {attribute: True for attribute, on in wanted.items() if on}
         plan = traced_map(self._plan, map_func, parallel_calls=calls, attributes=attributes)
         if plan.function.captures_symbols:
-            return plan.function.apply(self, calls, **attributes)
+            return Stream(plan.function.apply(self, calls, **attributes))
         return Dataset(plan)
 
     @or_stock
     def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
-        """As tf.data's."""
+        """Prepares elements while the last ones are in use, as in `batches.prefetch(2)`.
+
+        Sources read ahead anyway, so it gains only after a costly `map`.
+
+        Args:
+            buffer_size: How many elements, or `tf.data.AUTOTUNE`.
+        """
         size = tf.data.AUTOTUNE if buffer_size is None else buffer_size
         return Dataset(Hint(self._plan, prefetch=integer(size, "buffer_size", least=-1)))
 
-    @unconverted
+    @no_autograph
     def with_options(self, options: tf.data.Options, name: str | None = None) -> Dataset:
-        """As tf.data's."""
+        """The same elements under tf.data's options, as in `batches.with_options(options)`.
+
+        They hold for the whole pipeline. None changes the order, or how tfra's strategies shard.
+
+        Args:
+            options: Copied now.
+        """
         return Dataset(Hint(self._plan, options=tf.data.Options().merge(options)))
 
-    @unconverted
+    @no_autograph
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
-        """As tf.data's. It ends random access, which `select` does not."""
+        """The elements that pass a test, as in `data.shuffle().filter(lambda x, y: y > 0)`.
+
+        It leaves the index level, which `select` does not.
+
+        Args:
+            predicate: Gives a scalar boolean.
+        """
         self._warn_if_unshuffled("filter", "Shuffle first, or pick the records with `select`.")
         return super().filter(predicate, name)
 
-    @unconverted
+    @no_autograph
     def cache(self, filename: str = "", name: str | None = None) -> tf.data.Dataset:
-        """As tf.data's. It ends random access, and replays the first epoch's order."""
+        """Keeps the elements of the first pass, as in `data.map(decode).cache()`.
+
+        It leaves the index level, and replays the first epoch's order.
+
+        Args:
+            filename: Where to keep them. By default, in memory.
+        """
         self._warn_if_unshuffled("cache", "Leave it out: files that fit stay in memory anyway.")
         return super().cache(filename, name)
 
-    @unconverted
-    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> tf.data.Dataset:
-        """As tf.data's. Records are then read one by one, so that a bad one takes no others."""
-        return lower(self._plan, request_size=1).ignore_errors(log_warning, name)
-
     # New methods
 
-    @unconverted
+    @no_autograph
     def at_epoch(self, k: int) -> Dataset:
-        """What pass number `k`, from 0, gives. `ds.at_epoch(k).skip(n)` resumes any loop."""
+        """What one pass gives. `batches.at_epoch(epoch).skip(step)` resumes any loop.
+
+        The result never reshuffles: every pass over it is the same.
+
+        Args:
+            k: The number of the pass, from 0.
+        """
         return Dataset(AtEpoch(self._plan, integer(k, "k", least=0)))
 
-    @unconverted
+    @no_autograph
     def select(self, indices_or_mask: Any) -> Dataset:
-        """The elements at these positions, in this order, or those where the mask is true."""
+        """Some of the elements, as in `data.select(labels != 3)`. No other is read.
+
+        It addresses positions, so call it before `shuffle`.
+
+        Args:
+            indices_or_mask: Positions, in any order and with repeats, or a boolean for each.
+        """
         return Dataset(select(self._plan, indices_or_mask))
 
-    @unconverted
+    @no_autograph
     def split(
         self, fractions: Sequence[float], *, seed: int | None = 0, stratify: Any = None
     ) -> tuple[Dataset, ...]:
         """Disjoint random parts that cover the dataset, the same in every epoch and run.
 
-        With labels in `stratify`, each class is shared out in the same proportions.
-
             train, val = data.split([0.9, 0.1], stratify=labels)
+
+        Which positions a part holds depends only on the length and the arguments. So adding records
+        moves others from part to part.
+
+        Args:
+            fractions: Each part's share. They sum to 1.
+            seed: None gives other parts in each run.
+            stratify: Labels, as `balance` takes them. Each class is shared out in proportion.
         """
         length = addressable_length(self._plan, "split")
-        classes = None if stratify is None else _classes(stratify, length)
+        classes = None if stratify is None else classes_of(stratify, length)
         return tuple(map(Dataset, draw.split(self._plan, fractions, seed_or_none(seed), classes)))
 
-    @unconverted
+    @no_autograph
     def balance(
         self, labels: Any, weights: Mapping[Any, float] | None = None, *, seed: int | None = None
     ) -> Dataset:
         """As many elements, in a random order, with classes drawn equally or by `weights`.
 
-        Each class cycles through its own records, from one epoch into the next. `labels` is an
-        array or a one-column dataset, with the label of each position of this dataset.
+            even = train.balance(train.map(lambda x, y: y))
+
+        Each class cycles through its own records, so rare ones repeat. Call it after `split`.
+
+        Args:
+            labels: An array or a one-column dataset, with the label of each position.
+            weights: Each class's share, by label.
+            seed: Makes the orders the same in every run.
         """
-        classes = _classes(labels, addressable_length(self._plan, "balance"))
+        classes = classes_of(labels, addressable_length(self._plan, "balance"))
         return Dataset(draw.balance(self._plan, classes, weights, seed_or_none(seed)))
 
-    @unconverted
+    @no_autograph
     def sliding_windows(self, size: int, shift: int = 1, stride: int = 1) -> Dataset:
-        """Stacks of `size` elements, `stride` apart, with a new one every `shift` elements.
+        """Stacks of consecutive elements, as in `series.sliding_windows(48).shuffle()`.
 
         Only full windows are given. They run across the joins between files.
+
+        Args:
+            size: How many elements a window has.
+            shift: From the start of one window to that of the next.
+            stride: From one element of a window to the next.
         """
         numbers = {"size": size, "shift": shift, "stride": stride}
-        checked = (integer(value, name, least=1) for name, value in numbers.items())
-        return Dataset(Windows(self._plan, *checked))
+        size, shift, stride = (integer(value, name, least=1) for name, value in numbers.items())
+        return Dataset(Windows(self._plan, size, stride, stacking(self._plan), shift))
 
-    @unconverted
+    @no_autograph
     def random_map(
         self, fn: Callable[[Any, tf.Tensor], Any], *, seed: int | None = None
     ) -> Dataset:
-        """Maps `fn(element, seed)`, where `seed` is for `tf.random.stateless_*`.
+        """Augmentation that a resumed run repeats: seeds depend on the epoch and position alone.
 
-        The seed depends on the epoch and the position alone, so a resumed run repeats it.
+            noisy = rows.random_map(lambda x, seed: x + tf.random.stateless_normal([8], seed))
+
+        Put it before `batch`, or its results depend on the number of replicas.
+
+        Args:
+            fn: Takes an element, whole, and a seed for `tf.random.stateless_*`.
+            seed: Makes those seeds the same in every run.
         """
         randomness = new_randomness("random_map", seed_or_none(seed), self._plan)
         return Dataset(traced_map(self._plan, fn, randomness, parallel_calls=tf.data.AUTOTUNE))
 
-    def _batch(self, size: int, drop_remainder: bool, how: collate.Collate) -> Dataset:
+    def _batch(self, size: int, drop_remainder: bool, how: Collate) -> Dataset:
         size = integer(size, "batch_size", least=1)
-        return Dataset(Batch(self._plan, size, bool(drop_remainder), how))
+        return Dataset(Batch(self._plan, size, 1, how, bool(drop_remainder)))
 
     def _cut(self, method: str, count: int) -> int:
         count = integer(count, "count")
@@ -318,22 +504,6 @@ class Dataset(LazyDataset):
             )
 
 
-def _classes(labels: Any, length: int) -> Classes:
-    if isinstance(labels, tf.data.Dataset):
-        if not isinstance(labels, Dataset) or len(tf.nest.flatten(labels.element_spec)) != 1:
-            raise TypeError("Labels must be an array, or a tfra dataset of one column.")
-        count = addressable_length(labels._plan, "labels")
-    else:
-        labels = np.asarray(labels)
-        count = len(labels)
-    if count != length:
-        raise ValueError(
-            f"There are {count} labels for {length} elements. Labels address the positions of the "
-            "dataset that they are given to, so `select` or `split` both alike."
-        )
-
-    def pieces() -> Iterator[np.ndarray]:
-        for start in range(0, length, PIECE):
-            yield np.asarray(tf.nest.flatten(labels[start : start + PIECE])[0])
-
-    return find_classes(pieces, length)
+def _lowered_for_tf_data(plan: Node) -> tf.data.Dataset:
+    with tf.init_scope():
+        return labelled(lower(plan), plan)

@@ -1,8 +1,11 @@
-"""Makes what was written survive a power cut."""
+"""Makes what was written survive a power cut, and says so plainly if it had no room."""
 
 from __future__ import annotations
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -13,3 +16,20 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def reporting_no_room(name: object) -> Iterator[None]:
+    """The system's error names no file, and libhdf5's names a hidden one, in several lines."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            is_bare = error.args == (code, os.strerror(code))
+            if is_bare or f"errno = {code}, error message" in str(error):
+                raise OSError(
+                    code,
+                    f"{name}: cannot write the file ({os.strerror(code)}), so nothing was stored. "
+                    "Free some space, or write to another disk.",
+                ) from error
+        raise

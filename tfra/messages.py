@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-_LIBRARIES = ("tfra", "tensorflow", "keras", "tf_keras", "functools")
+_LIBRARIES = ("tfra", "tensorflow", "keras", "tf_keras", "functools", "contextlib")
 
 
 def warn(message: str) -> None:
@@ -19,6 +19,7 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-def progress(description: str, total: int, unit: str) -> tqdm[Any]:
+def progress(description: str, total: int | None, unit: str = " records") -> tqdm[Any]:
     """A bar that shows only on a terminal, and only if the work takes a while."""
-    return tqdm(desc=description, total=total, unit=unit, unit_scale=True, delay=0.5, disable=None)
+    looks = {"unit": unit, "unit_scale": True, "leave": False}
+    return tqdm(desc=description, total=total, delay=0.5, disable=None, **looks)  # type: ignore[call-overload]

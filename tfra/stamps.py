@@ -15,29 +15,37 @@ class FileStamp(NamedTuple):
     size: int
     inode: int
     mtime_ns: int
+    ctime_ns: int
 
     @classmethod
     def of(cls, path: str) -> FileStamp:
         status = os.stat(path)
-        return cls(os.path.abspath(path), status.st_size, status.st_ino, status.st_mtime_ns)
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return cls(os.path.abspath(path), status.st_size, status.st_ino, *times)
 
-    def is_current(self) -> bool:
+    def is_current(self, *, strictly: bool = False) -> bool:
+        """`chmod` moves the ctime and a FUSE mount the inode, but only another file moves both.
+
+        `strictly` insists on the ctime, which alone shows a rewrite that put the mtime back.
+        """
         try:
-            return FileStamp.of(self.path) == self
+            now = FileStamp.of(self.path)
         except OSError:
             return False
+        same_file = now.ctime_ns == self.ctime_ns or (now.inode == self.inode and not strictly)
+        return same_file and (now.size, now.mtime_ns) == (self.size, self.mtime_ns)
 
-    def check(self) -> None:
+    def check(self, name: str = "") -> None:
         if not self.is_current():
             raise OSError(
-                f"{self.path}: the file was changed, moved or deleted after the dataset was made. "
-                "Make the dataset again."
+                f"{name or self.path}: the file was changed, moved or deleted after the dataset "
+                "was made. Make the dataset again."
             )
 
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
+    def unchanged(self, name: str = "") -> Iterator[None]:
         """Check after reading, when any change shows, and in place of whatever error it caused."""
         try:
             yield
         finally:
-            self.check()
+            self.check(name)

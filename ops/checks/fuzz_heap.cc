@@ -7,7 +7,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const tfra::View input{data, size};
     const tfra::HeapReference reference(input);
     const tfra::View collection = input.from(tfra::HeapReference::kBytes);
-    tfra::announce_heap_listings({collection, collection});
+    tfra::read_heap_listings_ahead({collection, collection});
     const tfra::View object = tfra::heap_object(collection, tfra::list_heap_objects(collection),
                                                 reference.object, reference.length);
     tfra::expect(object.size == reference.length && object.data > collection.data &&

@@ -31,7 +31,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const int64_t length = layout.columns[0].length, indices[] = {0, length / 2, length - 1};
     tfra::Reader reader(words.data(), words.size());
     tfra::HeapOutputs outputs;
-    reader.announce(indices, 3);
+    reader.read_ahead(indices, 3);
     reader.read(indices, 3, outputs);
   } catch (const std::exception&) {
   }

@@ -31,7 +31,7 @@ struct Sample {
     const auto reader = Reader::shared(id(), words.data(), words.size());
     HeapOutputs outputs;
     try {
-      reader->announce(indices, kBatchSize);
+      reader->read_ahead(indices, kBatchSize);
       reader->read(indices, kBatchSize, outputs);
     } catch (const std::runtime_error& error) {
       const std::string short_name = std::filesystem::path(file).filename();

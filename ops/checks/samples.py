@@ -49,7 +49,7 @@ def numbers(*shape: int) -> np.ndarray:
 def hdf5_layout(path: Path, names: list[str], **options: object) -> Layout:
     files = resolve(path)
     index = index_hdf5(files, query.Query(names, **options))
-    return query.layout_of(files, index, range(len(index.meta["columns"])))
+    return index.layout(files, range(len(index.columns)))
 
 
 def codec_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:

@@ -72,6 +72,12 @@ struct Room {
   View view() const { return {data, size}; }
 };
 
+// Integers that someone else owns.
+struct Integers {
+  const int64_t* data;
+  size_t size;
+};
+
 // Owned bytes that, unlike a vector's, are not cleared first.
 struct Buffer {
   std::unique_ptr<uint8_t[]> data;

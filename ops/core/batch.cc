@@ -32,9 +32,9 @@ void prefetch(View range) {
 }
 
 // Joins ranges that follow one another closely, as an unshuffled batch's do.
-class Announcer {
+class RangeJoiner {
  public:
-  ~Announcer() { will_need(pending_); }
+  ~RangeJoiner() { will_need(pending_); }
 
   void add(View range) {
     const auto start = reinterpret_cast<uintptr_t>(pending_.data);
@@ -309,12 +309,12 @@ void Batch::Piece::fill(const Box& box) const {
   }
 }
 
-void Batch::announce() {
-  Announcer announcer;
+void Batch::read_ahead() {
+  RangeJoiner ranges;
   for (const Record& record : records) {
     const Format& format = record.format();
     if (format.storage == Storage::kFramed) {
-      announcer.add(frame(record));
+      ranges.add(frame(record));
       continue;
     }
     for (uint64_t cell = 0; cell < format.grid.cells(); ++cell) {
@@ -323,9 +323,9 @@ void Batch::announce() {
       if (format.filters.empty()) {
         const Box box = format.grid.box(cell);
         const View span = stored.mapped.part(format.grid.start(record.row), box.span);
-        box.each_run([&](uint64_t from, uint64_t) { announcer.add(span.part(from, box.run)); });
+        box.each_run([&](uint64_t from, uint64_t) { ranges.add(span.part(from, box.run)); });
       } else if (!Cache::instance().find({cache_key(record, stored.address)})[0]) {
-        announcer.add(stored.mapped);
+        ranges.add(stored.mapped);
       }
     }
   }

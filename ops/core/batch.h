@@ -41,7 +41,7 @@ class Batch {
   static void decode_missing(const std::deque<Batch>& batches);
 
   // Asks the disk for the bytes that the records need, without waiting for them.
-  void announce();
+  void read_ahead();
 
   View file_bytes(const Record& record) {
     return files_.bytes(layout_.files[record.segment->file]);

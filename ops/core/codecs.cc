@@ -55,16 +55,17 @@ std::optional<uint64_t> blosc2_array_size(View frame) {
       const View meta = frame.from(entry.big32(name.size + 2)).from(5);
       const int rank = meta.little<uint8_t>(2);
       require(rank <= 16, "the blosc2 header gives too many dimensions");
-      uint64_t size = frame.big32(48);
+      uint64_t size = frame.big32(48), chunk_size = size;
       for (int axis = 0; axis < rank; ++axis) {
         // The library divides by the extents of chunks and blocks without looking at them.
         const uint64_t extent = meta.big64(5 + 9 * axis);
         const uint64_t chunk = meta.big32(6 + 9 * rank + 5 * axis);
         const uint64_t block = meta.big32(7 + 14 * rank + 5 * axis);
-        require(chunk && chunk <= extent && block && block <= chunk,
-                "the blosc2 header is damaged");
+        require(extent && block && block <= chunk, "the blosc2 header is damaged");
+        chunk_size = times(chunk_size, chunk);  // It may be larger than the array.
         size = times(size, extent);
       }
+      require(chunk_size <= INT_MAX, "the blosc2 header is damaged");
       return size;
     }
     entry = entry.from(name.size + 6);

@@ -17,9 +17,15 @@ namespace {
 constexpr int kMaxKeptMappings = 30000;  // Linux allows a process 65,530 by default
 std::atomic<int> live_mappings{0};
 
+int64_t nanoseconds(const timespec& time) {
+  return time.tv_sec * int64_t{1000000000} + time.tv_nsec;
+}
+
+// The rule of `FileStamp.is_current` in tfra/stamps.py.
 bool matches(const FileStamp& stamp, const struct stat& status) {
-  return status.st_size == stamp.size && static_cast<int64_t>(status.st_ino) == stamp.inode &&
-         status.st_mtim.tv_sec * int64_t{1000000000} + status.st_mtim.tv_nsec == stamp.mtime_ns;
+  return status.st_size == stamp.size && nanoseconds(status.st_mtim) == stamp.mtime_ns &&
+         (static_cast<int64_t>(status.st_ino) == stamp.inode ||
+          nanoseconds(status.st_ctim) == stamp.ctime_ns);
 }
 
 Unavailable changed(const FileStamp& stamp) {

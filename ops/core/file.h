@@ -14,6 +14,7 @@ struct FileStamp {
   int64_t size = 0;
   int64_t inode = 0;
   int64_t mtime_ns = 0;
+  int64_t ctime_ns = 0;
 
   // Throws Unavailable unless the path still holds this file, unchanged.
   void check() const;

@@ -74,7 +74,7 @@ Buffer list_heap_objects(View mapped) {
   return listing;
 }
 
-void announce_heap_listings(const std::vector<View>& collections) {
+void read_heap_listings_ahead(const std::vector<View>& collections) {
   for (const View mapped : collections) will_need({mapped.data, std::min(kPageBytes, mapped.size)});
   try {
     std::deque<Walk> walks(collections.begin(), collections.end());

@@ -28,7 +28,7 @@ struct HeapReference {
 Buffer list_heap_objects(View mapped);
 
 // Fetches the pages that listing these will touch. They take turns, so that their waits overlap.
-void announce_heap_listings(const std::vector<View>& collections);
+void read_heap_listings_ahead(const std::vector<View>& collections);
 
 // The bytes of an object, which must be `size` long.
 View heap_object(View mapped, const Buffer& listing, uint32_t object, uint64_t size);

@@ -7,7 +7,7 @@
 namespace tfra {
 namespace {
 
-constexpr int64_t kLayoutVersion = 1;
+constexpr int64_t kLayoutVersion = 2;
 
 class Words {
  public:
@@ -142,8 +142,9 @@ Layout::Layout(const int64_t* start, size_t count) {
   Words words(start, count);
   require(words.any() == kLayoutVersion, "the layout is from another version of tfra");
   for (uint64_t left = words.count(); left > 0; --left) {
-    files.emplace_back().stamp = FileStamp{
-        words.text(), words.text(), static_cast<int64_t>(words.size()), words.any(), words.any()};
+    files.emplace_back().stamp =
+        FileStamp{words.text(), words.text(), static_cast<int64_t>(words.size()),
+                  words.any(),  words.any(),  words.any()};
   }
   for (uint64_t left = words.count(); left > 0; --left) formats.push_back(read_format(words));
   for (uint64_t left = words.count(); left > 0; --left) {

@@ -1,7 +1,5 @@
 #include "parallel.h"
 
-#include <sched.h>
-
 #include <atomic>
 #include <mutex>
 #include <system_error>
@@ -13,14 +11,8 @@ namespace {
 
 std::atomic<int> helpers_at_work{0};
 
-int cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
-
 bool hire() {
-  static const int most = cores() - 1;
-  if (++helpers_at_work <= most) return true;
+  if (++helpers_at_work < cores) return true;
   --helpers_at_work;
   return false;
 }

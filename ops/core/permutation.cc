@@ -64,4 +64,26 @@ void Permutation::apply(int64_t* positions, int64_t count) const {
   }
 }
 
+void permute(Integers positions, Integers lengths, int64_t key, Integers epochs, int64_t* places) {
+  const size_t count = positions.size;
+  for (const auto& input : {lengths, epochs}) {
+    if (input.size != 1 && input.size != count) throw std::invalid_argument("sizes differ");
+  }
+  const auto order_of = [&](size_t i) {
+    return std::pair<uint64_t, uint64_t>(lengths.data[lengths.size == 1 ? 0 : i],
+                                         epochs.data[epochs.size == 1 ? 0 : i]);
+  };
+  for (size_t first = 0, last = 0; first < count; first = last) {
+    const auto order = order_of(first);
+    for (; last < count && order_of(last) == order; ++last) {
+      places[last] = positions.data[last];
+      if (static_cast<uint64_t>(places[last]) >= order.first ||
+          order.first > Permutation::kMaxLength) {
+        throw std::invalid_argument("a position lies outside the shuffle");
+      }
+    }
+    Permutation(order.first, key, order.second).apply(places + first, last - first);
+  }
+}
+
 }  // namespace tfra

@@ -1,7 +1,7 @@
 // The shuffle. It is a stored format, which tfra/plan/permutation.py defines and this must equal.
 #pragma once
 
-#include <cstdint>
+#include "basics.h"
 
 namespace tfra {
 
@@ -25,5 +25,8 @@ class Permutation {
   int rounds_;
   uint64_t round_keys_[kMaxRounds];
 };
+
+// Writes each position's place. Lengths and epochs are one for all positions or one for each.
+void permute(Integers positions, Integers lengths, int64_t key, Integers epochs, int64_t* places);
 
 }  // namespace tfra

@@ -81,14 +81,14 @@ void Reader::read(const int64_t* indices, size_t count, Outputs& outputs) {
   if (disk_activity() != activity) coldness_ = kQuietBatchesUntilWarm;
 }
 
-void Reader::announce(const int64_t* indices, size_t count) {
+void Reader::read_ahead(const int64_t* indices, size_t count) {
   if (coldness_ <= 0) return;
   install_bus_guard();
   const int64_t activity = disk_activity();
   FilesInUse files;
   try {
     for (const Column& column : layout_.columns) {
-      Batch(layout_, first_cache_owner_, files, column, indices, count).announce();
+      Batch(layout_, first_cache_owner_, files, column, indices, count).read_ahead();
     }
   } catch (const std::runtime_error&) {
     // `read` meets the same trouble and reports it, at the right place in the stream.

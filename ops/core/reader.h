@@ -20,7 +20,7 @@ class Reader {
   void read(const int64_t* indices, size_t count, Outputs& outputs);
 
   // Starts reading from the disk for a later `read`. Does nothing while the page cache serves.
-  void announce(const int64_t* indices, size_t count);
+  void read_ahead(const int64_t* indices, size_t count);
 
  private:
   static constexpr int kQuietBatchesUntilWarm = 8;

@@ -86,7 +86,7 @@ View from_heap(Batch& batch, const Record& record, View stored) {
   return heap_object(collection, *listing, reference.object, size);
 }
 
-void announce_heap(Batch& batch, const std::vector<Value>& values) {
+void read_heap_ahead(Batch& batch, const std::vector<Value>& values) {
   std::vector<View> unlisted;
   std::unordered_set<const uint8_t*> seen;
   for (const Value& value : values) {
@@ -100,7 +100,7 @@ void announce_heap(Batch& batch, const std::vector<Value>& values) {
       unlisted.push_back(file.from(address));
     }
   }
-  announce_heap_listings(unlisted);
+  read_heap_listings_ahead(unlisted);
 }
 
 // Finds every string or array of the batch, following references into the heap.
@@ -112,7 +112,7 @@ std::vector<Value> locate_values(Batch& batch, View stored, bool cold) {
       stored = stored.from(record.format().value_bytes);
     }
   }
-  if (cold) announce_heap(batch, values);
+  if (cold) read_heap_ahead(batch, values);
   for (Value& value : values) {
     if (!in_heap(value)) continue;
     const Record& record = *value.record;
@@ -180,14 +180,14 @@ void write_shapes(const Batch& batch, Outputs& outputs) {
 }
 
 // A column's stored bytes. Those of numbers go straight to their tensor.
-struct Stored {
+struct StoredBytes {
   uint8_t* numbers = nullptr;
   Buffer others;
 };
 
-Stored start_copying(Batch& batch, Outputs& outputs) {
+StoredBytes start_copying(Batch& batch, Outputs& outputs) {
   const Format& like = batch.column.like();
-  Stored stored;
+  StoredBytes stored;
   if (like.encoding == Encoding::kNumber) {
     const int slot = batch.column.first_slot;
     stored.numbers = outputs.add_numbers(slot, values_shape(batch), like.number_bytes);
@@ -199,7 +199,7 @@ Stored start_copying(Batch& batch, Outputs& outputs) {
   return stored;
 }
 
-void finish(Batch& batch, const Stored& stored, bool cold, Outputs& outputs) {
+void finish(Batch& batch, const StoredBytes& stored, bool cold, Outputs& outputs) {
   const Format& like = batch.column.like();
   if (like.storage == Storage::kFramed) {
     write_frames(batch, outputs);
@@ -217,7 +217,7 @@ void finish(Batch& batch, const Stored& stored, bool cold, Outputs& outputs) {
 }  // namespace
 
 void write_values(std::deque<Batch>& batches, bool cold, Outputs& outputs) {
-  std::vector<Stored> stored;
+  std::vector<StoredBytes> stored;
   for (Batch& batch : batches) stored.push_back(start_copying(batch, outputs));
   Batch::decode_missing(batches);
   for (size_t i = 0; i < batches.size(); ++i) finish(batches[i], stored[i], cold, outputs);

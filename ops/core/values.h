@@ -17,7 +17,7 @@ class Outputs {
   virtual uint8_t* next_string(uint64_t size) = 0;
 };
 
-// `cold` says that the disk is being read, so that heap objects are worth announcing.
+// `cold` says that the disk is being read, so that heap objects are worth reading ahead.
 void write_values(std::deque<Batch>& batches, bool cold, Outputs& outputs);
 
 }  // namespace tfra

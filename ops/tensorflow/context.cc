@@ -9,28 +9,34 @@ struct StatusIsSet {};
 
 }  // namespace
 
-int64_t Context::Integers::scalar() const {
+int64_t Context::Input::scalar() const {
   if (size != 1) throw std::invalid_argument("expected a scalar");
   return *data;
 }
 
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const Damaged& error) {
+    return {tf::kDataLoss, error.what()};
+  } catch (const Unavailable& error) {
+    return {tf::kFailedPrecondition, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {tf::kResourceExhausted, "out of memory while reading a batch"};
+  } catch (const std::exception& error) {
+    // Never OutOfRange, which tf.data would take for the end of the data.
+    return {tf::kInvalidArgument, error.what()};
+  }
+}
+
 void Context::run(TF_OpKernelContext* kernel_context, const std::function<void(Context&)>& body) {
   Context context(kernel_context);
-  const auto fail = [&](unsigned code, const char* message) {
-    tf::TF_SetStatus(context.status_.get(), TF_Code(code), message);
-  };
   try {
     return body(context);
   } catch (const StatusIsSet&) {
-  } catch (const Damaged& error) {
-    fail(tf::kDataLoss, error.what());
-  } catch (const Unavailable& error) {
-    fail(tf::kFailedPrecondition, error.what());
-  } catch (const std::bad_alloc&) {
-    fail(tf::kResourceExhausted, "out of memory while reading a batch");
-  } catch (const std::exception& error) {
-    // Never OutOfRange, which tf.data would take for the end of the data.
-    fail(tf::kInvalidArgument, error.what());
+  } catch (const std::exception&) {
+    const Failure failure = current_failure();
+    tf::TF_SetStatus(context.status_.get(), TF_Code(failure.code), failure.message.c_str());
   }
   tf::TF_OpKernelContext_Failure(kernel_context, context.status_.get());
 }
@@ -43,16 +49,17 @@ void Context::check_status() const {
   if (tf::TF_GetCode(status_.get()) != tf::kOk) throw StatusIsSet();
 }
 
-Context::Integers Context::input(int index) {
+Context::Input Context::input(int index) {
   TF_Tensor* tensor = nullptr;
   tf::TF_GetInput(context_, index, &tensor, status_.get());
   check_status();
   tensors_.push_back(tensor);
-  return {static_cast<const int64_t*>(tf::TF_TensorData(tensor)),
-          tf::TF_TensorByteSize(tensor) / sizeof(int64_t), tensor};
+  return {{static_cast<const int64_t*>(tf::TF_TensorData(tensor)),
+           tf::TF_TensorByteSize(tensor) / sizeof(int64_t)},
+          tensor};
 }
 
-void Context::forward(const Integers& input) {
+void Context::forward(const Input& input) {
   tf::TF_SetOutput(context_, 0, input.tensor, status_.get());
   check_status();
 }

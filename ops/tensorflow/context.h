@@ -10,11 +10,17 @@ using Status = std::unique_ptr<TF_Status, void (*)(TF_Status*)>;
 
 inline Status new_status() { return {tf::TF_NewStatus(), tf::TF_DeleteStatus}; }
 
+struct Failure {
+  unsigned code;  // TensorFlow's
+  std::string message;
+};
+
+// What the exception that is being handled means.
+Failure current_failure();
+
 class Context : public Outputs {
  public:
-  struct Integers {
-    const int64_t* data;
-    size_t size;
+  struct Input : Integers {
     const TF_Tensor* tensor;
 
     int64_t scalar() const;
@@ -25,8 +31,8 @@ class Context : public Outputs {
 
   ~Context() override;
 
-  Integers input(int index);
-  void forward(const Integers& input);  // as the only output
+  Input input(int index);
+  void forward(const Input& input);  // as the only output
 
   uint8_t* add_numbers(int slot, const std::vector<int64_t>& shape, uint64_t number_bytes) override;
   void add_strings(int slot, const std::vector<int64_t>& shape) override;

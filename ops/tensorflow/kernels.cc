@@ -33,36 +33,17 @@ void read(ReaderSlot& slot, Context& context) {
   slot.get(context)->read(indices.data, indices.size, context);
 }
 
-void announce(ReaderSlot& slot, Context& context) {
+void read_ahead(ReaderSlot& slot, Context& context) {
   const auto indices = context.input(0);
-  slot.get(context)->announce(indices.data, indices.size);
+  slot.get(context)->read_ahead(indices.data, indices.size);
   context.forward(indices);
 }
 
-// Lengths and epochs are one for all positions or one for each.
-void permute(ReaderSlot&, Context& context) {
-  const auto positions = context.input(0), lengths = context.input(1), epochs = context.input(3);
-  const int64_t key = context.input(2).scalar();
-  const size_t count = positions.size;
-  for (const auto& input : {lengths, epochs}) {
-    if (input.size != 1 && input.size != count) throw std::invalid_argument("sizes differ");
-  }
-  auto* out = reinterpret_cast<int64_t*>(context.add_numbers(0, {static_cast<int64_t>(count)}, 8));
-  const auto order_of = [&](size_t i) {
-    return std::pair<uint64_t, uint64_t>(lengths.data[lengths.size == 1 ? 0 : i],
-                                         epochs.data[epochs.size == 1 ? 0 : i]);
-  };
-  for (size_t first = 0, last = 0; first < count; first = last) {
-    const auto order = order_of(first);
-    for (; last < count && order_of(last) == order; ++last) {
-      out[last] = positions.data[last];
-      if (static_cast<uint64_t>(out[last]) >= order.first ||
-          order.first > Permutation::kMaxLength) {
-        throw std::invalid_argument("a position lies outside the shuffle");
-      }
-    }
-    Permutation(order.first, key, order.second).apply(out + first, last - first);
-  }
+void place(ReaderSlot&, Context& context) {
+  const auto positions = context.input(0);
+  uint8_t* places = context.add_numbers(0, {static_cast<int64_t>(positions.size)}, 8);
+  permute(positions, context.input(1), context.input(2).scalar(), context.input(3),
+          reinterpret_cast<int64_t*>(places));
 }
 
 template <void (*kBody)(ReaderSlot&, Context&)>
@@ -106,10 +87,10 @@ const std::string registration_error = []() -> std::string {
     find_tensorflow();
     const auto reader_inputs = {"indices: int64", "layout_id: int64", "layout: int64"};
     define<read>("TfraRead", reader_inputs, "tensors: types", "types: list(type)");
-    define<announce>("TfraAnnounce", reader_inputs, "same_indices: int64");
-    define<permute>("TfraPermute",
-                    {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
-                    "places: int64");
+    define<read_ahead>("TfraReadAhead", reader_inputs, "same_indices: int64");
+    define<place>("TfraPermute",
+                  {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
+                  "places: int64");
     return "";
   } catch (const Unavailable& error) {
     return error.what();

@@ -1,5 +1,7 @@
 """Keras 2, and a custom loop under TensorFlow's own strategy."""
 
+import warnings
+
 import tensorflow as tf
 import tf_keras
 
@@ -27,12 +29,23 @@ def stock_strategy(path):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     data = tfra.HDF5Dataset(path, "x")
     strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6))
-    try:
-        refusal = repr(strategy.experimental_distribute_dataset(data.shuffle().batch(6)))
-    except ValueError as error:
-        refusal = str(error)
+    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6).unbatch().batch(6))
+    unseeded = [
+        lambda: data.shuffle(),
+        lambda: data.shuffle().batch(2).unbatch(),
+        lambda: data.shuffle(seed=0).batch(2).unbatch().shuffle(9),
+        lambda: tf.data.Dataset.zip(data, data).shuffle(9),
+    ]
+    refusals = []
+    for make in unseeded:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "tfra cannot follow")
+            try:
+                refusals.append(repr(strategy.experimental_distribute_dataset(make().batch(6))))
+            except (ValueError, UserWarning) as error:
+                refusals.append(str(error))
     distributed = tfra.distribute(data.shuffle().batch(6), strategy)
     passes = [
         [ids_of(*strategy.experimental_local_results(x)) for x in distributed] for _ in range(2)
     ]
-    return {"passes": passes, "refusal": refusal}
+    return {"passes": passes, "refusals": refusals}

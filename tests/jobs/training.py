@@ -11,7 +11,15 @@ import tensorflow as tf
 
 import tfra
 from jobs.models import WORKER, Batches, arrays, compiled, flat_weights, ids_of, make_strategy
+from tfra.agreement import cluster
 from tfra.native import library
+
+DIVERGING = [
+    "hidden_difference",
+    "generated_differently",
+    "alone_in_mid_pass",
+    "filtered_after_noise",
+]
 
 
 def run_all(path, names, devices=1):
@@ -20,6 +28,8 @@ def run_all(path, names, devices=1):
     assert len(early) == 24
     results = {}
     for name in names:
+        if name in DIVERGING:  # Each warning comes once a strategy.
+            cluster._WARNED.clear()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             results[name] = globals()[name](tfra.HDF5Dataset(path, ("x", "y")), strategy)
@@ -186,23 +196,56 @@ def _own_ids(steps, strategy):
 
 
 def hidden_difference(data, strategy):
-    tfra.distribute(data.filter(lambda x, _: x[0] * 128 >= WORKER).batch(6), strategy)
+    """Which begins after the first batch."""
+    kept = data.filter(lambda x, _: x[0] * 128 != 50 + WORKER)
+    list(tfra.distribute(kept.batch(6), strategy))
+    return {}
+
+
+def generated_differently(data, strategy):
+    def rows():
+        x, y = arrays(24)
+        return ((x[n], y[n], 1.0) for n in [*range(12), *np.roll(range(12, 24), WORKER)])
+
+    generated = tf.data.Dataset.from_generator(
+        rows, (tf.float32, tf.int64, tf.float32), ([4], [], [])
+    )
+    steps = iter(
+        tfra.distribute(
+            data.take(0).flat_map(lambda *_: generated).concatenate(generated).batch(6), strategy
+        )
+    )
+    step = tf.function(lambda steps: next(steps))
+    for _ in range(4):
+        step(steps)
+    return {}
+
+
+def alone_in_mid_pass(data, strategy):
+    endless = data.take(24).shuffle(seed=0).filter(lambda *_: True).repeat().batch(6, True)
+    for step, _ in enumerate(itertools.islice(tfra.distribute(endless, strategy), 40)):
+        if step == 1 and WORKER == 1:
+            next(iter(endless))
     return {}
 
 
 def filtered_after_noise(data, strategy):
     noisy = data.map(lambda x, y: (x + tf.random.normal([4]), y))
-    tfra.distribute(noisy.filter(lambda x, _: x[0] < 100).batch(6), strategy)
+    list(tfra.distribute(noisy.filter(lambda x, _: x[0] < 1).take(48).batch(6), strategy))
     return {}
 
 
 def augmented(data, strategy):
-    def noisy(x, y):
-        return x + tf.random.normal([4]), y
+    def noisy(x, _):
+        return x + tf.random.normal([4]), x[0]
 
     inside = data.interleave(lambda *record: tf.data.Dataset.from_tensors(record).map(noisy))
-    for records in (data.shuffle().cache().map(noisy), data.map(noisy).shuffle().cache(), inside):
-        tfra.distribute(records.batch(6), strategy)
+    for records in (
+        data.shuffle().filter(lambda *_: True).map(noisy),
+        data.map(noisy).shuffle().filter(lambda *_: True),
+        inside,
+    ):
+        list(tfra.distribute(records.batch(6), strategy))
     return {}
 
 
@@ -299,7 +342,7 @@ def refusals(data, strategy):
     errors = {}
     for name, dataset in datasets.items():
         try:
-            strategy.experimental_distribute_dataset(dataset)
+            next(iter(strategy.experimental_distribute_dataset(dataset)))
         except ValueError as error:
             errors[name] = str(error)
     return errors

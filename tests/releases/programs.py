@@ -75,8 +75,10 @@ def signatures():
 
     public = {name: getattr(tfra, name) for name in tfra.__all__}
     for name, owner in list(public.items()):
-        for attribute in vars(owner) if inspect.isclass(owner) else ():
-            if attribute[0] != "_" and callable(getattr(owner, attribute)):
+        for attribute in dir(owner) if inspect.isclass(owner) else ():
+            ours = (each for each in owner.__mro__ if each.__module__.startswith("tfra"))
+            is_ours = attribute[0] != "_" and any(attribute in vars(each) for each in ours)
+            if is_ours and callable(getattr(owner, attribute)):
                 public[f"{name}.{attribute}"] = getattr(owner, attribute)
     commands = make_parser()._subparsers._group_actions[0].choices
     flags = {name: sorted(parser._option_string_actions) for name, parser in commands.items()}

@@ -8,18 +8,20 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 import tfra
 from tfra.cli.describing import byte_string_columns, convert_command
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, byte_size, one_line
+from tfra.messages import progress
+from tfra.plan.source import sources_in
 from tfra.sources.hdf5.survey import survey
 from tfra.storing.formats import KnownFile
 
 _BATCH_BYTES = 4 << 20
-_GUESSED_VALUE_BYTES = 16 << 10  # For a string, or an array of any length.
+_INDEX_BYTES = 64  # what the op spends on each record that it reads
 
 
 def run(options: argparse.Namespace) -> int:
@@ -37,7 +39,7 @@ def _verify(file: KnownFile, axis: int) -> bool:
             continue
         start = time.perf_counter()
         for record, message in _bad_records(dataset, place):
-            tqdm.write(f"{place}: record {record} is bad: {message}")
+            print(f"{place}: record {record} is bad: {message}")
             problems += 1
         records, seconds = max(records, len(dataset)), seconds + time.perf_counter() - start
     summary = f"{file.name}: " + (f"{problems:,} problem(s)" if problems else "OK")
@@ -72,34 +74,21 @@ def _parts(file: KnownFile, axis: int) -> Iterator[tuple[str, Callable[[], tfra.
 
 def _bad_records(dataset: tfra.Dataset, place: str) -> Iterator[tuple[int, str]]:
     """Reads a batch at a time, and halves one that fails until the bad records stand alone."""
-    specs = tf.nest.flatten(dataset.element_spec)
-    size = max(1, _BATCH_BYTES // max(1, sum(map(_typical_bytes, specs))))
-    stackable = all(spec.shape.is_fully_defined() for spec in specs)
-    # Records of varying shapes cannot be stacked, but their sizes can.
-    sized = dataset if stackable else dataset.map(lambda r: list(map(tf.size, tf.nest.flatten(r))))
+    (source,) = sources_in(dataset._plan)
+    size = max(1, _BATCH_BYTES // max(_INDEX_BYTES, source.reader.record_bytes))
 
     def search(start: int, stop: int) -> Iterator[tuple[int, str]]:
         try:
-            sized[start:stop]
-        except tf.errors.OpError as error:
+            source.reader.read(np.arange(start, stop))
+        except (tf.errors.OpError, OSError) as error:
             if stop - start == 1:
-                yield start, _cause(error)
+                yield start, one_line(getattr(error, "message", error))
             else:
                 yield from search(start, (start + stop) // 2)
                 yield from search((start + stop) // 2, stop)
 
     length = len(dataset)
-    with tqdm(desc=place, total=length, unit=" records", disable=None, delay=1, leave=False) as bar:
+    with progress(place, length) as bar:
         for start in range(0, length, size):
             yield from search(start, min(start + size, length))
             bar.update(min(size, length - start))
-
-
-def _typical_bytes(spec: tf.TensorSpec) -> int:
-    if spec.dtype == tf.string or not spec.shape.is_fully_defined():
-        return _GUESSED_VALUE_BYTES * (spec.shape.num_elements() or 1)
-    return max(64, spec.dtype.size * spec.shape.num_elements())  # Its index takes memory too.
-
-
-def _cause(error: tf.errors.OpError) -> str:
-    return one_line(error.message)

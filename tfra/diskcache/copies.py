@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import logging
 import os
 import tempfile
@@ -14,16 +15,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock
-from tqdm import tqdm
 
 from tfra.diskcache.entries import Entry, Kind, cache_root, digest
 from tfra.diskcache.leases import Lease
 from tfra.diskcache.space import keep_under_cap, require_free_space
+from tfra.durable import reporting_no_room
+from tfra.messages import progress
 from tfra.stamps import FileStamp
 
 VERSION = 1
 _WINDOW_BITS = {"GZIP": zlib.MAX_WBITS | 16, "ZLIB": zlib.MAX_WBITS}
 _BLOCK_BYTES = 1 << 20
+_END_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,10 @@ def local_copy(
             if not entry.is_whole():
                 entry.remove_other_versions()
                 require_free_space(entry.root, least_bytes, name)
-                with entry.filling(name) as path:
+                with (
+                    reporting_no_room(f"{name}: its copy in {entry.root}"),
+                    entry.filling(name) as path,
+                ):
                     make(path)
                 keep_under_cap(entry.root, path.stat().st_size)
     return LocalCopy(str(entry.data), name, lease)
@@ -62,28 +68,29 @@ def unpacked(path: str, compression: Literal["GZIP", "ZLIB"], name: str | None =
     stamp = FileStamp.of(path)
 
     def unpack(target: Path) -> None:
-        _announce_unpacking(target.parents[3], os.path.dirname(name), compression)
+        _report_unpacking(target.parents[3], os.path.dirname(name), compression)
         with target.open("wb") as file:
             for block in _inflate(path, compression, name):
                 require_free_space(target.parents[3], len(block), name)
                 file.write(block)
         stamp.check()
 
-    state = [stamp, os.stat(path).st_ctime_ns]
+    state = [stamp.size, stamp.mtime_ns, _digest_of_ends(path)]
     return local_copy("unpacked", name, [stamp.path, compression], state, stamp.size, unpack)
 
 
-def byte_progress(description: str, total: int | None) -> tqdm:
-    """A bar that shows only on a terminal, and only for slow work."""
-    return tqdm(
-        desc=description, total=total, unit="B", unit_scale=True, disable=None, delay=1, leave=False
-    )
+def _digest_of_ends(path: str) -> str:
+    """A compressed stream ends in a checksum of its content, which `chmod` or a remount keeps."""
+    with open(path, "rb") as file:
+        start = file.read(_END_BYTES)
+        file.seek(max(0, os.path.getsize(path) - _END_BYTES))
+        return hashlib.sha256(start + file.read()).hexdigest()
 
 
 def _inflate(path: str, compression: str, name: str) -> Iterator[bytes]:
     """Blocks of a bounded size, from every compressed stream in the file."""
     stream = None
-    with open(path, "rb") as file, byte_progress(f"Unpacking {name}", os.path.getsize(path)) as bar:
+    with open(path, "rb") as file, progress(f"Unpacking {name}", os.path.getsize(path), "B") as bar:
         while packed := file.read(_BLOCK_BYTES):
             bar.update(len(packed))
             while packed:
@@ -124,7 +131,7 @@ def _temporary_cache(root: Path, reason: str | None) -> tempfile.TemporaryDirect
 
 
 @functools.cache
-def _announce_unpacking(root: Path, folder: str, compression: str) -> None:
+def _report_unpacking(root: Path, folder: str, compression: str) -> None:
     """Once for a folder, not for each of its thousand shards."""
     logging.getLogger("tfra").warning(
         "tfra: %s files cannot be read at random. Unpacking those from %s once, into %s.",

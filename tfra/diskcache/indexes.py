@@ -6,24 +6,24 @@ import functools
 import os
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from tfra.diskcache import index_format
 from tfra.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.diskcache.leases import Lease
 from tfra.diskcache.space import keep_under_cap, require_free_space
+from tfra.locks import locked
 from tfra.stamps import FileStamp
 
 
 @dataclass(frozen=True)
-class Stored:
+class CacheFile:
     """Where an index lies in the cache. The file stays, unchanged, while this object lives."""
 
     stamp: FileStamp
@@ -38,7 +38,7 @@ class Index:
     stamps: list[FileStamp]
     meta: dict[str, Any]
     arrays: dict[str, np.ndarray]
-    stored: Stored | None = None
+    stored: CacheFile | None = None
 
     def place_of(self, array: str) -> tuple[FileStamp, int] | None:
         """The file and offset at which an array can be mapped, if the index is in the cache."""
@@ -61,17 +61,17 @@ def cached_index(
     key = digest([index_format.VERSION, request, paths])
     if found := _find(root, key):
         return found
-    with _building_alone(root, key):
+    with ExitStack() as alone:
+        with suppress(OSError):  # The cache may not be writable.
+            alone.enter_context(locked(root / f"{key}.lock", wait=True))
         if found := _find(root, key):
             return found
-        ctimes_before = {path: _ctime(path) for path in paths}
         index = build()
         if not worth_storing(index):
             return index
-        ctimes = {stamp.path: _ctime(stamp.path) for stamp in index.stamps} | ctimes_before
         origin = ", ".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         try:
-            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, ctimes, origin)
+            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, origin)
         except OSError as error:
             _warn_unwritable(root, error.strerror)
             return index
@@ -90,48 +90,29 @@ def _load(entry: Entry) -> Index | None:
         header, arrays, offsets = index_format.read(entry.data)
     except (OSError, ValueError):
         return None
-    stamps = [FileStamp(*fields) for fields in header["stamps"]]
-    if not all(stamp.is_current() for stamp in stamps):
+    stamps = [
+        FileStamp._make([*fields, header["ctimes"][fields[0]]]) for fields in header["stamps"]
+    ]
+    if not all(stamp.is_current(strictly=True) for stamp in stamps):
         return None
-    # `cp -p` over a file can keep its size, inode and mtime, but nothing can keep its ctime.
-    if any(_ctime(path) != ctime for path, ctime in header["ctimes"].items()):
-        return None
-    return Index(stamps, header["meta"], arrays, Stored(stamp, offsets, lease))
+    return Index(stamps, header["meta"], arrays, CacheFile(stamp, offsets, lease))
 
 
-def _store(entry: Entry, index: Index, ctimes: dict[str, int | None], origin: str) -> Index:
+def _store(entry: Entry, index: Index, origin: str) -> Index:
     _lease = entry.lease()
     entry.remove_other_versions()
     size = sum(array.nbytes for array in index.arrays.values())
     require_free_space(entry.root, size, origin)
-    header = {"stamps": index.stamps, "ctimes": ctimes, "meta": index.meta}
+    ctimes = {stamp.path: stamp.ctime_ns for stamp in index.stamps}
+    header = {
+        "stamps": [stamp[:-1] for stamp in index.stamps],
+        "ctimes": ctimes,
+        "meta": index.meta,
+    }
     with entry.filling(origin) as path:
         index_format.write(path, header, index.arrays)
     keep_under_cap(entry.root, entry.data.stat().st_size)
     return _load(entry) or index  # It is stale already if a file changed during the build.
-
-
-@contextmanager
-def _building_alone(root: Path, key: str) -> Iterator[None]:
-    """Lock `key` where the cache allows it, and leave no lock file behind.
-
-    Removing the file can let two builders in at once. That only costs time, since each build
-    writes an entry of its own.
-    """
-    path = root / f"{key}.lock"
-    with ExitStack() as stack:
-        with suppress(OSError):
-            root.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path))
-            stack.callback(path.unlink, missing_ok=True)
-        yield
-
-
-def _ctime(path: str) -> int | None:
-    try:
-        return os.stat(path).st_ctime_ns
-    except OSError:
-        return None
 
 
 @functools.cache

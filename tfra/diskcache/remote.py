@@ -7,7 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfra.diskcache.copies import LocalCopy, byte_progress, local_copy
+from tfra.diskcache.copies import LocalCopy, local_copy
+from tfra.messages import progress
 
 # What fsspec's file systems call the fields that change with a file's content, the best first.
 _CHANGE_MARKERS = (
@@ -75,10 +76,10 @@ def _download(filesystem: Any, path: str, info: dict[str, Any], url: str) -> Loc
         )
 
     def fetch(target: Path) -> None:
-        with byte_progress(f"Downloading {name}", size) as bar:
-            progress = Callback(hooks={"bar": lambda _, done, **__: bar.update(done - bar.n)})
+        with progress(f"Downloading {name}", size, "B") as bar:
+            callback = Callback(hooks={"bar": lambda _, done, **__: bar.update(done - bar.n)})
             try:
-                filesystem.get_file(path, str(target), callback=progress)
+                filesystem.get_file(path, str(target), callback=callback)
                 filesystem.invalidate_cache()
                 marker_after = _change_marker(filesystem.info(path))
             except Exception as error:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfra.stamps import FileStamp
 
-VERSION = 1
+VERSION = 2
 MAX_CHUNK_BYTES = 2**32 - 1
 NEVER_WRITTEN = -1
 """The address of a chunk or dataset that reads as its fill value."""
@@ -58,16 +58,6 @@ class Format(NamedTuple):
     def record_bytes(self) -> int:
         return math.prod(self.record) * self.value_bytes
 
-    @property
-    def chunk_bytes(self) -> int:
-        return math.prod(self.chunk) * self.item_bytes
-
-    @property
-    def cells(self) -> int:
-        """How many chunks one record is spread over."""
-        extents = enumerate(zip(self.shape, self.chunk, strict=True))
-        return math.prod(-(-size // step) for d, (size, step) in extents if d != self.axis)
-
 
 class Segment(NamedTuple):
     """Consecutive records of one column in one file."""
@@ -100,12 +90,17 @@ class Layout:
     def _parts(self) -> Iterator[Any]:
         files = list(self.files)
         if self.tables_on_disk:
-            files.append((self.tables_on_disk[0], self.tables_on_disk[0].path))
+            files.append(
+                (
+                    self.tables_on_disk[0],
+                    f"{self.tables_on_disk[0].path} (an index in tfra's cache)",
+                )
+            )
         yield [VERSION, len(files)]
         for stamp, name in files:
             yield _text(os.fsencode(stamp.path))
             yield _text(name.encode(errors="replace"))
-            yield [stamp.size, np.uint64(stamp.inode).astype(np.int64), stamp.mtime_ns]
+            yield [stamp.size, np.uint64(stamp.inode).astype(np.int64), *stamp[-2:]]
         yield len(self.formats)
         for form in self.formats:
             yield [form.storage, *_counted(form.shape), *_counted(form.chunk), form.axis]

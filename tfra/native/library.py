@@ -10,23 +10,27 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
+from tfra import machine
 from tfra.messages import warn
 
 PATH = Path(__file__).with_name("libtfra.so")
 
-_INT, _TEXT = ctypes.c_int64, ctypes.c_char_p
+_INT, _TEXT, _ADDRESS = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
+ALLOCATE = ctypes.CFUNCTYPE(_ADDRESS, ctypes.py_object, _INT, _INT)
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_registration_error": (_TEXT, []),
     "tfra_set_library_path": (None, [_TEXT, _TEXT]),
+    "tfra_set_cores": (None, [_INT]),
     "tfra_set_cache_budget": (None, [_INT]),
     "tfra_cached_bytes": (_INT, []),
     "tfra_chunks_decoded": (_INT, []),
     "tfra_records_read": (_INT, []),
     "tfra_pin": (None, [_INT]),
     "tfra_unpin": (None, [_INT]),
-    "tfra_scan_records": (_INT, [_TEXT, *[_INT] * 5, ctypes.c_void_p, _INT, _TEXT, _INT]),
+    "tfra_read": (ctypes.c_uint, [_INT, _ADDRESS, _INT, _TEXT, _INT, ALLOCATE, ctypes.py_object]),
+    "tfra_permute": (ctypes.c_bool, [_TEXT, *[_INT] * 4, _ADDRESS]),
+    "tfra_decode": (ctypes.c_bool, [_INT, *[_TEXT, _INT] * 3]),
+    "tfra_scan_records": (_INT, [_TEXT, *[_INT] * 6, _ADDRESS, _INT, _TEXT, _INT]),
 }
 
 
@@ -80,6 +84,7 @@ def _load() -> Library | str:
         function.restype, function.argtypes = result, arguments
     if problem := library.functions.tfra_registration_error():
         return f"tfra's compiled op does not load ({problem.decode()})"
+    library.functions.tfra_set_cores(machine.cores())
     for name, path in codec_paths().items():
         library.functions.tfra_set_library_path(name.encode(), os.fsencode(path))
     return library
@@ -99,15 +104,10 @@ def cache_budget() -> int:
     """How many bytes of decoded chunks the process may keep."""
     setting = os.environ.get("TFRA_CACHE_MB", "").strip()
     if not setting:
-        return _default_cache_budget()
+        return min(2**30, machine.memory() // 4)
     try:
         if 0 <= float(setting) < 2**40:
             return int(float(setting) * 2**20)
     except ValueError:
         pass
     raise ValueError(f"TFRA_CACHE_MB is {setting!r}. Set it to a number of MiB, such as 512.")
-
-
-@functools.cache
-def _default_cache_budget() -> int:
-    return min(2**30, psutil.virtual_memory().available // 4)

@@ -1,6 +1,6 @@
-"""Immutable index transforms, and their lowering to tf.data. Knows no file format.
+"""Immutable nodes, which say by arithmetic which records stand at given positions.
 
-A plan is a tree of `Node`s with `Source`s for leaves. To lower it, a stream of `Requests` for
-positions flows from the root to the leaves, each node rewriting the positions on the way, and
-streams of elements flow back.
+A plan is a graph of `Node`s with `Source`s for leaves. A `Request` for positions flows from the
+root to the leaves, and each node's `locate` rewrites it on the way. Nothing here knows tf.data.
+Start at `node.py`.
 """

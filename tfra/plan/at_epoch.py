@@ -4,27 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import tensorflow as tf
-
-from tfra.plan.node import Transform
-from tfra.plan.requests import Requests
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.node import Aligned, Identity
 
 
-@dataclass(frozen=True, eq=False)
-class AtEpoch(Transform):
+@dataclass(frozen=True, eq=False, repr=False)
+class AtEpoch(Aligned):
     """Always gives what pass number `epoch` over a new `child` gives."""
 
     epoch: int
 
     @property
-    def laps(self) -> None:
+    def epochs_a_pass(self) -> None:
         return None
 
-    def describe(self) -> str:
-        return f"at_epoch({self.epoch})"
+    def identity(self) -> Identity:
+        return Identity("at_epoch", {"k": self.epoch})
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        fixed = requests.then(
-            lambda asked: asked._replace(lap=tf.zeros_like(asked.lap) + self.epoch), states={}
-        )
-        return self.child.lower(fixed, stacked)
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, asked.position * 0 + self.epoch, asked.part)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfra.plan.graph import Table
+from tfra.lookup import Lookup
 
 PIECE = 1 << 20
 """How many labels are looked at together."""
@@ -17,7 +17,7 @@ PIECE = 1 << 20
 class Classes(NamedTuple):
     labels: list[Any]  # sorted
     sizes: np.ndarray
-    members: Table  # the positions of the first class, then of the second, and so on
+    members: Lookup  # the positions of the first class, then of the second, and so on
 
 
 def find_classes(read_labels: Callable[[], Iterable[np.ndarray]], length: int) -> Classes:
@@ -40,7 +40,7 @@ def find_classes(read_labels: Callable[[], Iterable[np.ndarray]], length: int) -
         members[shift + np.arange(len(codes))] = done + np.argsort(codes, kind="stable")
         next_free += counts
         done += len(codes)
-    return Classes(labels.tolist(), sizes, Table(members))
+    return Classes(labels.tolist(), sizes, Lookup(members))
 
 
 def _checked(labels: np.ndarray) -> np.ndarray:

@@ -2,50 +2,71 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
-import tensorflow as tf
-
-from tfra.plan.graph import int64
-from tfra.plan.node import Node
-from tfra.plan.requests import Request, Requests
-from tfra.plan.routing import Routed, group_of
+from tfra.lookup import Lookup
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.choice import Choice
+from tfra.plan.node import Identity, Node
 
 
-@dataclass(frozen=True, eq=False)
-class Concatenate(Routed):
+@dataclass(frozen=True, eq=False, repr=False)
+class Concatenate(Choice):
+    """`a.concatenate(b).concatenate(c)` has three children, yet each call takes constant time."""
+
+    first: Node
+    last: Node
+
+    keeps_order = uses_every_position = keeps_positions_ascending = True
+
+    @cached_property
+    def children(self) -> tuple[Node, ...]:
+        found, rest = [self.last], self.first
+        while isinstance(rest, Concatenate):
+            found.append(rest.last)
+            rest = rest.first
+        return (rest, *reversed(found))
+
     @property
-    def starts(self) -> list[int]:
-        """Of each input that is ever reached, and of the end if there is one."""
-        lengths = (plan.length for plan in self.inputs)
-        finite = itertools.takewhile(lambda length: length is not None, lengths)
-        return list(itertools.accumulate((length or 0 for length in finite), initial=0))
+    def _operands(self) -> tuple[Node, ...]:
+        return self.first, self.last
 
-    @property
-    def length(self) -> int | None:
-        starts = self.starts
-        return starts[-1] if len(starts) > len(self.inputs) else None
+    def with_children(self, *children: Node) -> Node:
+        return functools.reduce(Concatenate, children)
 
-    def describe(self) -> str:
-        return f"concatenate({len(self.inputs)} datasets)"
-
-    def route(self, requests: Requests, asked: Request) -> tuple[tf.Tensor, Request]:
-        inputs, positions = group_of(asked.position, int64(self.starts))
-        return inputs, asked.moved(positions)
-
-    def requests_for(self, requests: Requests, index: int) -> Requests:
-        # Or an input that is used up would search the rest of the stream for more.
-        for end in self.starts[index + 1 : index + 2]:
-            requests = requests.until(end)
-        return super().requests_for(requests, index)
-
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        # Stacks are zipped, so every input has to answer every request.
-        return super().lower(
-            requests.reordered(lambda asked: asked) if stacked else requests, stacked
+    @cached_property
+    def depth(self) -> int:
+        return max(
+            self.first.depth + (not isinstance(self.first, Concatenate)), self.last.depth + 1
         )
 
+    @cached_property
+    def length(self) -> int | None:
+        first, last = self.first.length, self.last.length
+        return None if first is None or last is None else first + last
 
-def concatenate(first: Node, second: Node) -> Node:
-    return Concatenate((*(first.inputs if isinstance(first, Concatenate) else [first]), second))
+    @cached_property
+    def _starts(self) -> Lookup:
+        """Of each child that is ever reached, and of the end if there is one."""
+        finite = itertools.takewhile(lambda child: child.length is not None, self.children)
+        return Lookup([0, *itertools.accumulate(child.length or 0 for child in finite)])
+
+    def identity(self) -> Identity:
+        return Identity("concatenate", {"datasets": len(self.children)})
+
+    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
+        children = xp.group_of(self._starts, asked.position)
+        return children, asked.moved(asked.position - xp.take(self._starts, children))
+
+    def end_of(self, child: int) -> int | None:
+        return next(map(int, self._starts.values[child + 1 :]), None)
+
+    def records_before(self, position: int) -> int:
+        starts = self._starts.values.tolist()[: len(self.children)]
+        reached = bisect.bisect_right(starts, position) - 1
+        before = sum(child.records for child in self.children[:reached])
+        return before + self.children[reached].records_before(position - starts[reached])

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from tfra.lookup import Lookup
+from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.classes import Classes
-from tfra.plan.graph import int64
-from tfra.plan.node import Node, Transform, new_randomness
+from tfra.plan.epochs import new_randomness
+from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.quotas import apportion, checked_weights
 from tfra.plan.randomness import Randomness
-from tfra.plan.requests import Request, Requests
-from tfra.plan.routing import group_of
-from tfra.plan.select import digest
 from tfra.plan.shuffle import shuffle
 from tfra.plan.slice import Slice
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Draw(Transform):
     """Each class is a fixed random cycle of its records. An epoch takes the next `quotas[c]` of
     class c, starting at `firsts[c]`, and gives them all in a random order."""
@@ -30,34 +29,33 @@ class Draw(Transform):
     classes: Classes
     quotas: np.ndarray
     firsts: np.ndarray
-    randomness: Randomness = field()
+    randomness: Randomness
 
-    @property
+    @cached_property
     def length(self) -> int:
         return int(self.quotas.sum())
 
-    def describe(self) -> str:
-        shares = digest(np.stack([self.classes.sizes, self.quotas, self.firsts]))
-        return (
-            f"{self.randomness.kind}(seed={self.randomness.seed}, {self.length} records, "
-            f"labels {digest(self.classes.members.values)}, shares {shares})"
-        )
+    @cached_property
+    def _by_class(self) -> list[Lookup]:
+        quotas, sizes = self.quotas, self.classes.sizes
+        columns = (np.cumsum(quotas) - quotas, quotas, self.firsts, sizes, np.cumsum(sizes) - sizes)
+        return list(map(Lookup, columns))
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        sizes = self.classes.sizes
-        by_class = np.stack([self.quotas, self.firsts, sizes, np.cumsum(sizes) - sizes])
+    def identity(self) -> Identity:
+        fields = {"seed": self.randomness.seed, "records": self.length}
+        shares = np.stack([self.classes.sizes, self.quotas, self.firsts])
+        arrays = {"labels": self.classes.members.values, "shares": shares}
+        return Identity(self.randomness.kind, fields | arrays)
 
-        def draw(asked: Request) -> Request:
-            epochs = requests.epochs(self.randomness, asked)
-            slots = requests.permute(self.randomness, asked.position, self.length, epochs)
-            classes, ranks = group_of(slots, int64(np.cumsum(self.quotas) - self.quotas))
-            quota, first, size, start = tf.unstack(tf.gather(int64(by_class), classes, axis=1))
-            turns = (first + epochs * quota + ranks) % size
-            # Negative epochs give each class an order that is no epoch's and no other class's.
-            member = requests.permute(self.randomness, turns, size, -1 - classes)
-            return asked.moved(self.classes.members[start + member])
-
-        return self.child.lower(requests.reordered(draw), stacked)
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        epochs = xp.epochs(self.randomness, asked)
+        slots = xp.permute(self.randomness, asked.position, self.length, epochs)
+        classes = xp.group_of(self._by_class[0], slots)
+        first_slot, quota, first, size, start = (xp.take(each, classes) for each in self._by_class)
+        turns = (first + epochs * quota + slots - first_slot) % size
+        # Negative epochs give each class an order that is no epoch's and no other class's.
+        member = xp.permute(self.randomness, turns, size, -1 - classes)
+        return asked.moved(xp.take(self.classes.members, start + member))
 
 
 def balance(
@@ -74,11 +72,15 @@ def split(
     shares = checked_weights(fractions, "fractions")
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"`fractions` must sum to 1, but {shares} sums to {sum(shares):g}.")
-    randomness = new_randomness("split", seed, plan, by_epoch=False)
+    # Whatever came before, or augmenting one part alone would move records between the parts.
+    randomness = Randomness("split", seed, upstream=0, by_epoch=False)
     if classes is None:
         mixed = shuffle(plan, randomness)
         cuts = itertools.accumulate(apportion(plan.length or 0, shares), initial=0)
-        return [Slice(mixed, a, 1, b - a, f"part [{a}:{b}]") for a, b in itertools.pairwise(cuts)]
+        return [
+            Slice(mixed, a, 1, b - a, Identity("part", {"start": a, "stop": b}))
+            for a, b in itertools.pairwise(cuts)
+        ]
     # Rounding the running totals keeps each part's size right, however small the classes are.
     ends = np.cumsum([0, *classes.sizes])
     bounds = np.diff(np.floor(np.outer(np.cumsum([0, *shares]) / sum(shares), ends) + 0.5))

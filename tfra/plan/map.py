@@ -1,36 +1,32 @@
-"""Steps that act on elements after they are read: the user's maps, and hints to tf.data."""
+"""The user's functions, which act on elements after they are read."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
 
-from tfra.plan.collate import row_count
-from tfra.plan.graph import (
-    CORES,
-    describe_spec,
-    is_fixed,
-    taking_whole_elements,
-    with_spec,
-    zeros_of,
-)
-from tfra.plan.node import Transform
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.node import Aligned, Identity, Node
 from tfra.plan.permutation import MAX_SHUFFLE_LENGTH
 from tfra.plan.randomness import Randomness
-from tfra.plan.requests import Request, Requests
-from tfra.tf_private.building import TracedMap, batched_spec
+from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
+from tfra.plan.steps import split_for
+from tfra.specs import fixed_bytes, is_fixed
+from tfra.tf_private.building import TracedMap
 
 SEED_SPEC = tf.TensorSpec([2], tf.int64)
+AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE
 
 _SMALL_BYTES = 16 << 10
-_BYTES_AT_WORK = 128 << 20
 
 
-@dataclass(frozen=True, eq=False)
-class Map(Transform):
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Aligned):
     """With `randomness`, the function takes an element and a seed."""
 
     function: TracedMap
@@ -39,94 +35,86 @@ class Map(Transform):
     parallel_calls: int | None = None
     attributes: Mapping[str, bool] = field(default_factory=dict)
     randomness: Randomness | None = None
-    reorders = False
 
-    @property
+    reorders = False
+    commutes_with_shuffle = maps_by_record = True
+
+    @cached_property
     def spec(self) -> Any:
         return self.function.output_spec
 
-    @property
+    @cached_property
     def ragged(self) -> tuple[bool, ...]:
-        return (False,) * len(tf.nest.flatten(self.spec))
+        return (False,) * len(self.leaves)
+
+    @cached_property
+    def largest_read(self) -> int:
+        return max(self.child.largest_read, fixed_bytes(self.spec) or 0)
 
     @property
-    def stackable(self) -> bool:
-        """Handing a small record to another thread costs more than most functions do, so threads
-        take whole stacks. That is only for functions whose calls may come in any order."""
-        small = all(is_fixed(s) and _bytes(s) <= _SMALL_BYTES for s in (self.child.spec, self.spec))
-        in_any_order = self.parallel_calls == tf.data.AUTOTUNE or self._may_run_in_parallel
-        return self.child.stackable and small and in_any_order
-
-    @property
-    def _may_run_in_parallel(self) -> bool:
+    def runs_in_any_order(self) -> bool:
         """tf.data decides so by itself, but not this deep inside a pipeline."""
-        return self.function.is_stateless and not self.attributes
+        wanted = self.parallel_calls == AS_MANY_AS_HELP or self.function.is_stateless
+        return wanted and not self.attributes
 
-    def describe(self) -> str:
-        name = f"random_map(seed={self.randomness.seed})" if self.randomness else "map"
-        return f"{name} to {describe_spec(self.spec)}"
+    def _stacks_in_a_graph(self) -> bool:
+        """Handing a small record to another thread costs more than most functions do, so threads
+        take whole stacks. Python's functions may well wait, and so need a thread for each call."""
+        small = is_fixed((self.child.spec, self.spec)) and self.largest_read <= _SMALL_BYTES
+        return (
+            self.child.stackable
+            and small
+            and self.runs_in_any_order
+            and not self.function.calls_python
+        )
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        inputs = self.child.lower(requests, stacked)
+    def identity(self) -> Identity:
         if self.randomness:
-            seeds = _seeds(requests, self.randomness)
-            inputs = tf.data.Dataset.zip((inputs, seeds if stacked else seeds.unbatch()))
-        if stacked:
-            return self._map_stacks(inputs, requests.size)
-        calls = self.parallel_calls or (tf.data.AUTOTUNE if self._may_run_in_parallel else None)
-        of_records = self.child.request_size > 1
-        if calls == tf.data.AUTOTUNE and of_records:
-            calls = max(8, 2 * CORES)
-        return self.function.apply(inputs, calls, inline=of_records, **self.attributes)
+            return Identity("random_map", {"seed": self.randomness.seed, "to": self.spec})
+        return Identity("map", {"to": self.spec})
 
-    def _map_stacks(self, stacks: tf.data.Dataset, most_rows: int) -> tf.data.Dataset:
-        spec = batched_spec(self.spec, None)
+    def label(self) -> str:
+        return f"{'random_map' if self.randomness else 'map'}({self.function.name})"
 
-        def map_stack(stack: Any) -> tf.data.Dataset:
-            rows = self.function.apply(tf.data.Dataset.from_tensor_slices(stack), None, inline=True)
-            empty = tf.data.Dataset.from_tensors(zeros_of(spec, unknown=0))
-            return rows.batch(tf.maximum(row_count(stack), 1)).concatenate(empty).take(1)
+    def seeds(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Vector]:
+        """The two halves of each element's seed."""
+        order, size = self.randomness, MAX_SHUFFLE_LENGTH
+        assert order
+        epochs = xp.epochs(order, asked)
+        first = xp.permute(order, asked.position % size, size, epochs)
+        return first, xp.permute(order, (first + asked.part) % size, size, epochs)
 
-        stack_bytes = most_rows * max(1, _bytes(self.child.spec) + _bytes(self.spec))
-        allowed = CORES if self.parallel_calls in (None, tf.data.AUTOTUNE) else self.parallel_calls
-        threads = max(1, min(allowed, _BYTES_AT_WORK // stack_bytes))
-        each = taking_whole_elements(stacks, map_stack)
-        return with_spec(stacks.interleave(each, threads, 1, threads, deterministic=True), spec)
+    def split(self, splitter: Splitter) -> Node:
+        child = splitter(self.child)
+        if self.function_of_parts is None:
+            raise NeedsWholeBatchesError("a `map` after `batch` works only at the full batch size")
+        return dataclasses.replace(self, child=child, function=self.function_of_parts)
 
 
-@dataclass(frozen=True, eq=False)
-class Hint(Transform):
-    """`prefetch` and `with_options`, which change no element."""
+def traced_map(
+    plan: Node, function: Callable[..., Any], randomness: Randomness | None = None, **options: Any
+) -> Map:
+    """Traces `function` now, while the names that it closes over still hold what the user meant.
 
-    prefetch: int | None = None
-    options: tf.data.Options | None = None  # they hold for a whole pipeline, so lowering lifts them
+    Batches of a fixed size have parts of another size, so for them it is traced a second time.
+    """
 
-    def describe(self) -> None:
-        return None
+    def trace(spec: Any) -> TracedMap:
+        return TracedMap(function, (spec, SEED_SPEC) if randomness else spec)
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        elements = self.child.lower(requests, stacked)
-        # Sources read ahead anyway, and a count of records would be too many stacks.
-        if stacked or self.prefetch is None:
-            return elements
-        # Left to itself the buffer grows, and batches then come from memory that is not cached.
-        tuned = self.prefetch == tf.data.AUTOTUNE
-        return elements.prefetch(max(2, self.request_size) if tuned else self.prefetch)
-
-
-def _seeds(requests: Requests, randomness: Randomness) -> tf.data.Dataset:
-    def seeds(asked: Request) -> tf.Tensor:
-        epochs = requests.epochs(randomness, asked)
-
-        def scatter(numbers: tf.Tensor) -> tf.Tensor:
-            size = MAX_SHUFFLE_LENGTH
-            return requests.permute(randomness, numbers % size, size, epochs)
-
-        first = scatter(asked.position)
-        return tf.stack([first, scatter(first + asked.part)], axis=1)
-
-    return requests.map(seeds)
+    whole = trace(plan.spec)
+    of_parts: TracedMap | None = whole
+    if any(batch.drop_remainder for batch in plan.last_batches):
+        try:
+            of_parts = trace(split_for(plan, 1).spec)
+        except Exception:  # Whatever the function does with a size of None.
+            of_parts = None
+    # A fixed number of rows out of any number was written for the whole batch.
+    if plan.last_batches and of_parts and _first_dimensions(of_parts.output_spec) - {None}:
+        of_parts = None
+    return Map(plan, whole, of_parts, randomness=randomness, **options)
 
 
-def _bytes(spec: Any) -> int:
-    return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(spec))
+def _first_dimensions(spec: Any) -> set[int | None]:
+    shapes = (getattr(leaf, "shape", None) for leaf in tf.nest.flatten(spec))
+    return {shape[0] for shape in shapes if shape is not None and shape.rank}

@@ -2,51 +2,62 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
+from tfra.lookup import Lookup
 from tfra.messages import warn
-from tfra.plan.graph import int64
-from tfra.plan.node import Node, new_randomness
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.choice import Choice
+from tfra.plan.epochs import new_randomness
+from tfra.plan.node import Identity, Node
 from tfra.plan.quotas import apportion, checked_weights
 from tfra.plan.randomness import Randomness
-from tfra.plan.requests import Request, Requests
-from tfra.plan.routing import Routed, group_of
-from tfra.plan.source import hooked_source
+from tfra.plan.sequence import hooked_sequence
 
 
-@dataclass(frozen=True, eq=False)
-class Mix(Routed):
+@dataclass(frozen=True, eq=False, repr=False)
+class Mix(Choice):
     """Each epoch takes the next `quotas[i]` elements of input i, all in a random order."""
 
+    inputs: tuple[Node, ...]
     quotas: tuple[int, ...]
-    randomness: Randomness = field()
+    randomness: Randomness
 
     @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, *children: Node) -> Node:
+        return dataclasses.replace(self, inputs=children)
+
+    @cached_property
     def length(self) -> int:
         return sum(self.quotas)
 
     @property
-    def laps(self) -> None:
-        return None
+    def epochs_a_pass(self) -> None:
+        return None  # An input's epoch is its own count of cycles.
 
-    def describe(self) -> str:
-        return f"mix({list(self.quotas)} an epoch, seed={self.randomness.seed})"
+    @cached_property
+    def _tables(self) -> list[Lookup]:
+        lengths = [child.length for child in self.inputs]
+        return list(map(Lookup, (np.cumsum([0, *self.quotas]), self.quotas, lengths)))
 
-    def route(self, requests: Requests, asked: Request) -> tuple[tf.Tensor, Request]:
-        epochs = requests.epochs(self.randomness, asked)
-        slots = requests.permute(self.randomness, asked.position, self.length, epochs)
-        inputs, ranks = group_of(slots, int64(np.cumsum([0, *self.quotas])))
-        drawn_before = epochs * tf.gather(int64(self.quotas), inputs) + ranks
-        lengths = tf.gather(int64([plan.length for plan in self.inputs]), inputs)
-        return inputs, Request(drawn_before % lengths, drawn_before // lengths, asked.part)
+    def identity(self) -> Identity:
+        return Identity("mix", {"quotas": list(self.quotas), "seed": self.randomness.seed})
 
-    def requests_for(self, requests: Requests, index: int) -> Requests:
-        # An input's epoch is its own count of cycles.
-        return super().requests_for(requests, index).reordered(lambda asked: asked, states={})
+    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
+        epochs = xp.epochs(self.randomness, asked)
+        slots = xp.permute(self.randomness, asked.position, self.length, epochs)
+        inputs = xp.group_of(self._tables[0], slots)
+        start, quota, length = (xp.take(table, inputs) for table in self._tables)
+        drawn_before = epochs * quota + slots - start
+        return inputs, Request(drawn_before % length, drawn_before // length, asked.part)
 
 
 def mix(inputs: Sequence[Node], weights: Sequence[float], seed: int | None) -> Node:
@@ -66,10 +77,10 @@ def mix(inputs: Sequence[Node], weights: Sequence[float], seed: int | None) -> N
     if unused := [n for n, share in enumerate(shares) if share and not quotas[n]]:
         warn(f"`mix` never draws from datasets {unused}: their share of an epoch rounds to 0.")
     for number, (plan, quota) in enumerate(zip(inputs, quotas, strict=True)):
-        if quota and (plan.length or 0) % quota and (hooked := hooked_source(plan)):
+        if quota and (plan.length or 0) % quota and (hooked := hooked_sequence(plan)):
             raise ValueError(
                 f"`mix` would read two epochs of dataset {number} at once, but the hooks of "
-                f"`{hooked.describe()}` allow one at a time. Keep it in its first epoch with "
+                f"`{hooked.label()}` allow one at a time. Keep it in its first epoch with "
                 "`at_epoch(0)`, or weigh the datasets by their lengths."
             )
     return Mix(tuple(inputs), tuple(quotas), new_randomness("mix", seed, *inputs))

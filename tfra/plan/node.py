@@ -1,82 +1,228 @@
-"""What every step of a plan has in common."""
+"""What every step of a plan has in common, and the few shapes that a step can have."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfra.plan.graph import MAX_LENGTH
+from tfra import limits
+from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.randomness import Randomness
-from tfra.plan.requests import Requests
+from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
+from tfra.specs import is_dense
+
+_DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
 
 
+class Identity(NamedTuple):
+    """All that decides a node's elements. Backups store it, so a released one never changes."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """A sequence of elements, any of which can be asked for by position.
 
-    The defaults suit a transform that passes on the elements of its children unchanged.
+    What a node derives from its children is cached when it is made, so no question recurses.
     """
 
-    randomness: Randomness | None = None
-    reorders = True
-    """Whether `randomness` decides which records come, rather than what is done to them."""
+    def __post_init__(self) -> None:
+        _ = (
+            self.spec,
+            self.stackable,
+            self.largest_read,
+            self.request_size,
+            self.width,
+            self.maps_by_record,
+        )
+        _ = self.last_batches, self.gives_ready_batches, self.counts_records_exactly
+        if (self.length or 0) > limits.MAX_LENGTH:
+            raise ValueError(
+                f"The dataset would have {self.length:,} elements, and the limit is 2**63 - 1. "
+                "For one that never ends, call `repeat()` with no count."
+            )
+        for amount, limit, what in (
+            (self.depth, limits.MAX_DEPTH, "transforms in a row"),
+            (len(self.ragged), limits.MAX_TENSORS, "tensors in an element"),
+            (self.records_an_element, limits.MAX_RECORDS_AN_ELEMENT, "records in an element"),
+        ):
+            if amount > limit:
+                raise ValueError(
+                    f"The dataset would have {amount:,} {what}. The limit is {limit:,}."
+                )
 
     @property
     def children(self) -> tuple[Node, ...]:
         raise NotImplementedError
 
     @property
-    def length(self) -> int | None:
-        """None if it never ends."""
-        raise NotImplementedError
-
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        """One element for each position; or, if `stacked`, one stack of them for each request."""
-        raise NotImplementedError
-
-    def describe(self) -> str | None:
-        """All that decides this node's elements; None if it changes none. Backups store it."""
-        raise NotImplementedError
+    def _operands(self) -> tuple[Node, ...]:
+        """What the facts below are derived from."""
+        return self.children
 
     def with_children(self, *children: Node) -> Node:
         raise NotImplementedError
 
-    @property
-    def spec(self) -> Any:
-        return self.children[0].spec
+    def identity(self) -> Identity | None:
+        """None if it changes no element."""
+        raise NotImplementedError
 
-    @property
+    def label(self) -> str:
+        """For people."""
+        kind, fields = self.identity() or (type(self).__name__.lower(), {})
+        shown = (f"{k}={v}" for k, v in fields.items() if type(v) in (int, bool) and v is not False)
+        return f"{kind}({', '.join(shown)})"
+
+    # Elements
+
+    @cached_property
+    def length(self) -> int | None:
+        """None if it never ends."""
+        return self._operands[0].length
+
+    @cached_property
+    def spec(self) -> Any:
+        return self._operands[0].spec
+
+    @cached_property
+    def leaves(self) -> list[Any]:
+        return tf.nest.flatten(self.spec)
+
+    @cached_property
+    def dense(self) -> list[bool]:
+        return list(map(is_dense, self.leaves))
+
+    @cached_property
     def ragged(self) -> tuple[bool, ...]:
         """For each tensor of an element, whether `batch` makes it ragged."""
-        return self.children[0].ragged
+        return self._operands[0].ragged
+
+    # Order
 
     @property
-    def stackable(self) -> bool:
-        """Whether `lower` can be `stacked`, which takes no work for each record."""
-        return all(child.stackable for child in self.children)
+    def random(self) -> Randomness | None:
+        return getattr(self, "randomness", None)
+
+    reorders = True
+    """Whether its randomness decides which records come, rather than what is done to them."""
+
+    keeps_positions_ascending = False
+
+    commutes_with_shuffle = False
+    """Whether a shuffle of its endless result may as well act on its child."""
 
     @property
-    def request_size(self) -> int:
-        """How many positions are best asked for at once."""
-        return min(child.request_size for child in self.children)
-
-    @property
-    def laps(self) -> int | None:
+    def epochs_a_pass(self) -> int | None:
         """How many of its children's epochs one pass uses; None if it sets their epochs itself."""
         return 1
 
-    def walk(self) -> Iterator[Node]:
-        """Every node, children first."""
-        for child in self.children:
-            yield from child.walk()
-        yield self
+    # Cost
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self._operands), default=0)
+
+    @cached_property
+    def width(self) -> int:
+        """By how many ways it leads to sources."""
+        return sum(child.width for child in self._operands) or 1
+
+    @property
+    def fits_a_graph(self) -> bool:
+        """A graph grows with every way to a source, and takes milliseconds to build for each."""
+        is_narrow = len(self._operands) < 2 or self.width <= _WIDEST_GRAPH
+        return is_narrow and self.depth <= _DEEPEST_GRAPH
+
+    @cached_property
+    def records_an_element(self) -> int:
+        return max((child.records_an_element for child in self._operands), default=1)
+
+    @cached_property
+    def largest_read(self) -> int:
+        """Roughly, the most bytes that one element takes, here or at any step before."""
+        return max(child.largest_read for child in self._operands)
+
+    @cached_property
+    def request_size(self) -> int:
+        """How many positions are best asked for at once."""
+        return min(child.request_size for child in self._operands)
+
+    @cached_property
+    def stackable(self) -> bool:
+        """Whether many elements can come as one stack, which takes no work for each record."""
+        if self.fits_a_graph:
+            return self._stacks_in_a_graph()
+        return all(self.dense)
+
+    def _stacks_in_a_graph(self) -> bool:
+        return all(child.stackable for child in self._operands)
+
+    @cached_property
+    def maps_by_record(self) -> bool:
+        """Whether a function of the user's is called for each record."""
+        return any(child.maps_by_record for child in self._operands)
+
+    # Replicas
+
+    keeps_order = False
+    """Whether its children's batches come in order, so that their records can be counted."""
+
+    uses_every_position = False
+    """Whether it works as well on children that have joined their last two batches."""
+
+    @cached_property
+    def last_batches(self) -> tuple[Any, ...]:
+        """The `Batch` nodes whose batches it gives."""
+        return tuple(dict.fromkeys(each for c in self._operands for each in c.last_batches))
+
+    @cached_property
+    def gives_ready_batches(self) -> bool:
+        """Whether its elements were batches already when they were read."""
+        return all(child.gives_ready_batches for child in self._operands)
+
+    @cached_property
+    def counts_records_exactly(self) -> bool:
+        return self.keeps_order and all(child.counts_records_exactly for child in self._operands)
+
+    @property
+    def merges(self) -> bool:
+        """Whether a batch that is too short to split has joined the one before it."""
+        return any(batch.merges for batch in self.last_batches)
+
+    def records_before(self, position: int) -> int:
+        """How many records the first `position` batches hold.
+
+        Where batches come in another order than they were made, short ones count as full.
+        """
+        if self.keeps_order:
+            return self.children[0].records_before(position)
+        return position * max((batch.size for batch in self.last_batches), default=1)
+
+    @cached_property
+    def records(self) -> int:
+        """In all its batches, if they end."""
+        return self.records_before(self.length or 0)
+
+    def split(self, splitter: Splitter) -> Node:
+        """The same batches, but that each position is a step, and a request names a part."""
+        if self.gives_ready_batches:
+            return splitter.one_batch_each(self)
+        split = self.with_children(*map(splitter, self.children))
+        if split.merges and not split.uses_every_position:
+            raise NeedsWholeBatchesError.for_short_batch(self.label())
+        return split
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Transform(Node):
-    """A node with one child."""
+    """One child. Unless a subclass touches values, it passes on the child's elements."""
 
     child: Node
 
@@ -84,69 +230,37 @@ class Transform(Node):
     def children(self) -> tuple[Node, ...]:
         return (self.child,)
 
-    @property
-    def length(self) -> int | None:
-        return self.child.length
-
     def with_children(self, *children: Node) -> Node:
         return dataclasses.replace(self, child=children[0])
 
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Combination(Node):
-    """A node with several children."""
-
-    inputs: tuple[Node, ...]
-
-    @property
-    def children(self) -> tuple[Node, ...]:
-        return self.inputs
-
-    def with_children(self, *children: Node) -> Node:
-        return dataclasses.replace(self, inputs=children)
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        """Which of the child's positions stand at those `asked` for, and in which epochs."""
+        return asked
 
 
-def finite_length(node: Node, action: str) -> int:
-    if node.length is None:
+@dataclass(frozen=True, eq=False, repr=False)
+class Aligned(Transform):
+    """Each position stands for the child's same one."""
+
+    keeps_order = uses_every_position = keeps_positions_ascending = True
+
+    def split(self, splitter: Splitter) -> Node:
+        return self.with_children(splitter(self.child))
+
+
+def walk(*plans: Node, below: Callable[[Node], Iterable[Node]] | None = None) -> list[Node]:
+    """Every node once, children first, in an order that is the same in every process."""
+    done: dict[Any, None] = {}
+    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(plans))]
+    while path:
+        if child := next((each for each in path[-1][1] if each not in done), None):
+            path.append((child, iter(below(child) if below else child.children)))
+        else:
+            done[path.pop()[0]] = None
+    return list(done)[:-1]
+
+
+def finite_length(plan: Node, action: str) -> int:
+    if plan.length is None:
         raise ValueError(f"Cannot {action} an endless dataset. Call it before `repeat()`.")
-    return node.length
-
-
-def check_length(length: int | None) -> None:
-    if length is not None and length > MAX_LENGTH:
-        raise ValueError(
-            f"The dataset would have {length:,} elements, and the limit is 2**63 - 1. "
-            "For one that never ends, call `repeat()` with no count."
-        )
-
-
-def randomness_in(plan: Node) -> list[Randomness]:
-    """Each random transform once, in an order that is the same in every process."""
-    return list(dict.fromkeys(node.randomness for node in plan.walk() if node.randomness))
-
-
-def new_randomness(kind: str, seed: int | None, *inputs: Node, by_epoch: bool = True) -> Randomness:
-    upstream = {
-        node.randomness
-        for plan in inputs
-        for node in plan.walk()
-        if node.randomness and node.children
-    }
-    return Randomness(kind, seed, len(upstream), by_epoch)
-
-
-def counted_nodes(plan: Node, laps: int = 1) -> Iterator[tuple[Node, int]]:
-    """The nodes whose epoch goes on from pass to pass, and how far in one pass."""
-    if plan.randomness and plan.randomness.by_epoch:
-        yield plan, laps
-    if plan.laps is not None:
-        for child in plan.children:
-            yield from counted_nodes(child, laps * plan.laps)
-
-
-def reorders_by_epoch(plan: Node) -> bool:
-    return any(node.reorders for node, _ in counted_nodes(plan))
-
-
-def describe(plan: Node) -> list[str]:
-    return [line for node in plan.walk() if (line := node.describe())]
+    return plan.length

@@ -14,27 +14,19 @@ import math
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfra.native import library, ops
-from tfra.plan.graph import int64
+from tfra.scramble import FIRST, SECOND, STEP, scramble
 
 ORDER_VERSION = 1
 MAX_SHUFFLE_LENGTH = 2**62
 
-_STEP, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _32 = np.uint64(32)
 
 
-def permute(positions: tf.Tensor, lengths: Any, key: Any, epochs: Any) -> tf.Tensor:
-    """Each position's place. `lengths` and `epochs` are one for all or one for each."""
-    arguments = (positions, int64(lengths), int64(key), int64(epochs))
-    if library.load_or_warn():
-        places = ops.permute(*arguments)
-    else:
-        places = tf.numpy_function(permute_arrays, arguments, tf.int64, stateful=False)
-    places.set_shape(positions.shape)
-    return places
+def permute(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> np.ndarray:
+    function = ops.permute_now if library.load_or_warn() else permute_arrays
+    return function(positions, lengths, key, epochs)
 
 
 def permute_arrays(positions: Any, lengths: Any, key: Any, epochs: Any) -> np.ndarray:
@@ -48,26 +40,19 @@ def permute_arrays(positions: Any, lengths: Any, key: Any, epochs: Any) -> np.nd
     return places
 
 
-def scramble(number: int) -> int:
-    number %= 2**64
-    number = (number ^ number >> 30) * _FIRST % 2**64
-    number = (number ^ number >> 27) * _SECOND % 2**64
-    return number ^ number >> 31
-
-
 def _permute(values: np.ndarray, length: int, key: int, epoch: int) -> np.ndarray:
     root = max(4, math.isqrt(length - 1) + 1)
     side = np.uint64(root + root % 2)
-    seed = scramble(scramble(key) + epoch * _STEP)
+    seed = scramble(scramble(key) + epoch * STEP)
     rounds = 6 if length > 4096 else 24
-    round_keys = [np.uint64(scramble(seed + (i + 1) * _STEP)) for i in range(rounds)]
+    round_keys = [np.uint64(scramble(seed + (i + 1) * STEP)) for i in range(rounds)]
 
     pending = np.arange(len(values))
     while len(pending):
         left, right = np.divmod(values[pending], side)
         for round_key in round_keys:
-            mixed = (right + round_key) * np.uint64(_FIRST)
-            mixed = (mixed ^ mixed >> _32) * np.uint64(_SECOND)
+            mixed = (right + round_key) * np.uint64(FIRST)
+            mixed = (mixed ^ mixed >> _32) * np.uint64(SECOND)
             total = left + ((mixed >> _32) * side >> _32)
             left, right = right, np.minimum(total, total - side)  # total % side
         values[pending] = left * side + right

@@ -5,15 +5,12 @@ from __future__ import annotations
 import copy
 import hashlib
 import secrets
+from typing import Any
 
 import tensorflow as tf
 
-from tfra.plan.graph import wrapped
+from tfra.scramble import wrapped
 from tfra.tf_private.building import has_global_seed, local_variable
-
-ENDLESS_LAPS = 2**32 + 1
-"""How many epochs a pass over an endless `repeat()` uses up. It is odd, so that no product of it
-wraps to zero."""
 
 
 class Randomness:
@@ -26,42 +23,50 @@ class Randomness:
         self.kind, self.seed, self.by_epoch = kind, seed, by_epoch
         text = f"{kind} {_draw_seed() if seed is None else seed} {upstream}"
         digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
-        self.key = int.from_bytes(digest, "little", signed=True)
+        self.key = self.first_key = int.from_bytes(digest, "little", signed=True)
         self.is_own = seed is None and not has_global_seed()  # no other process has this key
-        self._variables: tuple[tf.Variable, tf.Variable] | None = None
+        self._epoch = 0
+        self._variable: tf.Variable | None = None  # the key and the epoch, once a graph needs them
         self._leader: Randomness | None = None
 
     def follower(self) -> Randomness:
         """A copy with a counter of its own. Its passes move this one's, but not the reverse."""
         follower = copy.copy(self)
-        follower._variables, follower._leader = None, self
+        follower._variable, follower._leader = None, self
         return follower
 
     @property
     def epoch(self) -> int:
         """The epoch that the next pass will use."""
-        return int(self._variables[1].numpy()) if self._variables else 0
+        return self._epoch if self._variable is None else int(self._variable.numpy()[1])
 
     def adopt(self, key: int, epoch: int) -> None:
         """Take on another process's state. Graphs that already exist see it too."""
         self.key, self.is_own = key, False
-        if self.by_epoch:
-            for variable, value in zip(self.variables(), (key, epoch), strict=True):
-                variable.assign(wrapped(value))
+        self._move_to(epoch)
 
-    def start_pass(self, laps: int) -> tuple[tf.Tensor, tf.Tensor]:
-        """In a graph: the key and the first epoch of a pass that uses up `laps` epochs."""
-        key, counter = self.variables()
-        step = tf.constant(wrapped(laps), tf.int64)
-        following = counter.assign_add(step)
+    def start_pass(self, epochs: int) -> Any:
+        """The key and the first epoch of a pass that uses up so many epochs, in a graph or not."""
+        if tf.executing_eagerly():
+            first = self.epoch
+            for each in filter(None, (self, self._leader)):
+                each._move_to(first + epochs)
+            return [self.key, first]
+        step = tf.constant([0, wrapped(epochs)], tf.int64)
+        following = self._in_graph().assign_add(step)
         if self._leader:
-            following = self._leader.variables()[1].assign(following)
-        return key.read_value(), following - step
+            following = self._leader._in_graph().assign(following)
+        return following - step
 
-    def variables(self) -> tuple[tf.Variable, tf.Variable]:
-        if self._variables is None:
-            self._variables = local_variable(self.key), local_variable(0)
-        return self._variables
+    def _move_to(self, epoch: int) -> None:
+        self._epoch = wrapped(epoch)
+        if self._variable is not None:
+            self._variable.assign([self.key, self._epoch])
+
+    def _in_graph(self) -> tf.Variable:
+        if self._variable is None:
+            self._variable = local_variable([self.key, self._epoch])
+        return self._variable
 
 
 def _draw_seed() -> int | tuple[int, int]:

@@ -3,43 +3,48 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
-import tensorflow as tf
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.node import Identity, Node, Transform
+from tfra.plan.replicas import Splitter
+from tfra.scramble import ENDLESS_EPOCHS
 
-from tfra.plan.node import Node, Transform
-from tfra.plan.randomness import ENDLESS_LAPS
-from tfra.plan.requests import Request, Requests
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Repeat(Transform):
     count: int | None
+
+    keeps_order = commutes_with_shuffle = True
 
     @property
     def period(self) -> int:
         return self.child.length or 0
 
-    @property
+    @cached_property
     def length(self) -> int | None:
         if self.count is None:
             return None if self.period else 0
         return self.count * self.period
 
     @property
-    def laps(self) -> int:
-        return ENDLESS_LAPS if self.count is None else self.count
+    def epochs_a_pass(self) -> int:
+        return ENDLESS_EPOCHS if self.count is None else self.count
 
-    def describe(self) -> str:
-        return f"repeat({self.count})"
+    def identity(self) -> Identity:
+        return Identity("repeat", {"count": self.count})
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
         period = max(1, self.period)
+        offset = asked.epoch_offset * self.epochs_a_pass + asked.position // period
+        return Request(asked.position % period, offset, asked.part)
 
-        def unroll(asked: Request) -> Request:
-            lap = asked.lap * self.laps + asked.position // period
-            return Request(asked.position % period, lap, asked.part)
+    def split(self, splitter: Splitter) -> Node:
+        return self.with_children(splitter(self.child))
 
-        return self.child.lower(requests.reordered(unroll), stacked)
+    def records_before(self, position: int) -> int:
+        whole, rest = divmod(position, max(1, self.period))
+        return whole * self.child.records + self.child.records_before(rest)
 
 
 def repeat(plan: Node, count: int | None) -> Node:

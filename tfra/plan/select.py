@@ -2,45 +2,44 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfra.plan.graph import Table
-from tfra.plan.node import Node, Transform, finite_length, reorders_by_epoch
-from tfra.plan.requests import Requests
-from tfra.plan.source import hooked_source
+from tfra.lookup import Lookup
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.epochs import reorders_by_epoch
+from tfra.plan.node import Identity, Node, Transform, finite_length
+from tfra.plan.sequence import hooked_sequence
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Select(Transform):
-    positions: Table
+    positions: Lookup
 
-    @property
+    @cached_property
     def length(self) -> int:
         return len(self.positions.values)
 
-    def describe(self) -> str:
-        return f"select({self.length} positions, digest {digest(self.positions.values)})"
+    def identity(self) -> Identity:
+        return Identity("select", {"count": self.length, "positions": self.positions.values})
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        moved = requests.reordered(lambda asked: asked.moved(self.positions[asked.position]))
-        return self.child.lower(moved, stacked)
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return asked.moved(xp.take(self.positions, asked.position))
 
 
 def select(plan: Node, indices_or_mask: Any) -> Node:
     addressable_length(plan, "select")
-    return Select(plan, Table(checked_positions(indices_or_mask, plan.length)))
+    return Select(plan, Lookup(checked_positions(indices_or_mask, plan.length)))
 
 
 def addressable_length(plan: Node, method: str) -> int:
     """The length of a plan in which a position always means the same record."""
-    if hooked := hooked_source(plan):
+    if hooked := hooked_sequence(plan):
         raise ValueError(
-            f"`{method}` addresses positions, but the epoch hooks of `{hooked.describe()}` may "
+            f"`{method}` addresses positions, but the epoch hooks of `{hooked.label()}` may "
             "move records between its batches. Divide the records before you make the sequence, "
             "or keep it in its first epoch with `at_epoch(0)`."
         )
@@ -77,7 +76,3 @@ def checked_position(index: int, length: int | None) -> int:
     if length is not None and not -length <= index < length:
         raise IndexError(f"Index {index} is out of range for {length} elements.")
     return index + (length or 0) if index < 0 else index
-
-
-def digest(array: np.ndarray) -> str:
-    return hashlib.blake2b(np.ascontiguousarray(array).data, digest_size=6).hexdigest()

@@ -2,45 +2,43 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-import tensorflow as tf
-
-from tfra.plan.map import Hint, Map
-from tfra.plan.node import Node, Transform
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.permutation import MAX_SHUFFLE_LENGTH
 from tfra.plan.randomness import Randomness
-from tfra.plan.repeat import Repeat
-from tfra.plan.requests import Request, Requests
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Shuffle(Transform):
-    randomness: Randomness = field()
+    randomness: Randomness
 
-    def describe(self) -> str:
+    uses_every_position = True
+
+    def identity(self) -> Identity:
         order = self.randomness
-        return f"{order.kind}(seed={order.seed}{'' if order.by_epoch else ', one order'})"
+        return Identity(order.kind, {"seed": order.seed, "one_order": not order.by_epoch})
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        def permute(asked: Request) -> Request:
-            epochs = requests.epochs(self.randomness, asked)
-            return asked.moved(
-                requests.permute(self.randomness, asked.position, self.length, epochs)
-            )
-
-        return self.child.lower(requests.reordered(permute), stacked)
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        epochs = xp.epochs(self.randomness, asked)
+        return asked.moved(xp.permute(self.randomness, asked.position, self.length, epochs))
 
 
 def shuffle(plan: Node, randomness: Randomness) -> Node:
     """Of an endless repeat, it permutes each repetition."""
-    if plan.length is None and isinstance(plan, (Repeat, Map, Hint)):
-        return plan.with_children(shuffle(plan.child, randomness))
+    later = []
+    while plan.length is None and plan.commutes_with_shuffle:
+        later.append(plan)
+        (plan,) = plan.children
     if plan.length is None:
         raise ValueError(
-            f"Cannot shuffle the endless result of `{plan.describe()}`. Call `shuffle` before "
+            f"Cannot shuffle the endless result of `{plan.label()}`. Call `shuffle` before "
             "`repeat()`, or straight after it."
         )
     if plan.length > MAX_SHUFFLE_LENGTH:
         raise ValueError(f"Cannot shuffle {plan.length:,} elements: the limit is 2**62.")
-    return Shuffle(plan, randomness)
+    plan = Shuffle(plan, randomness)
+    for step in reversed(later):
+        plan = step.with_children(plan)
+    return plan

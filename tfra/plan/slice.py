@@ -2,48 +2,85 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 
-import tensorflow as tf
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.node import Identity, Node, Transform, walk
+from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
+from tfra.plan.sequence import seed_random_starts
+from tfra.plan.steps import position_after
 
-from tfra.plan.node import Node, Transform
-from tfra.plan.requests import Requests
-from tfra.plan.source import sources_in
-from tfra.tf_private.inspecting import is_being_autosharded
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Slice(Transform):
     start: int
     step: int
     count: int | None
-    label: str
+    call: Identity
 
-    @property
+    keeps_positions_ascending = True
+
+    @cached_property
     def length(self) -> int | None:
         return self.count
 
-    def describe(self) -> str:
-        return self.label
+    @property
+    def keeps_order(self) -> bool:  # type: ignore[override]
+        return self.step == 1
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        moved = requests.then(lambda asked: asked.moved(asked.position * self.step + self.start))
-        return self.child.lower(moved, stacked)
+    def identity(self) -> Identity:
+        return self.call
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return asked.moved(asked.position * self.step + self.start)
+
+    def records_before(self, position: int) -> int:
+        if not self.keeps_order:
+            return super().records_before(position)
+        return self.child.records_before(self._within(self.start) + position) - self._skipped
+
+    def split(self, splitter: Splitter) -> Node:
+        if self.gives_ready_batches or not self.counts_records_exactly:
+            return super().split(splitter)
+        size = max(batch.size for batch in self.last_batches)
+        all_full = self.count is not None and self.records == self.count * size
+        child = (splitter.merging(False) if all_full else splitter)(self.child)
+        if not child.merges:
+            return self.with_children(child)
+
+        def translate(position: int) -> int:
+            """The child now has fewer batches, with the same records."""
+            records = self.child.records_before(self._within(position))
+            if child.records_before(translated := position_after(child, records)) != records:
+                raise NeedsWholeBatchesError.for_short_batch(self.label())
+            return translated
+
+        start = translate(self.start)
+        count = None if self.count is None else translate(self.start + self.count) - start
+        return dataclasses.replace(self, child=child, start=start, count=count)
+
+    @cached_property
+    def _skipped(self) -> int:
+        return self.child.records_before(self._within(self.start))
+
+    def _within(self, position: int) -> int:
+        return position if self.child.length is None else min(position, self.child.length)
 
 
 def take(plan: Node, count: int) -> Node:
     if count < 0:
         return plan
-    return Slice(
-        plan, 0, 1, count if plan.length is None else min(count, plan.length), f"take({count})"
-    )
+    left = count if plan.length is None else min(count, plan.length)
+    return Slice(plan, 0, 1, left, Identity("take", {"count": count}))
 
 
 def skip(plan: Node, count: int) -> Node:
     if count < 0:
-        return Slice(plan, 0, 1, 0, "skip(-1)")
+        return Slice(plan, 0, 1, 0, Identity("skip", {"count": -1}))
     left = None if plan.length is None else max(0, plan.length - count)
-    return Slice(plan, count, 1, left, f"skip({count})")
+    return Slice(plan, count, 1, left, Identity("skip", {"count": count}))
 
 
 def shard(plan: Node, shards: int, index: int, drop_remainder: bool) -> Node:
@@ -53,32 +90,17 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool) -> Node:
             f"Cannot take shard {index} of {shards}. `num_shards` must be at least 1, and `index` "
             "from 0 to `num_shards - 1`."
         )
-    for node in plan.walk() if shards > 1 else ():
-        if node.randomness and node.randomness.seed is None and node.reorders:
-            kind = node.randomness.kind
+    if shards > 1:
+        for kind in (
+            n.random.kind for n in walk(plan) if n.random and n.random.seed is None and n.reorders
+        ):
             raise ValueError(
                 f"`shard` comes after a `{kind}` with no seed, so each worker would cut up another "
                 f"order and the shards would overlap. Give `{kind}` a seed, the same on all."
             )
-    for source in sources_in(plan) if shards > 1 else ():
-        if source.starts_at_random:
-            source.settle()
+        seed_random_starts(plan)
     count = plan.length
     if count is not None:
         count = count // shards if drop_remainder else max(0, -((index - count) // shards))
-    return Slice(plan, index, shards, count, f"shard({shards}, {index}, {drop_remainder=})")
-
-
-def refuse_stock_sharding(plan: Node, lowered: tf.data.Dataset) -> None:
-    """TensorFlow's strategies shard by position too, and adopt no keys."""
-    own = [each.randomness for each in plan.walk() if each.randomness and each.reorders]
-    kinds = [each.kind for each in own if each.is_own]
-    if not (kinds and is_being_autosharded()):
-        return
-    policy = lowered.options().experimental_distribute.auto_shard_policy
-    if policy != tf.data.experimental.AutoShardPolicy.OFF:
-        raise ValueError(
-            f"TensorFlow's strategy would shard after a `{kinds[0]}` with no seed, so each worker "
-            "would cut up another order and the shards would overlap. Use "
-            "`tfra.MultiWorkerMirroredStrategy` or `tfra.distribute`, or give it a seed."
-        )
+    call = {"num_shards": shards, "index": index, "drop_remainder": drop_remainder}
+    return Slice(plan, index, shards, count, Identity("shard", call))

@@ -2,48 +2,56 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
 
-from tfra.plan.graph import mapped, with_spec
-from tfra.plan.node import Combination, Node
-from tfra.plan.requests import Requests
+from tfra.plan.node import Identity, Node
+from tfra.specs import require_shallow
 
 
-@dataclass(frozen=True, eq=False)
-class Zip(Combination):
+@dataclass(frozen=True, eq=False, repr=False)
+class Zip(Node):
+    """Each input is asked for the same positions."""
+
+    inputs: tuple[Node, ...]
     structure: Any  # a nest with a leaf for each input
 
-    @property
-    def length(self) -> int | None:
-        return self.inputs[0].length
+    keeps_order = True
 
     @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, *children: Node) -> Node:
+        return dataclasses.replace(self, inputs=children)
+
+    @cached_property
     def spec(self) -> Any:
-        return self._packed([plan.spec for plan in self.inputs])
+        spec = self.packed([child.spec for child in self.inputs])
+        require_shallow(spec, "The result of `zip`")
+        return spec
+
+    @cached_property
+    def ragged(self) -> tuple[bool, ...]:
+        return tuple(leaf for child in self.inputs for leaf in child.ragged)
+
+    @cached_property
+    def records_an_element(self) -> int:
+        return sum(child.records_an_element for child in self.inputs)
 
     @property
-    def ragged(self) -> tuple[bool, ...]:
-        return tuple(leaf for plan in self.inputs for leaf in plan.ragged)
+    def uses_every_position(self) -> bool:  # type: ignore[override]
+        ends = {(c.length, *{batch.last_size for batch in c.last_batches}) for c in self.inputs}
+        return len(ends) == 1
 
-    def describe(self) -> str:
-        return f"zip({len(self.inputs)} datasets)"
+    def identity(self) -> Identity:
+        return Identity("zip", {"datasets": len(self.inputs)})
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        # A failed read loses its whole request. If someone ignores the error, every side must
-        # lose the same records, so sides meet as whole stacks or one record at a time.
-        if not self.stackable:
-            requests = requests.singles()
-        sides = [plan.lower(requests, self.stackable) for plan in self.inputs]
-        zipped = tf.data.Dataset.zip(self._packed(sides))
-        if stacked or not self.stackable:
-            return zipped
-        rows = zipped.unbatch()
-        return with_spec(mapped(rows, lambda row: row), self.spec) if any(self.ragged) else rows
-
-    def _packed(self, sides: list[Any]) -> Any:
+    def packed(self, sides: list[Any]) -> Any:
         return tf.nest.pack_sequence_as(self.structure, sides)
 
 

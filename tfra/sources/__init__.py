@@ -1,1 +1,1 @@
-"""One format each. A source gives a length, an element spec and `read(indices)`."""
+"""One plain reader a format. None of them knows a plan. Start at `reader.py`."""

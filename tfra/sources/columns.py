@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tfra.limits import MAX_RECORD_BYTES
+
 Shape = Sequence[int | None]
 
 _TENSOR_SIZES = {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
@@ -29,9 +31,11 @@ class ColumnType(NamedTuple):
         return None in self.shape
 
     @property
-    def typical_bytes(self) -> int:
-        value = np.dtype(self.dtype).itemsize if self.kind == "numbers" else 4096
-        return value * math.prod(64 if size is None else size for size in self.shape)
+    def fixed_bytes(self) -> int | None:
+        """Of a record, if the type tells."""
+        if self.kind != "numbers" or self.varies:
+            return None
+        return np.dtype(self.dtype).itemsize * math.prod(size or 0 for size in self.shape)
 
     def __str__(self) -> str:
         name = f"variable-length {self.dtype}" if self.kind == "arrays" else self.dtype
@@ -78,6 +82,14 @@ def number_type(dtype: np.dtype[Any]) -> str:
     if dtype.kind in "mM":
         raise UnsupportedError(f"TensorFlow has no {dtype.name}. Store the times as int64")
     raise UnsupportedError(f"TensorFlow has no type for {dtype}")
+
+
+def require_moderate_size(shape: Sequence[int], item_bytes: int) -> None:
+    if (size := math.prod(shape) * item_bytes) > MAX_RECORD_BYTES:
+        raise UnsupportedError(
+            f"a record of shape {tuple(shape)} takes {size / 2**30:,.0f} GiB, and the limit is "
+            f"{MAX_RECORD_BYTES >> 30}. Count records along another axis, or store smaller ones"
+        )
 
 
 def field_paths(dtype: np.dtype[Any]) -> list[tuple[str, ...]]:

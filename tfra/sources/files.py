@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,12 @@ class DataFile(NamedTuple):
     @classmethod
     def of_copy(cls, copy: LocalCopy) -> DataFile:
         return cls(copy.path, copy.name, copy)
+
+    @property
+    def blamed(self) -> str:
+        """For errors in reading, which may lie with a copy and not with the user's file."""
+        cure = "which `tfra cache --clear` renews"
+        return f"{self.name} (or its copy {self.path}, {cure})" if self.copy else self.name
 
 
 def resolve(files: Files) -> list[DataFile]:
@@ -57,14 +64,19 @@ def _expand(given: object) -> list[DataFile]:
         raise IsADirectoryError(
             f"{name} is a folder. For the files in it, use a glob: {example!r}."
         )
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(
+            f"{name} is a pipe or a device, which has no random access. Save it to a file."
+        )
     if os.path.exists(path):
         return [DataFile(absolute(path), name)]
-    matches = sorted(filter(os.path.isfile, glob.glob(_as_glob(path), recursive=True)))
+    matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
+    matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
     if not matches:
         problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
         place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
         raise FileNotFoundError(f"{name}: {problem}{place}.")
-    return [DataFile(absolute(match), match) for match in matches]
+    return [file for match in matches for file in _expand(match)]
 
 
 def _as_glob(path: str) -> str:

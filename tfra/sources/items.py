@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 import traceback
 from collections.abc import Callable, Mapping
@@ -12,50 +11,57 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.plan.graph import describe_spec, mapped
-from tfra.plan.requests import Request, Requests
-from tfra.sources.columnar import ColumnarSource
+from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
 
+_GUESSED_ITEM_BYTES = 256 << 10
 
-class ItemSource(ColumnarSource):
+
+class ItemReader(ColumnarReader):
+    kind, gives_batches = "items", False
+
     def __init__(self, items: Any, length: int, spec: Any, workers: int) -> None:
-        self._items, self._workers = items, workers
-        example = self._examples(length) if spec is None else spec
-        columns = _infer(example, self.gives_batches) if spec is None else _declared(spec)
-        nest = example[0] if spec is None else _as_nest(spec, tf.TypeSpec)
+        self.items, self.threads = items, workers
+        examples = self._examples(length) if spec is None else []
+        columns = _infer(examples, self.gives_batches) if examples else _declared(spec)
+        nest = examples[0] if examples else _as_nest(spec, tf.TypeSpec)
         structure = tf.nest.pack_sequence_as(nest, range(len(columns)))
         super().__init__(structure, columns, length)
-        self._fetch = _Fetcher(items, structure, columns, workers)
-        self.read_in_python(range(len(columns)), self._reader())
+        guess = _GUESSED_ITEM_BYTES
+        self.record_bytes = sum(column.fixed_bytes or guess for column in columns)
+        self.record_bytes = max([self.record_bytes, *map(_bytes, examples)])
+        self.use_python(
+            range(len(columns)), self._calling(_Fetcher(items, structure, columns, workers))
+        )
 
-    def _reader(self) -> Callable[..., Any]:
-        return self._fetch
+    def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+        return fetch
 
     def _examples(self, length: int) -> list[Any]:
         if not length:
-            raise ValueError(f"{self._name} is empty, so pass `element_spec` to say what it holds.")
-        return [read_item(self._items, index) for index in sorted({0, length - 1})]
+            raise ValueError(f"{self.title} is empty, so pass `element_spec` to say what it holds.")
+        return [read_item(self.items, index) for index in sorted({0, length - 1})]
 
     @property
-    def _name(self) -> str:
-        return type(self._items).__name__
+    def title(self) -> str:
+        return type(self.items).__name__
 
-    @property
-    def request_size(self) -> int:
-        return max(self._workers, min(8, super().request_size))
+    def identity(self) -> dict[str, Any]:
+        return {"type": self.title} | super().identity()
 
-    def describe(self) -> str:
-        return f"{self._name}: {self.length} items of {describe_spec(self.spec)}"
+    def layout_of(self, number: int) -> str:
+        return f"part {number} of each item"
 
-    def lower(self, requests: Requests, stacked: bool) -> tf.data.Dataset:
-        # One call at a time, in order: `workers` alone says how many threads meet the user's code.
-        asked = requests.map(functools.partial(self._arguments, requests))
-        stacks = mapped(asked, lambda arguments: self.read(*arguments)).prefetch(2)
-        return stacks if stacked else self.separate(stacks)
+    def advice(self, at_random: bool) -> list[str]:
+        return [
+            f"Python calls `{self.title}.__getitem__` for every item of every epoch, on "
+            f"{self.threads} thread(s). Raise `workers`, or store the items once with `tfra.cache`."
+        ]
 
-    def _arguments(self, requests: Requests, asked: Request) -> tuple[tf.Tensor, ...]:
-        return (asked.position,)
+
+def _bytes(item: Any) -> int:
+    leaves = tf.nest.flatten(item)
+    return sum(sum(map(len, x.flat)) if x.dtype == object else x.nbytes for x in leaves)
 
 
 class _Fetcher:

@@ -8,49 +8,61 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.plan.graph import describe_spec, map_tensors
-from tfra.plan.source import Source
-from tfra.sources.digests import digest_tensors
+from tfra.sources.reader import Reader, Rows, objects
+from tfra.specs import describe_spec, map_tensors
 from tfra.tf_private.building import as_element, unbatched_spec
 
+_SAMPLED_STRINGS = 1024
 
-class MemorySource(Source):
+
+class MemoryReader(Reader):
+    kind = "arrays"
+
     def __init__(self, tensors: Any) -> None:
         with tf.init_scope(), tf.device("CPU:0"):
-            self._tensors, spec = as_element(tensors)
-        leaves = [leaf for leaf in tf.nest.flatten(self._tensors) if tf.is_tensor(leaf)]
-        if any(isinstance(leaf, tf.SparseTensor) for leaf in leaves):
-            raise TypeError("Sparse tensors have no random access. Make them ragged or dense.")
-        shapes = [tuple(leaf.shape) for leaf in leaves]
-        if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
-            raise ValueError(
-                f"The arrays must share a first dimension, but their shapes are {shapes}."
-            )
-        self._length = shapes[0][0]
-        self._spec = unbatched_spec(spec)
-        self.record_bytes = sum(
-            leaf.dtype.size * int(np.prod([size or 1 for size in leaf.shape[1:]]))
-            for leaf in leaves
-        )
-
-    @property
-    def length(self) -> int:
-        return self._length
-
-    @property
-    def spec(self) -> Any:
-        return self._spec
+            self.tensors, spec = as_element(tensors)
+            leaves = [leaf for leaf in tf.nest.flatten(self.tensors) if tf.is_tensor(leaf)]
+            if any(isinstance(leaf, tf.SparseTensor) for leaf in leaves):
+                raise TypeError("Sparse tensors have no random access. Make them ragged or dense.")
+            shapes = [tuple(leaf.shape) for leaf in leaves]
+            if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
+                raise ValueError(
+                    f"The arrays must share a first dimension, but their shapes are {shapes}."
+                )
+            self.length, self.spec = shapes[0][0], unbatched_spec(spec)
+            self.record_bytes = sum(map(_bytes, leaves)) // max(1, self.length)
 
     @functools.cached_property
-    def _digest(self) -> str:
-        return digest_tensors(self._tensors)
+    def _leaves(self) -> list[Any]:
+        """With numbers as NumPy's views of the tensors."""
+        return [
+            np.asarray(leaf) if isinstance(leaf, tf.Tensor) and leaf.dtype != tf.string else leaf
+            for leaf in tf.nest.flatten(self.tensors)
+        ]
 
-    def describe(self) -> str:
-        return (
-            f"arrays: {self.length} records of {describe_spec(self.spec)}, content {self._digest}"
-        )
+    def read(self, indices: np.ndarray) -> Rows:
+        def rows(leaf: Any) -> np.ndarray:
+            if isinstance(leaf, np.ndarray):
+                return leaf[indices]
+            if isinstance(leaf, tf.Tensor):
+                return tf.raw_ops.GatherV2(params=leaf, indices=indices, axis=0).numpy()
+            return objects([leaf[at] if tf.is_tensor(leaf) else None for at in indices.tolist()])
 
-    def read(self, indices: tf.Tensor) -> Any:
+        return list(map(rows, self._leaves))
+
+    def read_tensors(self, indices: tf.Tensor) -> Any:
         return map_tensors(
-            lambda leaf: tf.gather(leaf, indices) if tf.is_tensor(leaf) else None, self._tensors
+            lambda leaf: tf.gather(leaf, indices) if tf.is_tensor(leaf) else None, self.tensors
         )
+
+    def paths(self) -> list[str]:
+        return [f"{describe_spec(self.spec)}: gathered from memory"]
+
+
+def _bytes(leaf: Any) -> int:
+    values = leaf.flat_values if isinstance(leaf, tf.RaggedTensor) else leaf
+    count = values.shape.num_elements()
+    if values.dtype != tf.string or not count:
+        return count * values.dtype.size
+    sample = tf.reshape(values, [-1])[:: 1 + count // _SAMPLED_STRINGS]
+    return int(count * tf.strings.length(sample).numpy().mean())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,46 +12,61 @@ import tensorflow as tf
 from tfra.messages import progress, warn
 from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
-from tfra.sources.columnar import FileSource, Reading
+from tfra.sources.columnar import Backend, FileReader
 from tfra.sources.columns import as_strings, nested
 from tfra.sources.files import DataFile, by_file, read_ranges
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
 
 
-class NpySource(FileSource):
+class NpyReader(FileReader):
     def __init__(self, files: Sequence[DataFile]) -> None:
-        self._files, arrays = files, _open_alike(files)
+        self._arrays = arrays = _open_alike(files)
         columns = arrays[0].columns()
-        paths = list(columns)
-        lengths = [array.shape[0] for array in arrays]
-        super().__init__(nested(paths, range(len(paths))), list(columns.values()), lengths)
+        self._paths = paths = list(columns)
+        lengths, size = [a.shape[0] for a in arrays], sum(a.stamp.size for a in arrays)
+        structure = nested(paths, range(len(paths)))
+        super().__init__(files, structure, list(columns.values()), lengths, size)
 
         formats = {n: _formats(arrays, path) for n, path in enumerate(paths)}
         reasons = {n: found for n, found in formats.items() if isinstance(found, str)}
+        self.python_reasons = list(reasons.values())[:1]
         compiled = [n for n in formats if n not in reasons] if library.load_or_warn() else []
         if reasons and library.load():
-            warn(f"Reading through the Python backend: {next(iter(reasons.values()))}.")
+            warn(f"Reading through the Python backend: {self.python_reasons[0]}.")
         if compiled:
-            self._read_mapped(arrays, {n: ("/".join(paths[n]), formats[n]) for n in compiled})
+            self._use_maps({n: formats[n] for n in compiled})
         if rest := [n for n in formats if n not in compiled]:
-            read = functools.partial(_read, arrays, [paths[n] for n in rest], self._starts)
-            self.read_in_python(rest, read)
+            read = functools.partial(_read, arrays, [paths[n] for n in rest], self.starts)
+            self.use_python(rest, read)
 
-    def _read_mapped(self, arrays: list[NpyFile], columns: dict[int, tuple[str, Any]]) -> None:
+    def layout_of(self, number: int) -> str:
+        order = "Fortran order" if self._arrays[0].fortran else "contiguous"
+        return f'"{name}", {order}' if (name := "/".join(self._paths[number])) else order
+
+    def advice(self, at_random: bool) -> Iterable[str]:
+        yield from super().advice(at_random)
+        if any(array.fortran for array in self._arrays):
+            yield "Fortran order scatters each record over the file. `tfra convert` repacks it."
+
+    def _use_maps(self, columns: dict[int, Any]) -> None:
+        arrays = self._arrays
         formats: list[Format] = []
         described = []
-        for name, by_array in columns.values():
+        for number, by_array in columns.items():
             first = len(formats)
             formats += by_array
             segments = [Segment(a.shape[0], i, first + i, a.offset) for i, a in enumerate(arrays)]
-            described.append(Column(name, np.array(segments)))
-        files = [(array.stamp, array.name) for array in arrays]
-        self.read_compiled(list(columns), Layout(files, formats, described, np.empty(0)))
+            described.append(Column("/".join(self._paths[number]), np.array(segments)))
+        files = [(a.stamp, file.blamed) for a, file in zip(arrays, self.files, strict=True)]
+        self.use_compiled(list(columns), Layout(files, formats, described, np.empty(0)))
         if any(array.fortran for array in arrays):
-            numbers, read = self._readings.pop()
-            ranks = [len(self._columns[number].shape) for number in numbers]
-            flip = functools.partial(_read_transposed, read, len(arrays[0].shape) - 1, ranks)
-            self._readings.append(Reading(numbers, flip))
+            name, numbers, *reads = self._backends.pop()
+            shapes = [by_array[0].record for by_array in columns.values()]
+            flipped = (
+                functools.partial(_read_transposed, xp, read, len(arrays[0].shape) - 1, shapes)
+                for xp, read in zip((np, tf), reads, strict=True)
+            )
+            self._backends.append(Backend(name, numbers, *flipped))
 
 
 def _open_alike(files: Sequence[DataFile]) -> list[NpyFile]:
@@ -81,10 +96,14 @@ def _formats(arrays: list[NpyFile], path: tuple[str, ...]) -> list[Format] | str
     return formats
 
 
-def _read_transposed(read: Any, axes: int, ranks: list[int], indices: tf.Tensor) -> list[tf.Tensor]:
+def _read_transposed(xp: Any, read: Any, axes: int, shapes: list[Any], indices: Any) -> list[Any]:
+    count = len(indices) if xp is np else tf.size(indices)
     return [
-        tf.transpose(stack, [0, *range(axes, 0, -1), *range(axes + 1, rank + 1)])
-        for stack, rank in zip(read(indices), ranks, strict=True)
+        xp.transpose(
+            xp.reshape(stack, [count, *shape]),
+            [0, *range(axes, 0, -1), *range(axes + 1, len(shape) + 1)],
+        )
+        for stack, shape in zip(read(indices), shapes, strict=True)
     ]
 
 

@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfra.native.layout import Encoding, Format, Storage, swap_bytes
-from tfra.sources.columns import ColumnType, UnsupportedError, field_paths, number_type
+from tfra.sources.columns import (
+    ColumnType,
+    UnsupportedError,
+    field_paths,
+    number_type,
+    require_moderate_size,
+)
 from tfra.sources.files import DataFile
 from tfra.stamps import FileStamp
 
@@ -29,9 +35,10 @@ class NpyFile(NamedTuple):
     def _column(self, path: tuple[str, ...]) -> ColumnType:
         field = field_of(np.empty(0, self.dtype), path)
         shape = (*self.shape[1:], *field.shape[1:])
-        if field.dtype.kind in "SUV":
-            return ColumnType("strings", "string", shape)
         try:
+            require_moderate_size(shape, field.itemsize)
+            if field.dtype.kind in "SUV":
+                return ColumnType("strings", "string", shape)
             return ColumnType("numbers", number_type(field.dtype), shape)
         except UnsupportedError as error:
             place = f'field "{"/".join(path)}": ' if path else ""

@@ -2,85 +2,77 @@
 
 from __future__ import annotations
 
-import random
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tfra.plan.permutation import scramble
-from tfra.plan.randomness import ENDLESS_LAPS, Randomness
-from tfra.plan.requests import Request, Requests
+from tfra.scramble import ENDLESS_EPOCHS, scramble
 from tfra.sources.digests import digest_tensors
-from tfra.sources.items import ItemSource, read_item
+from tfra.sources.global_generators import install_lock, seeded
+from tfra.sources.items import ItemReader, read_item
 from tfra.tf_private.building import has_global_seed
 
+ANY_EPOCH = -1
 _HOOKS = ("on_epoch_end", "on_epoch_begin")
-_ANY_EPOCH = -1
-_GLOBAL_GENERATORS = threading.Lock()
 
 
-class SequenceSource(ItemSource):
+class SequenceReader(ItemReader):
+    """`read` takes the indices, and the epoch that each is wanted in. `key` seeds the hooks."""
+
     gives_batches = True
 
-    def __init__(self, sequence: Any, length: int, spec: Any, workers: int) -> None:
-        # The key is a constant, so that processes agree without talking, as under Horovod.
-        randomness = Randomness("from_sequence", seed=0, upstream=0)
-        self._epochs = _Epochs(sequence, length, randomness.key)
-        if self._epochs.hooks:
-            self.randomness = randomness
+    def __init__(self, sequence: Any, length: int, spec: Any, workers: int, key: int) -> None:
+        self._epochs = _Epochs(sequence, length, key)
+        self.has_hooks = bool(self._epochs.hooks)
+        self.start_is_seeded = False
+        install_lock()  # now, while the user's thread is not drawing
         super().__init__(sequence, length, spec, workers)
 
-    @property
-    def request_size(self) -> int:
-        return self._workers
-
-    def probe(self) -> str:
-        with self._epochs.lock, _seeded(self._epochs.key):  # Or random augmentation would differ.
-            return digest_tensors(read_item(self._items, 0)) if self.length else ""
+    def first_item_digest(self) -> str:
+        """It should be the same in every process, but nothing can insist on that."""
+        with self._epochs.lock, seeded(self._epochs.key):  # Or random augmentation would differ.
+            return digest_tensors(read_item(self.items, 0)) if self.length else ""
 
     @property
-    def starts_at_random(self) -> bool:  # type: ignore[override]
-        classes = type(self._items).__mro__
+    def starts_at_random(self) -> bool:
+        """Whether its first order is likely to differ in the next run."""
+        classes = type(self.items).__mro__
         makers = (getattr(vars(each).get("__init__"), "__code__", None) for each in classes)
         calls_hook = any("on_epoch_end" in code.co_names for code in makers if code)
-        shuffles_lazily = hasattr(self._items, "index_array")  # Keras's image iterators
+        shuffles_lazily = hasattr(self.items, "index_array")  # Keras's image iterators
         return (calls_hook or shuffles_lazily) and not has_global_seed()
 
-    def settle(self) -> None:
-        if not self.settled:
+    def seed_start(self) -> None:
+        """Tries to give every process the same first order."""
+        if not self.start_is_seeded:
             self._epochs.reorder_before_first()
-        self.settled = True
+        self.start_is_seeded = True
 
     @contextmanager
-    def held_still(self) -> Iterator[None]:
-        self._epochs.is_held = True
+    def hooks_paused(self) -> Iterator[None]:
+        """Reads within it are a look at the data, and move the sequence to no other epoch."""
+        self._epochs.is_paused = True
         try:
             yield
         finally:
-            self._epochs.is_held = False
+            self._epochs.is_paused = False
 
-    def _reader(self) -> Callable[..., Any]:
-        epochs, fetch = self._epochs, self._fetch
+    def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+        epochs = self._epochs
 
         def read(indices: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
             runs = np.split(np.arange(len(indices)), np.flatnonzero(np.diff(wanted)) + 1)
             stacks = []
             with epochs.lock:
                 for run in runs:
-                    epochs.go_to(int(wanted[run[0]]) if len(run) else _ANY_EPOCH)
+                    epochs.go_to(int(wanted[run[0]]) if len(run) else ANY_EPOCH)
                     stacks.append(fetch(indices[run]))
             return [np.concatenate(pieces) for pieces in zip(*stacks, strict=True)]
 
         return read
-
-    def _arguments(self, requests: Requests, asked: Request) -> tuple[tf.Tensor, ...]:
-        if self.randomness is None or requests.peeking:
-            return asked.position, tf.zeros_like(asked.position) + _ANY_EPOCH
-        return asked.position, requests.epochs(self.randomness, asked)
 
 
 class _Epochs:
@@ -90,7 +82,7 @@ class _Epochs:
         self._sequence, self._length, self.key = sequence, length, key
         self.hooks = [name for name in _HOOKS if _is_overridden(sequence, name)]
         self.lock = threading.Lock()
-        self.is_held = False
+        self.is_paused = False
         self._current: int | None = None
 
     def reorder_before_first(self) -> None:
@@ -100,7 +92,7 @@ class _Epochs:
                 self._run(-1, ["on_epoch_end"])
 
     def go_to(self, epoch: int) -> None:
-        if epoch == _ANY_EPOCH or self.is_held:
+        if epoch == ANY_EPOCH or self.is_paused:
             return
         if self._current is None:
             self._run(0, [name for name in self.hooks if name == "on_epoch_begin"])
@@ -112,12 +104,12 @@ class _Epochs:
                 "before `repeat`."
             )
         # A pass after an endless one starts far ahead. The epochs between never were.
-        for reached in range(max(self._current + 1, epoch - epoch % ENDLESS_LAPS), epoch + 1):
+        for reached in range(max(self._current + 1, epoch - epoch % ENDLESS_EPOCHS), epoch + 1):
             self._run(reached, self.hooks)
             self._current = reached
 
     def _run(self, epoch: int, hooks: list[str]) -> None:
-        with _seeded(scramble(self.key) + epoch):
+        with seeded(scramble(self.key) + epoch):
             for name in hooks:
                 getattr(self._sequence, name)()
         if (length := batches_in(self._sequence)) != self._length:
@@ -143,16 +135,3 @@ def _is_overridden(sequence: Any, name: str) -> bool:
     home = getattr(hook, "__module__", None) or ""
     # Keras's base classes have hooks that do nothing. Its legacy image iterators have real ones.
     return hook is not None and not home.endswith(("py_dataset_adapter", "utils.data_utils"))
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    with _GLOBAL_GENERATORS:
-        python_state, numpy_state = random.getstate(), np.random.get_state()
-        random.seed(scramble(seed))
-        np.random.seed(divmod(scramble(seed), 2**32))
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

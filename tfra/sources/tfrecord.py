@@ -12,26 +12,28 @@ import numpy as np
 from tfra.diskcache.copies import unpacked
 from tfra.diskcache.indexes import Index
 from tfra.native import library
-from tfra.sources.columnar import FileSource
+from tfra.sources.columnar import FileReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.files import DataFile, by_file
 from tfra.sources.tfrecord_index import index_tfrecords, layout_of, payload
 
 
-class TFRecordSource(FileSource):
+class TFRecordReader(FileReader):
     def __init__(self, files: Sequence[DataFile], compression: Literal["", "GZIP", "ZLIB"]) -> None:
-        self._originals = files
+        self._originals, self._compression = files, compression
         if compression:
             files = [DataFile.of_copy(unpacked(f.path, compression, f.name)) for f in files]
         compiled = library.load_or_warn()
-        self._files, self._index = files, index_tfrecords(files, compiled)
-        index, lengths = self._index, self._index.meta["lengths"]
-        super().__init__(0, [ColumnType("strings", "string", ())], lengths)
-        self.record_bytes = sum(stamp.size for stamp in index.stamps) // max(1, self.length)
+        self.index = index = index_tfrecords(files, compiled)
+        columns, size = [ColumnType("strings", "string", ())], sum(s.size for s in index.stamps)
+        super().__init__(files, 0, columns, index.meta["lengths"], size)
         if compiled:
-            self.read_compiled([0], layout_of(files, index))
+            self.use_compiled([0], layout_of(files, index))
         else:
-            self.read_in_python([0], functools.partial(_read, files, index, self._starts))
+            self.use_python([0], functools.partial(_read, files, index, self.starts))
+
+    def layout_of(self, number: int) -> str:
+        return "TFRecords" + (f", unpacked from {self._compression}" if self._compression else "")
 
 
 def _read(
@@ -40,11 +42,11 @@ def _read(
     records = np.empty(len(indices), object)
     for number, which, rows in by_file(indices, starts):
         stamp, offsets = index.stamps[number], index.arrays["offsets"][starts[number] + number :]
-        with stamp.unchanged(), open(stamp.path, "rb", buffering=0) as file:
+        with stamp.unchanged(files[number].blamed), open(stamp.path, "rb", buffering=0) as file:
             for at, row in zip(which.tolist(), rows.tolist(), strict=True):
                 start, stop = offsets[row : row + 2].tolist()
                 try:
                     records[at] = payload(os.pread(file.fileno(), stop - start, start))
                 except ValueError as error:
-                    raise OSError(f"{files[number].name}: record {row}: {error}") from None
+                    raise OSError(f"{files[number].blamed}: record {row}: {error}") from None
     return [records]

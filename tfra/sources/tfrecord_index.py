@@ -57,7 +57,7 @@ def layout_of(files: Sequence[DataFile], index: Index) -> Layout:
     tables = np.cumsum([0, *(length + 1 for length in lengths)])
     segments = [Segment(length, file, 0, tables[file]) for file, length in enumerate(lengths)]
     return Layout(
-        [(stamp, file.name) for stamp, file in zip(index.stamps, files, strict=True)],
+        [(stamp, file.blamed) for stamp, file in zip(index.stamps, files, strict=True)],
         [_FRAMES],
         [Column("", np.array(segments))],
         index.arrays["offsets"],

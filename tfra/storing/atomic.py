@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import errno
 import glob
+import math
 import os
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import h5py
-from filelock import FileLock, Timeout
+import numpy as np
+from filelock import Timeout
 
 from tfra.diskcache.remote import is_url
-from tfra.durable import sync
+from tfra.durable import reporting_no_room, sync
+from tfra.locks import locked
 
 FORMAT_VERSION = 1
+_HEAP_SLACK_BYTES = 128 << 10
+_OPEN_DESCRIPTORS: set[int] = set()
 
 PathName = str | bytes | os.PathLike
 
@@ -42,43 +49,24 @@ def scratch_beside(path: Path) -> Path:
 
 
 @contextmanager
-def locked(lock_path: Path, *, wait: bool) -> Iterator[None]:
-    lock_path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock_path, timeout=-1 if wait else 0):
-        try:
-            yield
-        finally:
-            lock_path.unlink(missing_ok=True)
-
-
-@contextmanager
 def new_hdf5_file(path: Path, overwrite: bool) -> Iterator[h5py.File]:
     """Yield an empty file, which takes the name `path` if the block ends without an error."""
     with _only_writer(path):
         refuse_to_overwrite(path, overwrite)
         for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.partial"):
             abandoned.unlink()
-        partial = scratch_beside(path)
+        partial, writer = scratch_beside(path), os.getpid()
         try:
-            with created_hdf5_file(partial) as file:
+            with reporting_no_room(path), created_hdf5_file(partial) as file:
                 yield file
                 file.attrs["tfra_format_version"] = FORMAT_VERSION
             sync(partial)
             refuse_to_overwrite(path, overwrite)
             partial.replace(path)
             sync(path.parent)
-        except (OSError, RuntimeError) as error:
-            # libhdf5 reports a full disk in several lines, and names only the hidden file.
-            for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                if f"errno = {code}, error message" in str(error):
-                    raise OSError(
-                        code,
-                        f"{path}: cannot write the file ({os.strerror(code)}), so nothing was "
-                        "stored. Free some space, or write to another disk.",
-                    ) from error
-            raise
         finally:
-            partial.unlink(missing_ok=True)
+            if os.getpid() == writer:
+                partial.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -91,13 +79,52 @@ def created_hdf5_file(path: Path) -> Iterator[h5py.File]:
     access.set_cache(0, 0, 0, 0)
     access.set_sieve_buf_size(0)
     file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_EXCL, fapl=access))
+    _OPEN_DESCRIPTORS.add(descriptor := file.id.get_vfd_handle())
     try:
         yield file
     except BaseException:
         with suppress(Exception):  # On a full disk, closing fails too and would hide the cause.
             file.close()
         raise
+    finally:
+        _OPEN_DESCRIPTORS.remove(descriptor)
     file.close()
+
+
+@contextmanager
+def room_for(values: np.ndarray, dataset: h5py.Dataset) -> Iterator[None]:
+    """libhdf5 crashes if room runs out as it writes variable-length values, so claim it first."""
+    if not values.dtype.hasobject:
+        yield
+        return
+    file = dataset.file.id
+    descriptor, chunk_bytes = file.get_vfd_handle(), 16 * math.prod(dataset.chunks or ())
+    start = min(file.get_filesize(), os.fstat(descriptor).st_size)
+    stop = file.get_filesize() + 2 * (_heap_bytes(values) + chunk_bytes) + _HEAP_SLACK_BYTES
+    os.ftruncate(descriptor, stop)
+    if sys.platform == "linux":
+        os.posix_fallocate(descriptor, start, stop - start)
+    yield
+    os.ftruncate(descriptor, file.get_filesize())
+
+
+def _heap_bytes(value: Any) -> int:
+    """At most, with each value's reference and header."""
+    if not isinstance(value, np.ndarray):
+        return 48 + sys.getsizeof(value)
+    if value.dtype.names:
+        return sum(_heap_bytes(value[name]) for name in value.dtype.names)
+    return 48 + (sum(map(_heap_bytes, value.flat)) if value.dtype.hasobject else value.nbytes)
+
+
+def _disown_files() -> None:
+    """Or a forked child's libhdf5 would write its stale buffers into the parent's file."""
+    for descriptor in _OPEN_DESCRIPTORS:
+        with tempfile.TemporaryFile() as nowhere:
+            os.dup2(nowhere.fileno(), descriptor)
+
+
+os.register_at_fork(after_in_child=_disown_files)
 
 
 def refuse_to_overwrite(path: Path, overwrite: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-import psutil
 
+from tfra.machine import cores
 from tfra.storing.codecs import Codec
 
 # A compressed chunk is decoded whole for any one of its records, so it has to be small. Eight
@@ -22,13 +22,13 @@ BLOCK_BYTES = 1 << 20
 LARGEST_RECORD = 1 << 30
 
 
-class Layout(NamedTuple):
+class Chunking(NamedTuple):
     codec: Codec | None
     chunk_records: int
     block_records: int  # How many to store at a time: a whole number of chunks.
 
     @classmethod
-    def choose(cls, record_bytes: int, codec: Codec | None, plain_chunk_bytes: int) -> Layout:
+    def choose(cls, record_bytes: int, codec: Codec | None, plain_chunk_bytes: int) -> Chunking:
         if codec is None or record_bytes < SMALLEST_RECORD_TO_COMPRESS:
             records = max(1, plain_chunk_bytes // max(1, record_bytes))
             codec = None
@@ -70,7 +70,7 @@ class ChunkStore:
     """Stores blocks of records as chunks. Use it in a `with` block, which ends when all are in."""
 
     def __init__(self) -> None:
-        self._threads = psutil.cpu_count() or 1
+        self._threads = cores()
         self._pool = ThreadPoolExecutor(self._threads, "tfra-compress")
         self._pending: deque[tuple[h5py.Dataset, list[tuple[int, ...]], Future[list[Any]]]] = (
             deque()
@@ -87,7 +87,7 @@ class ChunkStore:
             self._pool.shutdown(cancel_futures=True)
 
     def put(
-        self, dataset: h5py.Dataset, layout: Layout, start: int, block: np.ndarray, axis: int = 0
+        self, dataset: h5py.Dataset, layout: Chunking, start: int, block: np.ndarray, axis: int = 0
     ) -> None:
         """Store `block`, whose records lie on its first axis, from `start` on the file's `axis`."""
         size, record_shape = layout.chunk_records, block.shape[1:]

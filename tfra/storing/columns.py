@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 
-from tfra.storing.chunks import LARGEST_RECORD, Blocks, ChunkStore, Layout
+from tfra.storing.atomic import room_for
+from tfra.storing.chunks import LARGEST_RECORD, Blocks, Chunking, ChunkStore
 from tfra.storing.codecs import Codec
 from tfra.storing.values import BadValue, Kind, Values, cast_exactly, objects, wrong_shape
 
@@ -36,7 +37,7 @@ class FixedColumn:
         if record_bytes > LARGEST_RECORD:
             raise BadValue(0, f"the shape {shape} takes over 1 GiB. Cut it into smaller records.")
         self._to, self._name, self.shape, self.dtype = to, name, shape, dtype
-        self._layout = Layout.choose(record_bytes, to.codec, to.buffer_bytes)
+        self._layout = Chunking.choose(record_bytes, to.codec, to.buffer_bytes)
         self._blocks = Blocks(self._layout.block_records, shape, dtype)
         self._dataset: h5py.Dataset | None = None
         self._length = self._stored = 0
@@ -164,7 +165,8 @@ class VariableColumn:
         if self._items:
             # Plain assignment would take arrays of equal length for one array with another axis.
             block = objects(self._items).reshape(-1, *self._shape).view(self._stored_type)
-            self._dataset.write_direct(block, dest_sel=np.s_[start:])
+            with room_for(block, self._dataset):
+                self._dataset.write_direct(block, dest_sel=np.s_[start:])
         self._items, self._buffered_records, self._buffered_bytes = [], 0, 0
 
 

@@ -10,11 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 import tfra
+from tfra.locks import locked
+from tfra.messages import progress
 from tfra.sources.hdf5.opening import open_file
-from tfra.storing.atomic import FORMAT_VERSION, PathName, beside, locked, output_path
+from tfra.storing.atomic import FORMAT_VERSION, PathName, beside, output_path
 from tfra.storing.codecs import codec_named
 from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names
@@ -40,8 +41,14 @@ def write(
     data = tfra.write("pairs.h5", ((image, label) for image, label in simulate()))
     ```
 
-    `records` is any iterable or `tf.data.Dataset` of arrays, or of dicts and tuples of them. With
-    `batched=True` each item holds many records. The result always has one record an element.
+    The result always has one record an element, even if `records` gave batches.
+
+    Args:
+        path: A local file.
+        records: Any iterable or `tf.data.Dataset` of arrays, or of dicts and tuples of them.
+        batched: Says that each item holds many records.
+        compression: None, "gzip", "zstd" or "lz4".
+        overwrite: Replaces a file that is there.
     """
     target = output_path(path)
     with new_table(target, codec_named(compression), overwrite) as table:
@@ -58,8 +65,12 @@ def cache(
     data = tfra.cache("resized.h5", lambda: images.map(resize), version=2)
     ```
 
-    Nothing notices a change to `make_records`. To write the file again, change `version`: a
-    number, a string or any other JSON value.
+    Nothing notices a change to `make_records`. To write the file again, change `version`.
+
+    Args:
+        path: A local file.
+        make_records: Returns what `tfra.write` takes.
+        version: A number, a string or any other JSON value.
     """
     target = output_path(path)
     if not callable(make_records):
@@ -103,7 +114,7 @@ def _fill(table: Table, records: Iterable[Any], batched: bool) -> None:
     if isinstance(records, tf.data.Dataset):
         records, batched, varying = _prepare(table.path, records, batched)
     first = None
-    with tqdm(desc=table.path.name, unit=" records", disable=None, delay=1, leave=False) as bar:
+    with progress(table.path.name, None) as bar:
         for item in records:
             try:
                 structure, columns = flatten(item)

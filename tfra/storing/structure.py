@@ -10,6 +10,8 @@ from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any
 
+from tfra.limits import MAX_NESTING
+
 STRUCTURE_ATTRIBUTE = "tfra_structure"
 LONE_COLUMN = "data"
 
@@ -17,26 +19,30 @@ LONE_COLUMN = "data"
 def flatten(record: Any) -> tuple[Any, dict[str, Any]]:
     """The record's description, and its values by column name."""
     columns: dict[str, Any] = {}
+    return _describe(record, None, columns), columns
 
-    def describe(part: Any, name: str | None) -> Any:
-        def child(key: Any, value: Any) -> Any:
-            if not isinstance(key, str):
-                raise ValueError(f"the key {key!r} cannot name a column. Use a str.")
-            return describe(value, key if name is None else f"{name}/{key}")
 
-        if isinstance(part, Mapping):
-            return {"dict": {key: child(key, value) for key, value in part.items()}}
-        if isinstance(part, tuple) and hasattr(part, "_asdict"):
-            return {"namedtuple": type(part).__name__} | describe(part._asdict(), name)
-        if isinstance(part, tuple):
-            return {"tuple": [child(str(place), value) for place, value in enumerate(part)]}
-        name = LONE_COLUMN if name is None else name
-        if name in columns:
-            raise ValueError(f"two values would both be the column {name!r}. Rename one.")
-        columns[name] = part
-        return name
+def _describe(part: Any, name: str | None, columns: dict[str, Any]) -> Any:
+    """Not a closure in `flatten`: one that calls itself is a cycle, which would keep the record."""
 
-    return describe(record, None), columns
+    def child(key: Any, value: Any) -> Any:
+        if not isinstance(key, str):
+            raise ValueError(f"the key {key!r} cannot name a column. Use a str.")
+        return _describe(value, key if name is None else f"{name}/{key}", columns)
+
+    if name and name.count("/") > MAX_NESTING:
+        raise ValueError(f"it is nested over {MAX_NESTING} deep. Flatten it.")
+    if isinstance(part, Mapping):
+        return {"dict": {key: child(key, value) for key, value in part.items()}}
+    if isinstance(part, tuple) and hasattr(part, "_asdict"):
+        return {"namedtuple": type(part).__name__} | _describe(part._asdict(), name, columns)
+    if isinstance(part, tuple):
+        return {"tuple": [child(str(place), value) for place, value in enumerate(part)]}
+    name = LONE_COLUMN if name is None else name
+    if name in columns:
+        raise ValueError(f"two values would both be the column {name!r}. Rename one.")
+    columns[name] = part
+    return name
 
 
 def nested_names(description: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
 from types import TracebackType
@@ -22,10 +23,15 @@ class Writer:
     ```
 
     A value is an array of numbers, a `str` or `bytes`. The first record sets each column's type
-    and shape, but 1-D arrays may vary in length. `compression` is None, "gzip", "zstd" or "lz4".
+    and shape, but 1-D arrays may vary in length.
 
     The file appears when the `with` block ends, and only if it ends without an error. Threads may
     share a writer, but processes must each write a part. Read the parts with a glob.
+
+    Args:
+        path: A local file.
+        compression: None, "gzip", "zstd" or "lz4".
+        overwrite: Replaces a file that is there.
     """
 
     def __init__(
@@ -39,7 +45,7 @@ class Writer:
 
     def __enter__(self) -> Writer:
         writing = new_table(self._path, self._codec, self._overwrite)
-        self._table, self._writing = writing.__enter__(), writing
+        self._table, self._writing, self._process = writing.__enter__(), writing, os.getpid()
         return self
 
     def __exit__(
@@ -48,17 +54,31 @@ class Writer:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        if os.getpid() != self._process:  # A forked child leaves the file to its parent.
+            return
         with self._busy:
             self._table = None
             self._writing.__exit__(error_type, error, traceback)
 
     def append(self, record: Mapping[str, Any]) -> None:
-        """Add one record: a dict with a value for each column."""
+        """Adds one record, as in `writer.append({"x": image, "y": 3})`.
+
+        A value that the first record's type cannot hold exactly is refused, never rounded.
+
+        Args:
+            record: A value for each column.
+        """
         with self._busy:
             self._open_table().append(record)
 
     def extend(self, batch: Mapping[str, Any]) -> None:
-        """Add many records: a dict of arrays or lists, whose first axis counts the records."""
+        """Adds many records, faster than one by one, as in `writer.extend({"x": xs, "y": ys})`.
+
+        If one record is refused, none of the batch is stored.
+
+        Args:
+            batch: An array or a list for each column, whose first axis counts the records.
+        """
         with self._busy:
             self._open_table().extend(batch)
 

@@ -14,12 +14,12 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from tfra.tf_private.inspecting import is_unseeded_draw, operations_of
+from tfra.tf_private.inspecting import dataset_of, operations_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def unconverted(function: Function) -> Function:
+def no_autograph(function: Function) -> Function:
     """Keep AutoGraph off `function`. Unlike `do_not_convert`, it stays on for users' callbacks."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
@@ -35,14 +35,19 @@ def traced_even_in_debug_mode() -> Iterator[None]:
         debug_mode.DEBUG_MODE = before
 
 
-def local_variable(value: int) -> tf.Variable:
+def local_variable(value: list[int]) -> tf.Variable:
     """An int64 variable that no strategy mirrors, whatever scope is open."""
     with tf.init_scope(), tf.device("CPU:0"):
-        return ResourceVariable(np.int64(value), trainable=False)
+        return ResourceVariable(np.array(value, np.int64), trainable=False)
 
 
 def has_global_seed() -> bool:
     return context.global_seed() is not None
+
+
+def is_one_of_several_workers() -> bool:
+    listed = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().as_dict()
+    return sum(map(len, listed.values())) > 1 or bool(context.context()._collective_leader)
 
 
 def batched_spec(spec: Any, size: int | None) -> Any:
@@ -59,6 +64,46 @@ def as_element(value: Any) -> tuple[Any, Any]:
     return element, structure.type_spec_from_value(element)
 
 
+def stack_composites(spec: Any, rows: list[Any]) -> Any:
+    """The batch that tf.data makes of ragged or sparse tensors, or of None."""
+    batched = spec._batch(None)
+    if not isinstance(spec, tf.RaggedTensorSpec):
+        parts = zip(*map(spec._to_tensor_list, rows), strict=True)
+        return batched._from_compatible_tensor_list(list(map(tf.stack, parts)))
+    splits = spec.row_splits_dtype
+    if not spec.ragged_rank:
+        values = tf.constant(np.concatenate(rows), spec.dtype)
+        ends = np.cumsum([0, *map(len, rows)], dtype=splits.as_numpy_dtype)
+        return tf.RaggedTensor.from_row_splits(values, ends, validate=False)
+    ragged = (
+        row
+        if isinstance(row, tf.RaggedTensor)
+        else tf.RaggedTensor.from_tensor(row, ragged_rank=spec.ragged_rank, row_splits_dtype=splits)
+        for row in rows
+    )
+    stacked = tf.stack([spec._to_tensor_list(row)[0] for row in ragged])
+    return batched._from_compatible_tensor_list([stacked])
+
+
+def serialized(value: Any, spec: Any) -> tf.Tensor:
+    """A leaf of any spec, as one string."""
+    parts = [tf.io.serialize_tensor(each) for each in spec._to_tensor_list(value)]
+    return (
+        parts[0]
+        if len(parts) == 1
+        else tf.io.serialize_tensor(tf.convert_to_tensor(parts, tf.string))
+    )
+
+
+def parsed(text: tf.Tensor, spec: Any) -> Any:
+    wanted = spec._flat_tensor_specs
+    texts = (
+        [text] if len(wanted) == 1 else tf.unstack(tf.io.parse_tensor(text, tf.string), len(wanted))
+    )
+    parts = [tf.io.parse_tensor(each, part.dtype) for each, part in zip(texts, wanted, strict=True)]
+    return spec._from_compatible_tensor_list(parts)
+
+
 class TracedMap:
     """A user's map function, traced by tf.data's rules, to apply later without tracing again."""
 
@@ -66,7 +111,18 @@ class TracedMap:
         wrapper = StructuredFunctionWrapper(function, "Dataset.map()", input_structure=input_spec)
         self.input_spec = input_spec
         self.output_spec = wrapper.output_structure
+        self.name = getattr(function, "__name__", type(function).__name__)
         self._concrete = wrapper.function
+
+    def __call__(self, leaves: list[Any]) -> list[Any]:
+        """At once, from the leaves of one element to those of its result."""
+        element = tf.nest.pack_sequence_as(self.input_spec, leaves)
+        tensors = self._concrete(*structure.to_tensor_list(self.input_spec, element))
+        return tf.nest.flatten(structure.from_compatible_tensor_list(self.output_spec, tensors))
+
+    @property
+    def calls_python(self) -> bool:
+        return any("PyFunc" in op.type for op in operations_of(self._concrete.graph))
 
     @property
     def captures_symbols(self) -> bool:
@@ -76,10 +132,6 @@ class TracedMap:
     def is_stateless(self) -> bool:
         ops = self._concrete.graph.get_operations()
         return not any(op.op_def.is_stateful and op.type != "Assert" for op in ops)
-
-    @property
-    def draws_without_a_seed(self) -> bool:
-        return any(map(is_unseeded_draw, operations_of(self._concrete.graph)))
 
     @property
     def can_run_inline(self) -> bool:
@@ -114,7 +166,7 @@ class TracedMap:
                 deterministic="true",
                 **arguments,
             )
-        return tf.data.experimental.from_variant(variant, self.output_spec)
+        return dataset_of(variant, self.output_spec, dataset, self)
 
 
 class LazyDataset(tf.data.Dataset):

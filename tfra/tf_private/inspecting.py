@@ -2,21 +2,52 @@
 
 from __future__ import annotations
 
-import gc
+import contextlib
+import itertools
 import sys
 import traceback
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
+AUTOSHARDING = "_create_cloned_datasets_from_dataset"
+_COMBINERS = (
+    "zip",
+    "concatenate",
+    "flat_map",
+    "interleave",
+    "sample_from_datasets",
+    "choose_from_datasets",
+)
 _RESHUFFLING_OPS = ("ShuffleDataset", "ShuffleAndRepeatDataset", "RandomDataset")
 
+_PLANS: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_NUMBERS = itertools.count()
 
-def mark(dataset: tf.data.Dataset, plan: Any) -> tf.data.Dataset:
-    """Lets `plans_in` find `plan`, even once only a function's capture is left of `dataset`."""
-    tf.data.experimental.to_variant(dataset).tfra_plan = plan
+
+def dataset_of(variant: tf.Tensor, spec: Any, *made_from: Any) -> tf.data.Dataset:
+    """It holds what it is `made_from`, whose Python callbacks would otherwise be freed."""
+    dataset = tf.data.experimental.from_variant(variant, spec)
+    dataset.tfra_made_from = made_from
     return dataset
+
+
+def marked(dataset: tf.data.Dataset, origin: Any) -> tf.data.Dataset:
+    """The same dataset. A function that captures it keeps its tensor, which leads to `origin`."""
+    variant = tf.identity(tf.data.experimental.to_variant(dataset))
+    variant.tfra_origin = origin
+    return dataset_of(variant, dataset.element_spec, dataset)
+
+
+def labelled(dataset: tf.data.Dataset, plan: Any) -> tf.data.Dataset:
+    """Options pass through all of tf.data's steps, so they lead to `plan` where no mark is left."""
+    options = tf.data.Options()
+    if hasattr(options, "framework_type"):
+        options.framework_type = [label := f"tfra {next(_NUMBERS)}"]
+        _PLANS[label] = plan
+    return marked(dataset.with_options(options), plan)
 
 
 def plans_in(dataset: tf.data.Dataset) -> list[Any]:
@@ -26,9 +57,8 @@ def plans_in(dataset: tf.data.Dataset) -> list[Any]:
 
 def own_plans(step: tf.data.Dataset) -> list[Any]:
     """The plan that `step` is, or those that its functions use."""
-    if plan := _plan_of(step):
-        return [plan]
-    return [each.tfra_plan for each in _captured(step) if hasattr(each, "tfra_plan")]
+    origins = [step._plan] if hasattr(step, "_plan") else _origins(step)
+    return [each for each in origins if not isinstance(each, tf.data.Dataset)]
 
 
 def upstream(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
@@ -41,12 +71,7 @@ def upstream(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
 
 def inputs(step: tf.data.Dataset) -> list[tf.data.Dataset]:
     """The ordinary datasets that its functions use count too. The insides of a plan do not."""
-    if _plan_of(step):
-        return []
-    if "tfra_captured" not in vars(step):
-        variants = [each for each in _captured(step) if not hasattr(each, "tfra_plan")]
-        vars(step)["tfra_captured"] = _datasets_of(variants) if variants else []
-    return [*step._inputs(), *step.tfra_captured]
+    return [*step._inputs(), *(x for x in _origins(step) if isinstance(x, tf.data.Dataset))]
 
 
 def opens_inputs_late(step: tf.data.Dataset) -> bool:
@@ -65,27 +90,12 @@ def picks_without_a_seed(step: tf.data.Dataset) -> bool:
     shuffles = (op for op in _operations(step) if op.type.startswith(_RESHUFFLING_OPS))
     if stock_seeds(step) == (0, 0) or any(map(_has_no_seed, shuffles)):
         return True
-    return _is(step, "_FilterDataset") and draws_without_a_seed(step)
-
-
-def picks_by_content(step: tf.data.Dataset) -> bool:
-    """Whether its elements' values decide which of them come, or where."""
-    return _is(
-        step, "_FilterDataset", "_GroupByWindowDataset", "_TakeWhileDataset", "_UniqueDataset"
-    )
-
-
-def draws_without_a_seed(step: tf.data.Dataset) -> bool:
-    return any(map(is_unseeded_draw, _operations(step)))
+    return _is(step, "_FilterDataset") and any(map(_is_unseeded_draw, _operations(step)))
 
 
 def may_draw(step: tf.data.Dataset) -> bool:
     """Whether its functions may give other values in another process."""
     return any("Random" in op.type or "PyFunc" in op.type for op in _operations(step))
-
-
-def runs_a_generator(step: tf.data.Dataset) -> bool:
-    return any(op.type == "GeneratorDataset" for op in _operations(step))
 
 
 def may_give_up_order(step: tf.data.Dataset) -> bool:
@@ -110,9 +120,7 @@ def made_deterministic(dataset: tf.data.Dataset) -> tf.data.Dataset:
         optimizations=["make_deterministic"],
         **dataset._flat_structure,
     )
-    rewritten = tf.data.experimental.from_variant(variant, dataset.element_spec)
-    rewritten.tfra_original = dataset  # which keeps its Python callbacks alive
-    return rewritten
+    return dataset_of(variant, dataset.element_spec, dataset)
 
 
 def reshuffles(step: tf.data.Dataset) -> bool:
@@ -151,13 +159,22 @@ def pads_with_other_than_zero(dataset: tf.data.Dataset) -> bool:
     return any(bool(value.numpy()) for value in values)
 
 
-def is_being_autosharded() -> bool:
-    """Whether a stock strategy, up the stack, is cutting a dataset up for several workers."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name == "_create_cloned_datasets_from_dataset":
+def stock_caller() -> str | None:
+    """AUTOSHARDING for several workers, or the tf.data function that the user gave a dataset to."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    taker = None
+    for frame in itertools.dropwhile(lambda each: _package(each) == "tfra", frames):
+        if (name := frame.f_code.co_name) == AUTOSHARDING:
             context = frame.f_locals["input_context"]
-            return context is not None and context.num_input_pipelines > 1
-    return False
+            return name if context is not None and context.num_input_pipelines > 1 else None
+        if _package(frame) != "tensorflow":
+            return None if _package(frame) == "tfra" else taker
+        taker = name if name in _COMBINERS else taker
+    return None
+
+
+def _package(frame: Any) -> str:
+    return frame.f_globals.get("__name__", "").partition(".")[0]
 
 
 def operations_of(graph: tf.Graph) -> Iterator[tf.Operation]:
@@ -170,7 +187,7 @@ def operations_of(graph: tf.Graph) -> Iterator[tf.Operation]:
         ]
 
 
-def is_unseeded_draw(op: tf.Operation) -> bool:
+def _is_unseeded_draw(op: tf.Operation) -> bool:
     has_seeds = any(attr.name == "seed2" for attr in op.op_def.attr)
     return has_seeds and op.get_attr("seed") == op.get_attr("seed2") == 0
 
@@ -179,23 +196,24 @@ def _is(dataset: tf.data.Dataset, *kinds: str) -> bool:
     return type(dataset).__name__ in kinds
 
 
-def _plan_of(step: tf.data.Dataset) -> Any:
-    variant = getattr(step, "_variant_tensor_attr", None)
-    return getattr(step, "_plan", None) or getattr(variant, "tfra_plan", None)
-
-
 def _captured(step: tf.data.Dataset) -> list[tf.Tensor]:
     tensors = (each for function in _functions(step) for each in function.captured_inputs)
     return [each for each in tensors if each.dtype == tf.variant]
 
 
-def _datasets_of(variants: list[tf.Tensor]) -> list[tf.data.Dataset]:
-    """A tensor has no link to its dataset, so only the garbage collector can find it."""
-    holders = gc.get_referrers(*variants)
-    holders += gc.get_referrers(*(each for each in holders if type(each) is dict))
-    datasets = (each for each in holders if issubclass(type(each), tf.data.Dataset))
-    by_variant = {id(getattr(each, "_variant_tensor_attr", None)): each for each in datasets}
-    return [by_variant[id(each)] for each in variants if id(each) in by_variant]
+def _origins(step: tf.data.Dataset) -> list[Any]:
+    """The plans and the ordinary datasets that its functions use."""
+    origins = []
+    for variant in _captured(step):
+        if hasattr(variant, "tfra_origin"):
+            origins.append(variant.tfra_origin)
+        elif not tf.is_symbolic_tensor(variant):
+            with contextlib.suppress(tf.errors.OpError):  # It may be no dataset.
+                options = tf.data.experimental.from_variant(variant, ()).options()
+                origins += filter(
+                    None, map(_PLANS.get, getattr(options, "framework_type", None) or ())
+                )
+    return origins
 
 
 def _functions(dataset: tf.data.Dataset) -> list[Any]:

@@ -1,25 +1,28 @@
-"""A quicker iterator, for Python's `for` loops."""
+"""Iterators: a quicker one for Python's `for` loops, and a distributed one that can be watched."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 from tensorflow.python.eager import context
+from tensorflow.python.framework.composite_tensor import CompositeTensor
 from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
+
+from tfra.python_calls import closed_at_exit
+from tfra.specs import packer
 
 
 def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
     """`iter(dataset)`, with half the Python for each element if all its leaves are dense."""
     leaves = tf.nest.flatten(dataset.element_spec)
     if not (tf.executing_eagerly() and all(type(leaf) is tf.TensorSpec for leaf in leaves)):
-        return iter(dataset)
+        return closed_at_exit(iter(dataset))
     with tf.device(dataset._variant_tensor.device):
-        return _DenseIterator(dataset)
+        return closed_at_exit(_DenseIterator(dataset))
 
 
 class _DenseIterator(OwnedIterator):
@@ -29,7 +32,7 @@ class _DenseIterator(OwnedIterator):
         super().__init__(dataset)
         spec = self.element_spec
         leaves = tf.nest.flatten(spec)
-        self._pack = _packer(tf.nest.pack_sequence_as(spec, list(range(len(leaves)))))
+        self._pack = packer(spec)
         self._next_tensors = functools.partial(
             iterator_get_next,
             self._iterator_resource,
@@ -43,14 +46,68 @@ class _DenseIterator(OwnedIterator):
         return self._pack(self._next_tensors())
 
 
-def _packer(places: Any) -> Callable[[list[Any]], Any]:
-    """A function that gives `places` with each number replaced by that item of a list."""
-    if type(places) is int:
-        return operator.itemgetter(places)
-    if type(places) is tuple:
-        parts = [_packer(part) for part in places]
-        return lambda items: tuple([part(items) for part in parts])
-    if type(places) is dict:
-        fields = [(name, _packer(part)) for name, part in places.items()]
-        return lambda items: {name: part(items) for name, part in fields}
-    return lambda items: tf.nest.map_structure(items.__getitem__, places)
+class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
+    """Calls `on_step(number)` with each step, also as an argument of a `tf.function`."""
+
+    def __init__(self, inner: Any, number: tf.Tensor, on_step: Callable[[tf.Tensor], None]) -> None:
+        self._inner, self.number, self.on_step = inner, number, on_step
+
+    def end(self, reason: str) -> None:
+        self._inner = reason  # which frees TensorFlow's iterator, and so stops its threads
+
+    @property
+    def inner(self) -> Any:
+        if isinstance(self._inner, str):
+            raise RuntimeError(self._inner)
+        return self._inner
+
+    @property
+    def element_spec(self) -> Any:
+        return self.inner.element_spec
+
+    def __iter__(self) -> WatchedIterator:
+        return self
+
+    def __next__(self) -> Any:
+        return self._watched(next(self.inner))
+
+    def get_next(self, name: str | None = None) -> Any:
+        return self._watched(self.inner.get_next(name))
+
+    def get_next_as_optional(self) -> Any:
+        return self._watched(self.inner.get_next_as_optional())
+
+    def _watched(self, step: Any) -> Any:
+        self.on_step(self.number)
+        return step
+
+    @property
+    def _type_spec(self) -> _WatchedSpec:
+        return _WatchedSpec(self.inner._type_spec, self.on_step)
+
+
+class _WatchedSpec(tf.TypeSpec):
+    value_type = WatchedIterator
+
+    def __init__(self, inner: tf.TypeSpec, on_step: Callable[[tf.Tensor], None]) -> None:
+        self._inner, self._on_step = inner, on_step
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._inner, id(self._on_step)
+
+    def most_specific_common_supertype(self, others: Any) -> _WatchedSpec | None:
+        return self if all(other == self for other in others) else None
+
+    def _without_tensor_names(self) -> _WatchedSpec:
+        return self
+
+    @property
+    def _component_specs(self) -> Any:
+        return self._inner, tf.TensorSpec([], tf.int64)
+
+    def _to_components(self, value: WatchedIterator) -> Any:
+        return value.inner, value.number
+
+    def _from_components(self, components: Any) -> WatchedIterator:
+        inner, number = components
+        return WatchedIterator(inner, number, self._on_step)

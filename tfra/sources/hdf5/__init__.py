@@ -1,4 +1,4 @@
 """HDF5: h5py is asked once where the bytes lie, and the compiled op then reads without it.
 
-Only `source` imports TensorFlow.
+Only `reader` and `decoders` import TensorFlow.
 """

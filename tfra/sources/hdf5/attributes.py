@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tfra.diskcache.indexes import Index
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings
 from tfra.sources.hdf5 import datatypes
-from tfra.sources.hdf5.query import bytes_at, packed_strings
+from tfra.sources.hdf5.query import Strings
 
 
 def attribute_type(value: np.ndarray) -> ColumnType:
@@ -34,20 +33,14 @@ def require_exact(values: list[np.ndarray], dtype: str) -> None:
             )
 
 
-def packed_attribute(
-    number: int, type_: ColumnType, values: list[np.ndarray]
-) -> dict[str, np.ndarray]:
-    name = f"attribute {number}"
+def packed_attribute(type_: ColumnType, values: list[np.ndarray]) -> np.ndarray | Strings:
     if type_.kind == "strings":
-        return packed_strings(name, [text for value in values for text in as_strings(value).flat])
-    return {name: np.array(values, type_.dtype)}
+        return Strings.of([text for value in values for text in as_strings(value).flat])
+    return np.array(values, type_.dtype)
 
 
-def attribute_values(index: Index, number: int, type_: ColumnType) -> np.ndarray | None:
-    """Those of every record, if the index holds them."""
-    name = f"attribute {number}"
-    if name not in index.arrays or type_.kind != "strings":
-        return index.arrays.get(name)
-    strings = [bytes_at(index, name, at) for at in range(len(index.arrays[f"{name} ends"]))]
-    shape: Any = (sum(index.meta["lengths"]), *type_.shape)
-    return np.array(strings, object).reshape(shape)
+def attribute_values(packed: np.ndarray | Strings, type_: ColumnType, count: int) -> np.ndarray:
+    if not isinstance(packed, Strings):
+        return packed
+    shape: Any = (count, *type_.shape)
+    return np.array([packed[at] for at in range(len(packed))], object).reshape(shape)

@@ -11,15 +11,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.diskcache.indexes import Index
 from tfra.native.layout import Format, Segment
 from tfra.sources.columns import UnsupportedError, field_paths
 from tfra.sources.files import DataFile, absolute
 from tfra.sources.hdf5 import attributes, datatypes, names
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
-from tfra.sources.hdf5.query import IndexedColumn, Query, packed_strings
-from tfra.sources.hdf5.storage import Stored
+from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
+from tfra.sources.hdf5.storage import StoredDataset
 from tfra.stamps import FileStamp
 
 
@@ -65,7 +64,7 @@ class IndexBuilder:
         self._names.append(names.encoded(name))
         self._stars.append(names.encoded("/".join(stars)))
 
-    def add_dataset(self, number: int, asked: int, place: Place, stored: Stored) -> None:
+    def add_dataset(self, number: int, asked: int, place: Place, stored: StoredDataset) -> None:
         dtype = datatypes.numpy_type(stored.dataset)
         stored.check_readable()
         where = self._where(number, stored.dataset)
@@ -123,25 +122,30 @@ class IndexBuilder:
         self._home(number, owner)
         growing.attributes.append(value)
 
-    def finish(self) -> Index:
-        arrays = {"tables": np.concatenate(self._tables)}
-        arrays |= packed_strings("names", self._names) | packed_strings("stars", self._stars)
+    def finish(self) -> HDF5Index:
+        segments, values = {}, {}
         for number, growing in enumerate(self._columns.values()):
             if growing.column.python_reason:
                 continue
             if growing.attributes:
-                type_ = growing.column.type
-                arrays |= attributes.packed_attribute(number, type_, growing.attributes)
+                values[number] = attributes.packed_attribute(
+                    growing.column.type, growing.attributes
+                )
             else:
                 rows = np.frombuffer(growing.segments, np.int64)
-                arrays[f"segments {number}"] = rows.reshape(-1, len(Segment._fields))
-        meta = {
-            "columns": [vars(growing.column) for growing in self._columns.values()],
-            "formats": list(self._formats),
-            "lengths": self.lengths,
-            "needs": [sorted(needed) for needed in self._needs],
-        }
-        return Index(self.stamps, meta, arrays)
+                segments[number] = rows.reshape(-1, len(Segment._fields))
+        return HDF5Index(
+            self.stamps,
+            self.lengths,
+            [sorted(needed) for needed in self._needs],
+            [growing.column for growing in self._columns.values()],
+            list(self._formats),
+            np.concatenate(self._tables),
+            segments,
+            values,
+            Strings.of(self._names),
+            Strings.of(self._stars),
+        )
 
     def _merged(self, new: IndexedColumn) -> _Growing:
         growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _Growing(new))
@@ -159,7 +163,7 @@ class IndexBuilder:
         column.type = merged
         return growing
 
-    def _address(self, stored: Stored) -> int:
+    def _address(self, stored: StoredDataset) -> int:
         if not stored.chunk:
             return stored.address
         self._tables.append(stored.table.ravel())
@@ -191,7 +195,7 @@ class IndexBuilder:
         return self._linked[path]
 
 
-def _count_costs(column: IndexedColumn, stored: Stored, where: str) -> None:
+def _count_costs(column: IndexedColumn, stored: StoredDataset, where: str) -> None:
     if stored.unwritten_records:
         column.unwritten += stored.unwritten_records
         column.first_unwritten = column.first_unwritten or where

@@ -93,7 +93,7 @@ def in_true_byte_order(arrays: np.ndarray) -> np.ndarray:
 def _h5py_ignores_byte_order() -> bool:
     """h5py 3.14, for one, labels the bytes of big-endian variable-length arrays as native."""
     with h5py.File(io.BytesIO(), "w") as file:
-        dataset = file.create_dataset("probe", (1,), h5py.vlen_dtype(np.dtype(">i2")))
+        dataset = file.create_dataset("trial", (1,), h5py.vlen_dtype(np.dtype(">i2")))
         dataset[0] = np.array([1, 2], ">i2")
         return dataset[0].tolist() != [1, 2]
 

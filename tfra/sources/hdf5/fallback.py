@@ -10,34 +10,36 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.diskcache.indexes import Index
-from tfra.native.layout import Encoding, Format, Segment, Storage
+from tfra.native.layout import Encoding, Segment, Storage
 from tfra.sources.columns import as_strings
 from tfra.sources.files import DataFile, by_file, read_ranges
 from tfra.sources.hdf5 import datatypes, names
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
-from tfra.sources.hdf5.query import IndexedColumn, bytes_at, has_named_records
+from tfra.sources.hdf5.query import HDF5Index, IndexedColumn
 
 _ROWS_A_CALL = 256  # HDF5's time grows with the square of a selection's length
 _KEPT_COLUMN_BYTES = 8 << 20  # such as labels, which would cost a system call each
 
 
-class PythonReader:
+class PythonBackend:
     def __init__(
-        self, files: Sequence[DataFile], index: Index, axis: int, columns: dict[int, IndexedColumn]
+        self,
+        files: Sequence[DataFile],
+        index: HDF5Index,
+        axis: int,
+        columns: dict[int, IndexedColumn],
     ) -> None:
         self._files, self._index, self._axis, self._columns = files, index, axis, columns
-        self._starts = np.cumsum([0, *index.meta["lengths"]], dtype=np.int64)
-        self._formats = [Format(*fields) for fields in index.meta["formats"]]
+        self._starts = np.cumsum([0, *index.lengths], dtype=np.int64)
         self._kept: dict[tuple[int, int], np.ndarray | None] = {}
-        self._named = has_named_records(index)
+        self._named = len(index.names) > 0
         self._segment_of_file = np.cumsum(np.diff(self._starts) > 0) - 1
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
         stacks = {n: column.type.empty(len(indices)) for n, column in self._columns.items()}
         for number, which, rows in by_file(indices, self._starts):
             with _Visit(self._files[number], self._axis) as visit:
-                for stamp in (number, *self._index.meta["needs"][number]):
+                for stamp in (number, *self._index.needs[number]):
                     visit.enter_context(self._index.stamps[stamp].unchanged())
                 for n, column in self._columns.items():
                     records = self._read(visit, n, number, rows)
@@ -55,7 +57,7 @@ class PythonReader:
         if self._named:
             first = int(self._starts[number])
             return [visit.match(column, self._stars(first + row), row) for row in rows]
-        if column.type.typical_bytes * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
+        if (column.type.fixed_bytes or 0) * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
             plain = self._plain(n, number, rows)
         else:
             if (n, number) not in self._kept:
@@ -65,21 +67,21 @@ class PythonReader:
         return visit.rows(column, rows) if plain is None else plain
 
     def _stars(self, record: int) -> names.Stars:
-        return tuple(names.decoded(bytes_at(self._index, "stars", record)).split("/"))
+        return tuple(names.decoded(self._index.stars[record]).split("/"))
 
     def _plain(self, n: int, number: int, rows: np.ndarray) -> np.ndarray | None:
         """Numbers that lie in whole records need no h5py, and come several times faster."""
-        segments = self._index.arrays.get(f"segments {n}")
+        segments = self._index.segments.get(n)
         if segments is None or self._columns[n].unwritten:
             return None
         segment = Segment(*segments[self._segment_of_file[number]].tolist())
-        form = self._formats[segment.format]
+        form = self._index.formats[segment.format]
         whole = form.item_bytes == form.field_bytes and list(form.chunk[1:]) == list(form.shape[1:])
         if form.encoding != Encoding.NUMBER or form.filters or form.axis or not whole:
             return None
         if form.storage == Storage.CHUNKED:
             bands, rows = np.divmod(rows, form.chunk[0])
-            starts = self._index.arrays["tables"][segment.address + 2 * bands]
+            starts = self._index.tables[segment.address + 2 * bands]
         else:
             starts = segment.address
         stamp, size = self._index.stamps[segment.file], form.record_bytes

@@ -16,15 +16,15 @@ from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.builder import IndexBuilder
 from tfra.sources.hdf5.names import NoSuchColumnError, Place, Stars
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
-from tfra.sources.hdf5.query import Query
-from tfra.sources.hdf5.storage import Stored
+from tfra.sources.hdf5.query import HDF5Index, Query
+from tfra.sources.hdf5.storage import StoredDataset
 
 _VERSION = 2
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
 
-def index_hdf5(files: Sequence[DataFile], query: Query) -> Index:
+def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     def build() -> Index:
         builder, bare = IndexBuilder(files, query), []
         with progress("Indexing HDF5 files", len(files), "file") as bar:
@@ -39,21 +39,20 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> Index:
             number = bare.index(min(bare))
             with _opened(builder, number) as file:
                 _add_types_alone(builder, number, file)
-        return builder.finish()
+        return builder.finish().to_cached()
 
     def worth_storing(index: Index) -> bool:
-        datasets = max(len(files), len(index.arrays["names ends"]))
-        return (
-            datasets >= _WORTH_STORING_DATASETS
-            or len(index.arrays["tables"]) >= _WORTH_STORING_WORDS
-        )
+        found = HDF5Index.from_cached(index)
+        datasets = max(len(files), len(found.names))
+        return datasets >= _WORTH_STORING_DATASETS or len(found.tables) >= _WORTH_STORING_WORDS
 
     # Which filters there are, and so what can be read, depends on the versions.
     request = ["hdf5", _VERSION, h5py.version.hdf5_version, query, [file.name for file in files]]
-    return cached_index(request, [file.path for file in files], build, worth_storing)
+    paths = [file.path for file in files]
+    return HDF5Index.from_cached(cached_index(request, paths, build, worth_storing))
 
 
-def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int) -> Index:
+def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int) -> HDF5Index:
     """The same for a file that is open already, with no cache."""
     builder = IndexBuilder([data], Query([name], axis))
     _add_rows(builder, 0, _find_rows(builder, 0, file))
@@ -89,14 +88,18 @@ def _asks_for_matches(query: Query, file: h5py.File) -> bool:
     return all(patterns)
 
 
-def _find_rows(builder: IndexBuilder, number: int, file: h5py.File) -> list[tuple[Place, Stored]]:
+def _find_rows(
+    builder: IndexBuilder, number: int, file: h5py.File
+) -> list[tuple[Place, StoredDataset]]:
     query, places = builder.query, []
-    datasets: dict[str, Stored] = {}
+    datasets: dict[str, StoredDataset] = {}
     for name in query.names:
         with _blaming(builder.files[number], name):
             places.append(place := names.find(file, name))
             dataset = file[names.encoded(place.path)]
-            datasets.setdefault(place.path, Stored(dataset, _record_axis(dataset, query.axis)))
+            datasets.setdefault(
+                place.path, StoredDataset(dataset, _record_axis(dataset, query.axis))
+            )
     if len({stored.length for stored in datasets.values()}) > 1:
         sizes = ", ".join(f'"{path}" has {s.length} {s.shape}' for path, s in datasets.items())
         raise NoSuchColumnError(
@@ -117,7 +120,7 @@ def _record_axis(dataset: h5py.Dataset, axis: int) -> int:
     return axis % dataset.ndim
 
 
-def _add_rows(builder: IndexBuilder, number: int, rows: list[tuple[Place, Stored]]) -> None:
+def _add_rows(builder: IndexBuilder, number: int, rows: list[tuple[Place, StoredDataset]]) -> None:
     for asked, (place, stored) in enumerate(rows):
         with _blaming(builder.files[number], builder.query.names[asked]):
             builder.add_dataset(number, asked, place, stored)
@@ -161,7 +164,7 @@ def _add_match(
         elif node.shape is None:
             raise UnsupportedError("it is empty, without even a shape")
         else:
-            builder.add_dataset(number, asked, pattern, Stored(node, None))
+            builder.add_dataset(number, asked, pattern, StoredDataset(node, None))
 
 
 @contextmanager

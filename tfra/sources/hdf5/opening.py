@@ -25,17 +25,22 @@ def open_file(path: str, name: str) -> h5py.File:
     if file.mode != "r":  # This process has it open to write.
         file.close()
         raise OSError(f"{name}: {_BEING_WRITTEN}")
-    return file
+    if h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE) == 1:
+        return file
+    # HDF5 cannot follow a link into a file that is open with other locks, unless by another driver.
+    file.close()
+    return h5py.File(path, "r", driver="stdio", locking=False)
 
 
 def _open(path: str) -> h5py.File:
-    try:
-        return h5py.File(path, "r")
-    except OSError as error:
-        # A handle that the user has open dictates the setting.
-        if error.errno not in _NO_LOCKS and "locking flag values" not in str(error):
-            raise
-    return h5py.File(path, "r", locking=False)
+    for locking in (None, False):
+        try:
+            return h5py.File(path, "r", locking=locking)
+        except OSError as error:
+            # A handle that the user has open dictates the setting.
+            if error.errno not in _NO_LOCKS and "flag values don't match" not in str(error):
+                raise
+    return h5py.File(path, "r", locking=True)
 
 
 def _explained(error: OSError, path: str, name: str) -> OSError:

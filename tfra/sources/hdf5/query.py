@@ -1,10 +1,4 @@
-"""What is asked of some HDF5 files, and the index that answers it.
-
-An index's first stamps are those of the files, and the rest of files that they lead to. Its meta
-has the `columns`, their `formats`, the `lengths` of the files, and the stamps that each one
-`needs`. Its arrays are the chunk `tables`; for column n, `segments n` or `attribute n`; and for
-`*` records, their `names` and `stars`.
-"""
+"""What is asked of some HDF5 files, and the index that answers it."""
 
 from __future__ import annotations
 
@@ -14,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfra.diskcache.indexes import Index
+from tfra.diskcache.indexes import CacheFile, Index
 from tfra.native.layout import Column, Format, Layout
 from tfra.sources.columns import ColumnType
 from tfra.sources.files import DataFile
 from tfra.sources.hdf5.names import Place
+from tfra.stamps import FileStamp
 
 
 class Query(NamedTuple):
@@ -46,42 +41,88 @@ class IndexedColumn:
     cached_bytes: int = 0  # that the cache must hold to avoid decoding anything twice
 
 
-def columns_of(index: Index) -> list[IndexedColumn]:
-    def from_json(fields: dict[str, Any]) -> IndexedColumn:
-        path, field, attribute = fields["place"]
-        kind, dtype, shape = fields["type"]
-        place, type_ = Place(path, tuple(field), attribute), ColumnType(kind, dtype, tuple(shape))
-        return dataclasses.replace(IndexedColumn(**fields), place=place, type=type_)
+class Strings:
+    """A list of byte strings in two arrays, so that it can be mapped from the cache."""
 
-    return [from_json(fields) for fields in index.meta["columns"]]
+    def __init__(self, text: np.ndarray, ends: np.ndarray) -> None:
+        self.text, self.ends = text, ends
+
+    @classmethod
+    def of(cls, strings: Sequence[bytes]) -> Strings:
+        ends = np.cumsum([*map(len, strings)], dtype=np.int64)
+        return cls(np.frombuffer(b"".join(strings), np.uint8), ends)
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __getitem__(self, number: int) -> bytes:
+        return self.text[self.ends[number - 1] if number else 0 : self.ends[number]].tobytes()
 
 
-def layout_of(files: Sequence[DataFile], index: Index, numbers: Sequence[int]) -> Layout:
-    """What the compiled op needs to read the columns with these numbers."""
-    names = [file.name for file in files] + [stamp.path for stamp in index.stamps[len(files) :]]
-    columns = columns_of(index)
-    return Layout(
-        list(zip(index.stamps, names, strict=True)),
-        [Format(*fields) for fields in index.meta["formats"]],
-        [
-            Column(columns[n].label, index.arrays[f"segments {n}"], columns[n].type.varies)
+@dataclasses.dataclass
+class HDF5Index:
+    stamps: list[FileStamp]  # of the files, and then of those that they lead to
+    lengths: list[int]  # of each file
+    needs: list[list[int]]  # for each file, the other stamps that it depends on
+    columns: list[IndexedColumn]
+    formats: list[Format]
+    tables: np.ndarray  # of chunks
+    segments: dict[int, np.ndarray]  # by column, unless Python reads it or it is an attribute
+    attributes: dict[int, np.ndarray | Strings]  # by column: the values of all records
+    names: Strings  # of `*` records
+    stars: Strings  # what their stars stand for
+    tables_on_disk: tuple[FileStamp, int] | None = None
+    stored: CacheFile | None = None
+
+    def layout(self, files: Sequence[DataFile], numbers: Sequence[int]) -> Layout:
+        """What the compiled op needs to read the columns with these numbers."""
+        names = [file.blamed for file in files] + [each.path for each in self.stamps[len(files) :]]
+        columns = [
+            Column(self.columns[n].label, self.segments[n], self.columns[n].type.varies)
             for n in numbers
-        ],
-        index.arrays["tables"],
-        index.place_of("tables"),
-    )
+        ]
+        stamps = list(zip(self.stamps, names, strict=True))
+        return Layout(stamps, self.formats, columns, self.tables, self.tables_on_disk)
+
+    def to_cached(self) -> Index:
+        """The names here and in `from_cached` are a stored format."""
+        named: dict[str, Any] = {"tables": self.tables, "names": self.names, "stars": self.stars}
+        named |= {f"segments {n}": each for n, each in self.segments.items()}
+        named |= {f"attribute {n}": each for n, each in self.attributes.items()}
+        for name, each in list(named.items()):
+            if isinstance(each, Strings):
+                named |= {name: each.text, f"{name} ends": each.ends}
+        meta = {"formats": self.formats, "lengths": self.lengths, "needs": self.needs}
+        return Index(self.stamps, meta | {"columns": list(map(vars, self.columns))}, named)
+
+    @classmethod
+    def from_cached(cls, index: Index) -> HDF5Index:
+        def array(name: str) -> Any:
+            ends = index.arrays.get(f"{name} ends")
+            return index.arrays[name] if ends is None else Strings(index.arrays[name], ends)
+
+        def by_column(kind: str) -> dict[int, Any]:
+            numbers = range(len(index.meta["columns"]))
+            return {n: array(f"{kind} {n}") for n in numbers if f"{kind} {n}" in index.arrays}
+
+        return cls(
+            index.stamps,
+            index.meta["lengths"],
+            index.meta["needs"],
+            list(map(_column_from_json, index.meta["columns"])),
+            [Format(*fields) for fields in index.meta["formats"]],
+            array("tables"),
+            by_column("segments"),
+            by_column("attribute"),
+            array("names"),
+            array("stars"),
+            index.place_of("tables"),
+            index.stored,
+        )
 
 
-def has_named_records(index: Index) -> bool:
-    return len(index.arrays["names ends"]) > 0
-
-
-def packed_strings(name: str, strings: Sequence[bytes]) -> dict[str, np.ndarray]:
-    """The arrays under which an index holds a list of strings."""
-    ends = np.cumsum([*map(len, strings)], dtype=np.int64)
-    return {name: np.frombuffer(b"".join(strings), np.uint8), f"{name} ends": ends}
-
-
-def bytes_at(index: Index, name: str, number: int) -> bytes:
-    ends = index.arrays[f"{name} ends"]
-    return index.arrays[name][ends[number - 1] if number else 0 : ends[number]].tobytes()
+def _column_from_json(fields: dict[str, Any]) -> IndexedColumn:
+    path, field, attribute = fields["place"]
+    kind, dtype, shape = fields["type"]
+    place, type_ = Place(path, tuple(field), attribute), ColumnType(kind, dtype, tuple(shape))
+    return dataclasses.replace(IndexedColumn(**fields), place=place, type=type_)

@@ -14,10 +14,11 @@ import numpy as np
 from h5py import h5d, h5z
 
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
-from tfra.sources.columns import UnsupportedError
+from tfra.sources.columns import UnsupportedError, require_moderate_size
 from tfra.sources.files import absolute
 from tfra.sources.hdf5 import h5py_private
 from tfra.sources.hdf5.datatypes import NeedsPythonError, StoredField
+from tfra.sources.hdf5.opening import open_file
 
 _KEEP_SIZE = {2: "shuffle", 3: "fletcher32"}
 _COMPRESSORS = {
@@ -30,10 +31,11 @@ _COMPRESSORS = {
     32026: "blosc2",
 }
 _OTHERS = {4: "szip", 5: "nbit", 6: "scale-offset", 305: "LZO", 307: "bzip2"}
+FILTER_NAMES = _KEEP_SIZE | _COMPRESSORS | _OTHERS
 _MAX_SPARSE_TABLE = 1 << 24  # chunks
 
 
-class Stored:
+class StoredDataset:
     """One dataset's storage. `axis` is None if the whole dataset is one record."""
 
     def __init__(self, dataset: h5py.Dataset, axis: int | None) -> None:
@@ -56,9 +58,10 @@ class Stored:
 
     @property
     def filter_names(self) -> list[str]:
-        known = _KEEP_SIZE | _COMPRESSORS | _OTHERS
         return [
-            known.get(number) or name.decode(errors="replace").split(";")[0] or f"number {number}"
+            FILTER_NAMES.get(number)
+            or name.decode(errors="replace").split(";")[0]
+            or f"number {number}"
             for number, _, _, name in self._filters
         ]
 
@@ -72,6 +75,7 @@ class Stored:
         return useful, band * self.length, band * self._grid[0] * (self.chunk[self.axis] > 1)
 
     def check_readable(self) -> None:
+        require_moderate_size(self.record_shape, self.type.get_size())
         for (number, *_), name in zip(self._filters, self.filter_names, strict=True):
             if not h5z.filter_avail(number):
                 raise UnsupportedError(
@@ -106,7 +110,7 @@ class Stored:
         short = os.path.basename(name) if os.path.isabs(name) else name
         tries = [name] * os.path.isabs(name) + [os.path.join(folder, short) for folder in folders]
         found = _existing(tries, "virtual")
-        with h5py.File(found, "r") as source:
+        with open_file(found, found) as source:
             if path.replace("%%", "%") not in source:
                 raise UnsupportedError(
                     f'its virtual data is in "{path}" of {found}, which is missing'

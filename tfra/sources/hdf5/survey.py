@@ -11,8 +11,7 @@ from tfra.sources.files import DataFile
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_file
-from tfra.sources.hdf5.query import columns_of
-from tfra.sources.hdf5.storage import Stored
+from tfra.sources.hdf5.storage import StoredDataset
 
 _LAYOUTS = {0: "compact", 1: "contiguous", 2: "chunked", 3: "virtual"}
 
@@ -50,14 +49,14 @@ def _report(
     layout = (
         "external" if dataset.external else _LAYOUTS[dataset.id.get_create_plist().get_layout()]
     )
-    filters = Stored(dataset, None).filter_names if dataset.chunks else []
+    filters = StoredDataset(dataset, None).filter_names if dataset.chunks else []
     storage = (name, dataset.shape, layout, dataset.chunks, filters)
     try:
         index = index_one_dataset(data, file, name, axis)
     except (ValueError, OSError) as error:
         reason = str(error).removeprefix(f'{data.name}: column "{name}": ').rstrip(".")
         return ColumnReport(*storage, {}, "refused", reason, None, 0)
-    columns = columns_of(index)
+    columns = index.columns
     first, fields = columns[0], {column.label: column.type for column in columns}
     why = next(
         (c.python_reason.removeprefix(f"{c.first_seen}: ") for c in columns if c.python_reason),

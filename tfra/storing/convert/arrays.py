@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from tfra.messages import progress
 from tfra.storing.atomic import scratch_beside
-from tfra.storing.convert.job import BATCH_BYTES, Job, progress
+from tfra.storing.convert.job import BATCH_BYTES, Job
 from tfra.storing.formats import KnownFile
 from tfra.storing.structure import LONE_COLUMN
 

@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tfra.messages import progress
 from tfra.storing.convert.arrays import mapped
-from tfra.storing.convert.job import Job, note, progress
+from tfra.storing.convert.job import Job, note
 from tfra.storing.formats import KnownFile
 
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}

@@ -10,8 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tfra.messages import progress
 from tfra.sources.hdf5.opening import open_file
-from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Layout
+from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Chunking
 from tfra.storing.codecs import CODECS
 from tfra.storing.convert.hdf5_slabs import (
     memory_type,
@@ -21,7 +22,7 @@ from tfra.storing.convert.hdf5_slabs import (
     slabs,
     write_box,
 )
-from tfra.storing.convert.job import Job, progress
+from tfra.storing.convert.job import Job
 from tfra.storing.formats import KnownFile
 
 _OPEN_FILES = 32
@@ -114,7 +115,7 @@ class _Repacker:
         if path not in self._job.file:
             raise ValueError(f"{name} has {path!r}, but {self._name} does not. Convert each alone.")
 
-    def _layout(self, first: h5py.Dataset, axis: int, length: int) -> Layout | None:
+    def _layout(self, first: h5py.Dataset, axis: int, length: int) -> Chunking | None:
         """None for contiguous storage, which is the best for plain records on the first axis."""
         size = record_bytes(first, axis)
         if first.dtype.hasobject or not length or not 0 < size <= LARGEST_RECORD:
@@ -122,10 +123,10 @@ class _Repacker:
         codec = self._job.codec
         if self._keep_compressed and _filters(first) - _NOT_COMPRESSION:
             codec = CODECS["gzip"]
-        layout = Layout.choose(size, codec, COMPRESSED_CHUNK_BYTES)
+        layout = Chunking.choose(size, codec, COMPRESSED_CHUNK_BYTES)
         if layout.codec is None and axis == 0:
             return None
-        return Layout(layout.codec, length, length) if length < layout.chunk_records else layout
+        return Chunking(layout.codec, length, length) if length < layout.chunk_records else layout
 
     def _copy_values(
         self, copy: h5py.Dataset, first: h5py.Dataset, path: str, axis: int | None

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.storing.atomic import created_hdf5_file, scratch_beside
+from tfra.storing.atomic import created_hdf5_file, room_for, scratch_beside
 
 SLAB_BYTES = 64 << 20
 _GUESSED_OBJECT_BYTES = 256 << 10
@@ -38,7 +38,8 @@ def read_box(dataset: h5py.Dataset, box: Box) -> np.ndarray:
 
 def write_box(dataset: h5py.Dataset, box: Box, values: np.ndarray) -> None:
     hdf5_type = memory_type(dataset.id)[1]
-    dataset.id.write(*_spaces(dataset, box), np.ascontiguousarray(values), hdf5_type)
+    with room_for(values, dataset):
+        dataset.id.write(*_spaces(dataset, box), np.ascontiguousarray(values), hdf5_type)
 
 
 def records_box(shape: tuple[int, ...], axis: int, start: int, stop: int) -> Box:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
-from tqdm import tqdm
 
 from tfra.storing.chunks import ChunkStore
 from tfra.storing.codecs import Codec
@@ -25,10 +24,6 @@ class Job:
 
     def new_table(self) -> Table:
         return Table(self.path, self.file, self.store, self.codec)
-
-
-def progress(description: str, total: int | None) -> tqdm:
-    return tqdm(desc=description, total=total, unit=" records", disable=None, delay=1, leave=False)
 
 
 def note(message: str) -> None:

@@ -1,0 +1,238 @@
+"""`tfra.BackupAndRestore`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tfra.agreement.cluster import Cluster
+from tfra.arguments import integer
+from tfra.backup import snapshot
+from tfra.backup.position import Position
+from tfra.backup.saves import Save, Saves
+from tfra.backup.termination import EXIT_CODE, Termination
+from tfra.dataset import Dataset
+from tfra.diskcache.remote import is_url
+from tfra.messages import warn
+
+Logs = dict[str, Any] | None
+
+_ALWAYS_SAVED = (
+    keras.callbacks.EarlyStopping,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.ReduceLROnPlateau,
+)
+
+
+class BackupAndRestore(keras.callbacks.BackupAndRestore):
+    """Keras's callback, but the same script, run again, goes on at the step after the last save.
+
+        train = data.shuffle().batch(256)
+        backup = tfra.BackupAndRestore("backup", save_freq=1000, dataset=train)
+        model.fit(train, epochs=10, callbacks=[backup])
+
+    On SIGTERM, all workers save at the same step and exit. Randomness in a plain `map` is not
+    saved: use `random_map`.
+
+    Args:
+        backup_dir: A folder for this one call of `fit`. Workers may share it.
+        save_freq: "epoch", or a number of steps.
+        double_checkpoint: Keeps the save before the last too. Saves are atomic either way.
+        delete_checkpoint: Deletes the saves when `fit` ends.
+        dataset: The dataset that `fit` is given.
+        callbacks: Others of `fit`'s callbacks whose state is saved too. `EarlyStopping`,
+            `ModelCheckpoint` and `ReduceLROnPlateau` need not be listed.
+    """
+
+    def __init__(
+        self,
+        backup_dir: str | os.PathLike[str],
+        save_freq: str | int = "epoch",
+        double_checkpoint: bool = False,
+        delete_checkpoint: bool = True,
+        *,
+        dataset: Dataset,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+    ) -> None:
+        if not isinstance(dataset, Dataset):
+            raise TypeError(
+                f"`dataset` must have random access, but is a {type(dataset).__name__}. Methods "
+                "such as `filter` and `cache` end it: pick records with `select` instead."
+            )
+        if backup_dir and is_url(backup_dir := os.fsdecode(backup_dir)):
+            raise ValueError(f"{backup_dir}: a save needs an atomic rename. Use a mounted folder.")
+        if not isinstance(save_freq, str):
+            save_freq = integer(save_freq, "save_freq", least=1)
+        super().__init__(backup_dir, save_freq, double_checkpoint, delete_checkpoint)
+        self._dataset, self._others = dataset, keras.tree.flatten(callbacks)
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        _Keeper(self).start()
+
+    # The keeper does the rest, since it has to come after the callbacks that it saves.
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        pass
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        pass
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        pass
+
+
+class _Keeper(keras.callbacks.Callback):
+    """Saves and restores one call of `fit`."""
+
+    def __init__(self, backup: BackupAndRestore) -> None:
+        super().__init__()
+        self.set_model(model := backup.model)
+        self._backup = backup
+        self._cluster = Cluster(model.distribute_strategy)
+        replicas = self._cluster.replicas
+        self._position = Position(backup._dataset, replicas, model.steps_per_execution)
+        self._others = _saved_callbacks(backup._others, self._position.fit.callbacks)
+        self._saves = Saves(backup.backup_dir, 1 + bool(backup.double_checkpoint), self._cluster)
+        self._resumed: Save | None = None
+        self._logs: dict[str, Any] = {}
+        self._before_validation: Save | None = None
+        self._stopped_of: int | None = None  # the `epochs` of a run that stopped before them
+
+    def start(self) -> None:
+        if save := self._saves.newest():
+            self._resume(save)
+        else:
+            self._position.start()
+        fit = self._position.fit
+        before_all = keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda epoch, logs: self._after_train_begin(),
+            on_epoch_end=lambda epoch, logs: logs.update(self._logs | logs),  # had no step left
+            on_train_end=lambda logs: self._after_train_begin(),
+        )
+        place = 1 + max(map(fit.callbacks.index, [self._backup, *self._others]))
+        fit.call_in_order([before_all, *fit.callbacks[:place], self, *fit.callbacks[place:]])
+        self._termination = Termination(fit.is_running)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._position.epoch = epoch
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        every, before = self._backup.save_freq, self._position.steps_done
+        self._position.note_step(batch + 1)
+        self._logs = dict(logs or {})
+        self._save_if(every != "epoch" and self._position.steps_done // every > before // every)
+
+    def on_test_begin(self, logs: Logs = None) -> None:
+        self._before_validation = self._progress()  # which resets the metrics
+
+    def on_test_batch_end(self, batch: int, logs: Logs = None) -> None:
+        self._save_if(False)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._position.note_epoch_end()
+        self._before_validation, self._logs = None, {}
+        # Callbacks change here, and a best model on disk must not be newer than their state.
+        self._save_if(self._stops() or self._backup.save_freq == "epoch" or bool(self._others))
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        if self._backup.delete_checkpoint:
+            self._saves.delete()
+        elif not self._stopped_of and self._stops():  # A later callback asked for it.
+            self._saves.add(self._snapshot())
+        self._termination.release()
+        self._position.fit.close()
+
+    def _stops(self) -> bool:
+        if self._cluster.any(self.model.stop_training):
+            self._stopped_of = self._backup.params["epochs"]
+        return bool(self._stopped_of)
+
+    def _save_if(self, due: bool) -> None:
+        stopping = self._cluster.any(self._termination.asked)
+        if due or stopping:
+            self._saves.add(self._snapshot())
+        if stopping:
+            self._termination.release()
+            raise SystemExit(EXIT_CODE)
+
+    def _progress(self) -> Save:
+        metrics = snapshot.metric_variables(self.model) if self._position.step else {}
+        return Save({"position": self._position.to_json()}, snapshot.read(metrics, self._cluster))
+
+    def _snapshot(self) -> Save:
+        progress = self._before_validation or self._progress()
+        arrays = progress.arrays | snapshot.read(
+            snapshot.lasting_variables(self.model), self._cluster
+        )
+        others = {
+            "callbacks": snapshot.callback_states(self._others, arrays),
+            "logs": snapshot.encoded(self._logs, arrays),
+            "stopped_of": self._stopped_of,
+        }
+        return Save(progress.state | others, arrays)
+
+    def _resume(self, save: Save) -> None:
+        folder = self._backup.backup_dir
+        self._position.resume(save.state["position"], folder, lambda: self._enter_epoch(save))
+        stored = {
+            name: array
+            for name, array in save.arrays.items()
+            if not name.startswith(("metrics.", "values."))
+        }
+        # Under a strategy Keras has made them already, but for optimizers of the model's own.
+        unmade = snapshot.misfit(snapshot.lasting_variables(self.model), stored)
+        if unmade or not self._position.is_distributed:
+            snapshot.create_variables(self.model, self._position.sample())
+        if problem := snapshot.misfit(snapshot.lasting_variables(self.model), stored):
+            self._position.fit.start_at_epoch(None)
+            raise ValueError(
+                f"{folder}: cannot resume, because {problem}. Build and compile the model as "
+                "before, or delete the folder to start from the beginning."
+            )
+        snapshot.assign(snapshot.lasting_variables(self.model), save.arrays, self._cluster)
+        self._resumed = save
+        epochs = self._backup.params["epochs"]
+        # Release 0.1 did not note a stop, but saved the callback that did.
+        noted = any(each.get("stopped_epoch") for each in save.state["callbacks"].values())
+        if epochs <= (save.state.get("stopped_of", noted and epochs) or 0):
+            warn(
+                f"{folder}: this run stopped early, after epoch {self._position.epoch}, so nothing "
+                "is left to train. To go on, raise `epochs`; to start again, delete the folder."
+            )
+            self._stopped_of = epochs
+            self._position.fit.start_at_epoch(epochs)
+
+    def _after_train_begin(self) -> None:
+        """In which callbacks forget their state."""
+        if save := self._resumed:
+            snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
+            self._position.fit.start_at_epoch(None)  # or a later `fit` would start there too
+        self._resumed = None
+
+    def _enter_epoch(self, save: Save) -> None:
+        """In the middle of an epoch, undoes `on_epoch_begin`, which the save already includes."""
+        if not self._position.step:
+            return
+        snapshot.assign(snapshot.lasting_variables(self.model), save.arrays, self._cluster)
+        snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
+        metrics = snapshot.metric_variables(self.model)
+        stored = {name: each for name, each in save.arrays.items() if name.startswith("metrics.")}
+        if problem := snapshot.misfit(metrics, stored):
+            warn(f"This epoch's metrics cover only the steps from here on, because {problem}.")
+            return
+        snapshot.assign(metrics, stored, self._cluster)
+        self._logs = snapshot.decoded(save.state["logs"], save.arrays)
+
+
+def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
+    for callback in listed:
+        if callback not in in_fit:
+            raise ValueError(
+                f"tfra.BackupAndRestore's `callbacks` has a {type(callback).__name__} that `fit` "
+                "was not given. Pass it to both."
+            )
+    others = (each for each in in_fit if not isinstance(each, BackupAndRestore))
+    return [each for each in others if each in listed or isinstance(each, _ALWAYS_SAVED)]

@@ -1,0 +1,138 @@
+"""The state of a model and of its callbacks, as arrays and plain JSON."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfra.agreement.cluster import Cluster
+from tfra.tf_private import keras as keras_private
+
+Arrays = dict[str, np.ndarray]
+
+_SET_BY_KERAS = {"params", "_model", "validation_data"}
+
+
+def lasting_variables(model: keras.Model) -> dict[str, Any]:
+    """Weights, seed states and optimizers. Keras's names vary between runs, so these count."""
+    held = [("optimizer", model.optimizer), *vars(model).items()]
+    for name, value in vars(model).items():
+        if isinstance(value, (list, tuple, dict)):
+            items = value.values() if isinstance(value, dict) else value
+            held += [(f"{name}[{place}]", each) for place, each in enumerate(items)]
+    optimizers: dict[int, tuple[str, Any]] = {}
+    for name, each in held:
+        if isinstance(each, keras.optimizers.Optimizer):
+            optimizers.setdefault(id(each), (name, each.variables))
+    groups = [("model", model.variables), *optimizers.values()]
+    return {f"{name}.{n}": each for name, group in groups for n, each in enumerate(group)}
+
+
+def metric_variables(model: keras.Model) -> dict[str, Any]:
+    return {f"metrics.{n}": each for n, each in enumerate(model.metrics_variables)}
+
+
+def create_variables(model: keras.Model, batch: Any) -> None:
+    """Keras makes most of them in the first step. Tracing that step makes them and runs nothing."""
+    if model.run_eagerly:
+        keras_private.build_symbolically(model, batch)
+    else:
+        step = functools.partial(model.distribute_strategy.run, model.train_step, (batch,))
+        tf.function(lambda: step()).get_concrete_function()
+
+
+def read(variables: Mapping[str, Any], cluster: Cluster) -> Arrays:
+    with cluster.strategy.scope():  # where a metric reads as the sum over all replicas
+        return {name: np.asarray(tf.convert_to_tensor(each)) for name, each in variables.items()}
+
+
+def misfit(variables: Mapping[str, Any], arrays: Arrays) -> str | None:
+    for name in sorted(variables.keys() | arrays.keys()):
+        stored = f"shape {arrays[name].shape}" if name in arrays else "nothing"
+        if name not in variables:
+            return f'the model has no variable "{name}", for which the backup has {stored}'
+        shape = tuple(variables[name].shape)
+        if name not in arrays or shape != arrays[name].shape:
+            return f'"{variables[name].path}" has shape {shape}, but the backup has {stored}'
+    return None
+
+
+def assign(variables: Mapping[str, Any], arrays: Arrays, cluster: Cluster) -> None:
+    for name, variable in variables.items():
+        value = arrays[name]
+        if value.dtype.kind == "V":  # how NumPy stores bfloat16
+            value = value.view(variable.dtype)
+        summed = (variable.synchronization, variable.aggregation) == ("on_read", "sum")
+        for number, copy in enumerate(cluster.strategy.experimental_local_results(variable.value)):
+            is_first = number == cluster.index == 0
+            copy.assign(value if is_first or not summed else np.zeros_like(value))
+
+
+def callback_states(callbacks: Sequence[Any], arrays: Arrays) -> dict[str, Any]:
+    """Each callback's plain attributes, but not its arguments. Adds their arrays to `arrays`."""
+    states: dict[str, Any] = {}
+    for label, callback in _labelled(callbacks):
+        states[label] = {}
+        for name in vars(callback).keys() - _settings(callback):
+            with contextlib.suppress(_NotPlainError):
+                states[label][name] = encoded(getattr(callback, name), arrays)
+    return states
+
+
+def restore_callbacks(callbacks: Sequence[Any], states: Mapping[str, Any], arrays: Arrays) -> None:
+    for label, callback in _labelled(callbacks):
+        for name, value in states.get(label, {}).items():
+            if not callable(getattr(callback, name, None)):  # as `monitor_op` is, once it is set
+                setattr(callback, name, decoded(value, arrays))
+
+
+def encoded(value: Any, arrays: Arrays) -> Any:
+    if isinstance(value, (np.ndarray, np.generic, tf.Tensor)):
+        if np.asarray(value).dtype.hasobject:
+            raise _NotPlainError
+        arrays[name := f"values.{len(arrays)}"] = np.asarray(value)
+        return {"array": name}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, (bool, int, float, str)):
+        return value
+    if type(value) not in (list, tuple, dict):
+        raise _NotPlainError
+    items = value.items() if isinstance(value, dict) else value
+    return {type(value).__name__: [encoded(item, arrays) for item in items]}
+
+
+def decoded(value: Any, arrays: Arrays) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, content),) = value.items()
+    if kind in ("array", "float"):
+        return arrays[content][()] if kind == "array" else float(content)
+    containers = {"list": list, "tuple": tuple, "dict": dict}
+    return containers[kind](decoded(item, arrays) for item in content)
+
+
+class _NotPlainError(TypeError):
+    pass
+
+
+def _labelled(callbacks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """By class and by place among that class, so that adding a callback disturbs no other."""
+    seen: Counter[str] = Counter()
+    for callback in callbacks:
+        seen[kind := type(callback).__name__] += 1
+        yield f"{kind} {seen[kind]}", callback
+
+
+def _settings(callback: Any) -> set[str]:
+    makers = filter(None, (vars(each).get("__init__") for each in type(callback).__mro__))
+    return _SET_BY_KERAS.union(*(inspect.signature(maker).parameters for maker in makers))

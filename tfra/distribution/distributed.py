@@ -1,0 +1,90 @@
+"""`tfra.distribute`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.agreement.cluster import Cluster
+from tfra.dataset import Dataset
+from tfra.distribution.feeds import ReplicaFeed
+from tfra.offindex.feed import StreamFeed
+from tfra.tf_private import keras as keras_private
+from tfra.tf_private.building import no_autograph
+from tfra.tf_private.inspecting import plans_in
+
+
+@no_autograph
+def distribute(
+    dataset: tf.data.Dataset, strategy: tf.distribute.Strategy
+) -> tf.distribute.DistributedDataset:
+    """Splits each batch over the replicas, so that each worker reads only its own records.
+
+    For custom loops, in place of `strategy.experimental_distribute_dataset`:
+
+        for x, y in tfra.distribute(train.shuffle().batch(256), strategy):
+            strategy.run(train_step, args=(x, y))
+
+    Every worker must call it with the same dataset, and start each pass with the others.
+
+    Args:
+        dataset: Batched, with the batch size of all replicas together.
+        strategy: One of tfra's or of TensorFlow's, but no `ParameterServerStrategy`.
+    """
+    if not reads_through_tfra(dataset):
+        return strategy.experimental_distribute_dataset(dataset)
+    return distribute_by_index(dataset, strategy, options=None)
+
+
+def reads_through_tfra(dataset: Any) -> bool:
+    return isinstance(dataset, tf.data.Dataset) and bool(plans_in(dataset))
+
+
+def distribute_by_index(
+    dataset: tf.data.Dataset, strategy: tf.distribute.Strategy, options: Any
+) -> tf.distribute.DistributedDataset:
+    if isinstance(strategy, tf.distribute.ParameterServerStrategy):
+        raise TypeError(
+            "A ParameterServerStrategy's workers take no steps together, so they cannot share "
+            "batches. Give each its own `shard`, or use tfra.MultiWorkerMirroredStrategy."
+        )
+    with tf.init_scope():
+        feed: ReplicaFeed | StreamFeed
+        if isinstance(dataset, Dataset):
+            feed = ReplicaFeed(dataset._plan, Cluster(strategy), options)
+        else:
+            feed = StreamFeed(dataset, Cluster(strategy), options)
+        stock = feed.synchronized()
+    if isinstance(stock, tf.data.Dataset):  # The default strategy distributes nothing.
+        return dataset
+    # TensorFlow and Keras know distributed datasets by their class, which has no public maker.
+    distributed: Any = object.__new__(_with_feed(stock.__class__))
+    vars(distributed).update(vars(stock), _feed=feed)
+    return distributed
+
+
+class Distributed:
+    """What tfra adds to TensorFlow's distributed dataset."""
+
+    _feed: ReplicaFeed | StreamFeed
+
+    @property
+    def cardinality(self) -> int:
+        """In steps. TensorFlow's counts the parts."""
+        return self._feed.length
+
+    @no_autograph
+    def __iter__(self) -> Iterator[Any]:
+        if not tf.executing_eagerly():
+            return super().__iter__()  # type: ignore[misc]
+        if keras_private.is_peeking():
+            return iter([self._feed.sample()])
+        return self._feed.new_pass()
+
+
+@functools.cache
+def _with_feed(stock: type) -> type:
+    return type(stock.__name__, (Distributed, stock), {})

@@ -1,0 +1,33 @@
+"""The labels that `split` and `balance` are given: an array, or a dataset of one column."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.plan.classes import PIECE, Classes, find_classes
+from tfra.plan.select import addressable_length
+
+
+def classes_of(labels: Any, length: int) -> Classes:
+    if isinstance(labels, tf.data.Dataset):
+        if not hasattr(labels, "_plan") or len(labels._plan.leaves) != 1:
+            raise TypeError("Labels must be an array, or a tfra dataset of one column.")
+        count = addressable_length(labels._plan, "labels")
+    else:
+        labels = np.asarray(labels)
+        count = len(labels)
+    if count != length:
+        raise ValueError(
+            f"There are {count} labels for {length} elements. Labels address the positions of the "
+            "dataset that they are given to, so `select` or `split` both alike."
+        )
+
+    def pieces() -> Iterator[np.ndarray]:
+        for start in range(0, length, PIECE):
+            yield np.asarray(tf.nest.flatten(labels[start : start + PIECE])[0])
+
+    return find_classes(pieces, length)

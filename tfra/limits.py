@@ -1,0 +1,8 @@
+"""Sizes beyond which tfra refuses at once. docs/datasets.md states them."""
+
+MAX_LENGTH = 2**63 - 1
+MAX_DEPTH = 2_000  # transforms in a row
+MAX_NESTING = 100  # tuples and dicts within each other
+MAX_TENSORS = 100_000  # in one element
+MAX_RECORDS_AN_ELEMENT = 2**31 - 1
+MAX_RECORD_BYTES = 16 << 30

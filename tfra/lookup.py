@@ -1,0 +1,21 @@
+"""An array that NumPy and graphs both look things up in."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+class Lookup:
+    """Graphs share one tensor of it, which is made when the first needs it."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
+
+    @functools.cached_property
+    def tensor(self) -> tf.Tensor:
+        with tf.init_scope(), tf.device("CPU:0"):
+            return tf.constant(self.values)

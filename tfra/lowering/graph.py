@@ -1,0 +1,81 @@
+"""Small helpers for building tf.data graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.lookup import Lookup
+from tfra.native import library, ops
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.permutation import permute_arrays
+from tfra.plan.randomness import Randomness
+from tfra.python_calls import call_python
+from tfra.tf_private.building import TracedMap, no_autograph
+from tfra.tf_private.inspecting import dataset_of
+
+
+class TensorArithmetic(Arithmetic):
+    def permute(
+        self, randomness: Randomness, positions: Vector, lengths: Any, epochs: Any
+    ) -> Vector:
+        arguments = (positions, int64(lengths), int64(self.key(randomness)), int64(epochs))
+        if library.load_or_warn():
+            places = ops.permute(*arguments)
+        else:
+            (places,) = call_python(permute_arrays, arguments, [tf.int64])
+        places.set_shape(positions.shape)
+        return places
+
+    def take(self, table: Lookup, positions: Vector) -> Vector:
+        return tf.cast(tf.gather(table.tensor, positions), tf.int64)
+
+    def group_of(self, starts: Lookup, positions: Vector) -> Vector:
+        return tf.searchsorted(starts.tensor, positions, side="right", out_type=tf.int64) - 1
+
+    def where(self, condition: Vector, then: int, otherwise: int) -> Vector:
+        return tf.where(condition, int64(then), int64(otherwise))
+
+
+def request_at(position: tf.Tensor, epoch_offset: Any = 0, part: Any = 0) -> Request:
+    shape = tf.shape(position)
+    return Request(position, tf.fill(shape, int64(epoch_offset)), tf.fill(shape, int64(part)))
+
+
+def int64(value: Any) -> tf.Tensor:
+    return value if tf.is_tensor(value) else tf.constant(value, tf.int64)
+
+
+def count_to(count: Any) -> tf.Tensor:
+    return tf.range(int64(count), dtype=tf.int64)
+
+
+def mapped(
+    dataset: tf.data.Dataset, function: Callable[[Any], Any], parallel_calls: int | None = None
+) -> tf.data.Dataset:
+    """`dataset.map`, but `function` gets each element whole, even a tuple."""
+    traced = TracedMap(taking_whole_elements(dataset, function), dataset.element_spec)
+    return traced.apply(dataset, parallel_calls, inline=True)
+
+
+def taking_whole_elements(
+    dataset: tf.data.Dataset, function: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    spread = type(dataset.element_spec) is tuple
+    return no_autograph(lambda *parts: function(parts if spread else parts[0]))
+
+
+def with_spec(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
+    """The same elements under a spec that is known to fit them."""
+    return dataset_of(tf.data.experimental.to_variant(dataset), spec, dataset)
+
+
+def spec_after(transform: Callable[..., tf.data.Dataset], *specs: Any) -> Any:
+    """The spec that a tf.data transform makes of datasets of `specs`, or tf.data's own error."""
+    result = []
+    tf.function(
+        lambda *datasets: result.append(transform(*datasets).element_spec), autograph=False
+    ).get_concrete_function(*map(tf.data.DatasetSpec, specs))
+    return result[0]

@@ -1,0 +1,114 @@
+"""A plan as a tf.data pipeline, each of whose iterators is one pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.limits import MAX_LENGTH
+from tfra.lowering.graph import TensorArithmetic, count_to, int64, request_at, with_spec
+from tfra.lowering.requests import Requests
+from tfra.lowering.streams import elements
+from tfra.plan.arithmetic import Request
+from tfra.plan.batch import Batch
+from tfra.plan.epochs import epochs_a_pass
+from tfra.plan.hint import Hint
+from tfra.plan.node import Node, walk
+from tfra.plan.randomness import Randomness
+from tfra.python_calls import call_python
+from tfra.tf_private.building import no_autograph, traced_even_in_debug_mode
+
+StartPass = Callable[[Randomness, int], Any]
+"""A transform's key and first epoch, for a pass that uses so many epochs."""
+
+_MOST_COUNTERS_IN_A_GRAPH = 32
+_MOST_TENSORS_TO_OPTIMIZE = 100
+
+
+def lower(
+    plan: Node,
+    *,
+    start: int = 0,
+    parts: Sequence[int] = (0,),
+    start_pass: StartPass = Randomness.start_pass,
+    peeking: bool = False,
+) -> tf.data.Dataset:
+    """The plan's elements from `start` on; of a split plan, the given `parts` of each.
+
+    Each pass takes the next epoch of every random transform, unless `start_pass` does otherwise.
+    """
+    stop = MAX_LENGTH - 2**32 if plan.length is None else plan.length
+    size, counted = plan.request_size, epochs_a_pass(plan)
+
+    def ask(first: tf.Tensor) -> Request:
+        if len(parts) > 1:
+            return request_at(tf.fill([len(parts)], first))._replace(part=int64(parts))
+        positions = (
+            first[None] if size == 1 else first + count_to(tf.minimum(int64(size), stop - first))
+        )
+        return request_at(positions, part=parts[0])
+
+    def start_all() -> list[Any]:
+        return [start_pass(each, epochs) for each, epochs in counted.items()]
+
+    def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+        if len(counted) <= _MOST_COUNTERS_IN_A_GRAPH:
+            states = tf.convert_to_tensor(start_all(), tf.int64)
+        else:
+            (states,) = call_python(lambda: [np.array(start_all(), np.int64)], [], [tf.int64], True)
+            states.set_shape([len(counted), 2])
+        xp = TensorArithmetic({each: row for row, each in enumerate(counted)}, states, peeking)
+        step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
+        origin = tf.data.Dataset.range(start, stop, step)
+        return elements(plan, Requests(origin, ask, xp, most, single=most == 1, ascending=True))
+
+    with tf.init_scope(), traced_even_in_debug_mode():
+        # Inside `flat_map`, the epochs are taken once, and only when the first element is pulled.
+        given = tf.data.Dataset.range(1).flat_map(no_autograph(one_pass))
+        count = None if plan.length is None else max(0, stop - start) * len(parts)
+        return _with_cardinality(with_spec(given, plan.spec), count).with_options(_options(plan))
+
+
+def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
+    """The same, for a pipeline to which nothing will be added, and which so needs no tuning.
+
+    TensorFlow's tuner can miss the call to stop, which holds up the end of an epoch for a minute.
+    """
+    given = lower(plan, **options)
+    if _options(plan).autotune.enabled is not None:
+        return given
+    untuned = tf.data.Options()
+    untuned.autotune.enabled = False
+    if len(plan.leaves) > _MOST_TENSORS_TO_OPTIMIZE:  # It would take longer than all the rest.
+        untuned.experimental_optimization.apply_default_optimizations = False
+    reads_ahead = isinstance(plan, Hint) and plan.prefetch is not None
+    with tf.init_scope():
+        if not (reads_ahead or plan.stackable or (isinstance(plan, Batch) and plan.reads_stacks)):
+            given = given.prefetch(2)  # as the tuner would
+        return given.with_options(untuned)
+
+
+def fixed_at(epochs: Mapping[Randomness, int]) -> StartPass:
+    return lambda each, _: [each.key, epochs.get(each, 0)]
+
+
+def _with_cardinality(given: tf.data.Dataset, count: int | None) -> tf.data.Dataset:
+    """Makes the cardinality known, and adds no element.
+
+    `assert_cardinality` would, but once `ignore_errors` has dropped an element it fails for ever.
+    """
+    endless = given.concatenate(given.take(0).repeat())
+    return endless if count is None else endless.take(count)
+
+
+def _options(plan: Node) -> tf.data.Options:
+    options = tf.data.Options()
+    # Or an iterator that is never used, like Keras's spare one, would take an epoch.
+    options.experimental_warm_start = False
+    for node in walk(plan):
+        if isinstance(node, Hint) and node.options is not None:
+            options = options.merge(node.options)
+    return options

@@ -1,0 +1,66 @@
+"""An ordinary dataset that still knows that tfra is behind it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.offindex.handover import check_handover
+from tfra.tf_private import inspecting
+from tfra.tf_private.building import LazyDataset, no_autograph
+from tfra.tf_private.iterating import iterate
+
+
+class Followed(LazyDataset):
+    """Each of tf.data's methods that it does not replace gives a `Stream`."""
+
+    def _graph(self) -> tf.data.Dataset:
+        raise NotImplementedError
+
+    def _lowered(self) -> tf.data.Dataset:
+        check_handover(self, graph := self._graph())
+        return graph
+
+
+class Stream(Followed):
+    """A pipeline that has left the index level. It has no random access."""
+
+    def __init__(self, stock: tf.data.Dataset) -> None:
+        self._stock, self._marked = stock, inspecting.marked(stock, stock)
+        super().__init__()
+
+    def _graph(self) -> tf.data.Dataset:
+        return self._marked
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._stock]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._stock.element_spec
+
+    @no_autograph
+    def __iter__(self) -> Iterator[Any]:
+        return iterate(self._stock)
+
+    def __repr__(self) -> str:
+        return f"<{self._stock!r}, made from tfra's but with no random access>"
+
+
+def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        is_ordinary = isinstance(result, tf.data.Dataset) and not isinstance(result, Followed)
+        return Stream(result) if is_ordinary else result
+
+    return no_autograph(call)
+
+
+for _name, _method in vars(tf.data.Dataset).items():
+    if inspect.isfunction(_method) and not _name.startswith("_"):
+        setattr(Followed, _name, _followed(_method))

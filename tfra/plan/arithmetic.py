@@ -1,0 +1,74 @@
+"""What a node's `locate` takes, and what it may do with it beyond `+ - * // %` and comparisons."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tfra.lookup import Lookup
+from tfra.plan.permutation import permute
+from tfra.plan.randomness import Randomness
+
+Vector = Any
+"""Of int64: a NumPy array, or a tensor in a graph."""
+
+Kind = TypeVar("Kind", bound="Arithmetic")
+
+
+class Request(NamedTuple):
+    """Vectors of one length, with an entry for each element that is wanted."""
+
+    position: Vector
+    epoch_offset: Vector  # how many epochs after the pass's first, by the repeats above
+    part: Vector  # which replica's share, while the elements are batches to be split
+
+    @classmethod
+    def at(cls, positions: np.ndarray) -> Request:
+        zeros = np.zeros(len(positions), np.int64)
+        return cls(positions, zeros, zeros)
+
+    def moved(self, position: Vector) -> Request:
+        return Request(position, self.epoch_offset, self.part)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arithmetic:
+    """In NumPy. tfra/lowering/graph.py has the same in TensorFlow."""
+
+    rows: Mapping[Randomness, int] = dataclasses.field(default_factory=dict)
+    states: Any = None
+    """At `rows`, each transform's key and first epoch in this pass. Others start at epoch 0."""
+    peeking: bool = False  # a look at some elements, which is no pass
+
+    def outside_the_pass(self: Kind) -> Kind:
+        """For the children of a node that sets their epochs itself."""
+        return dataclasses.replace(self, rows={}) if self.rows else self
+
+    def key(self, randomness: Randomness) -> Any:
+        return self.states[self.rows[randomness], 0] if randomness in self.rows else randomness.key
+
+    def epochs(self, randomness: Randomness, asked: Request) -> Vector:
+        if not randomness.by_epoch:
+            return 0
+        if randomness not in self.rows:
+            return asked.epoch_offset
+        return asked.epoch_offset + self.states[self.rows[randomness], 1]
+
+    def permute(
+        self, randomness: Randomness, positions: Vector, lengths: Any, epochs: Any
+    ) -> Vector:
+        """Each position's place. `lengths` and `epochs` are one for all or one for each."""
+        return permute(positions, lengths, int(self.key(randomness)), epochs)
+
+    def take(self, table: Lookup, positions: Vector) -> Vector:
+        return table.values[positions].astype(np.int64, copy=False)
+
+    def group_of(self, starts: Lookup, positions: Vector) -> Vector:
+        """Which of the consecutive groups that begin at `starts` each position is in."""
+        return starts.values.searchsorted(positions, "right") - 1
+
+    def where(self, condition: Vector, then: int, otherwise: int) -> Vector:
+        return np.where(condition, then, otherwise)

@@ -1,0 +1,63 @@
+"""Python that runs on a pipeline's threads, which must be at rest before the interpreter ends.
+
+A thread that asks for the GIL during shutdown never gets it, and its iterator waits for ever.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+_QUIET_SECONDS = 0.1
+_LONGEST_WAIT_SECONDS = 30
+
+Iterator = TypeVar("Iterator")
+
+_iterators: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_running: list[None] = []
+_last_call = 0.0
+
+
+def call_python(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    types: Sequence[tf.DType],
+    stateful: bool = False,
+) -> list[tf.Tensor]:
+    """TensorFlow may keep `function` for good, or only while the graph that calls it lives."""
+
+    def counted(*arrays: Any) -> Any:
+        global _last_call
+        _running.append(None)
+        try:
+            return function(*arrays)
+        finally:
+            _last_call = time.monotonic()
+            _running.pop()
+
+    lasting = vars(function).setdefault("counted", counted)  # which lives as long as `function`
+    return tf.nest.flatten(tf.numpy_function(lasting, arguments, types, stateful))
+
+
+def closed_at_exit(iterator: Iterator) -> Iterator:
+    _iterators[id(iterator)] = iterator
+    return iterator
+
+
+@atexit.register
+def _come_to_rest() -> None:
+    for iterator in list(_iterators.values()):
+        vars(iterator).clear()  # which frees TensorFlow's iterator, and so stops its threads
+    # Iterators that tfra did not make stop once their buffers are full.
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    with contextlib.suppress(KeyboardInterrupt):
+        while (now := time.monotonic()) < deadline and (
+            _running or now < _last_call + _QUIET_SECONDS
+        ):
+            time.sleep(_QUIET_SECONDS)

@@ -1,0 +1,73 @@
+"""What every format gives: a length, typed columns, and the records at any indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+Rows = list[np.ndarray]
+"""Some elements, as an array for each leaf of their spec. The first axis counts the elements.
+
+Where a leaf is not dense and of one shape, its array is a vector of objects, one an element.
+"""
+
+
+class Reader:
+    kind: str  # "files", "arrays", or the name of a user's class
+    length: int
+    spec: Any
+    record_bytes: int  # Roughly. It only sizes buffers.
+
+    stackable = True
+    """Whether `read_tensors` gives a batch. If not, `record_from` mends each of its rows."""
+
+    threads: int | None = None
+    """How many records it fetches side by side, if it must be called once at a time, in order."""
+
+    def read(self, indices: np.ndarray) -> Rows:
+        raise NotImplementedError
+
+    def read_tensors(self, indices: tf.Tensor) -> Any:
+        """The same in a graph."""
+        raise NotImplementedError
+
+    def record_from(self, row: Any) -> Any:
+        return row
+
+    def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+        """Hears of `indices` well before `read_tensors` does, and returns them."""
+        return indices
+
+    def reads_in_parallel(self, request_bytes: int) -> bool:
+        """Whether reads gain from running side by side. Plain copies lose more to scheduling."""
+        return request_bytes > 2 << 20
+
+    @property
+    def ragged(self) -> tuple[bool, ...]:
+        """For each tensor of a record, whether `batch` makes it ragged."""
+        return (False,) * len(tf.nest.flatten(self.spec))
+
+    def identity(self) -> dict[str, Any]:
+        """What tells it from another of its kind, without reading any of it."""
+        return {"records": self.length, "spec": self.spec}
+
+    @property
+    def title(self) -> str:
+        """A few words for people."""
+        return self.kind
+
+    def paths(self) -> Sequence[str]:
+        """For people: each column's layout, and the way by which it is read."""
+        raise NotImplementedError
+
+    def advice(self, at_random: bool) -> Iterable[str]:
+        """For people: what makes it slow, with the cure."""
+        return ()
+
+
+def objects(values: Sequence[Any] | np.ndarray) -> np.ndarray:
+    """A vector that holds each value as it is."""
+    return np.fromiter(values, object, len(values))

@@ -1,1 +1,0 @@
-"""Strategies, distributed datasets and exact resume. The only part that knows Keras."""
