@@ -59,9 +59,8 @@ def _indexing(path: Path) -> None:
                 functools.partial(_each, pipeline.__getitem__, positions),
                 functools.partial(_each, lambda at: (tf.constant(x[at]), tf.constant(y[at])), rows),
             )
-            print(
-                f"| {name} | {ours * 1e6 / _LOOKS:.0f} | {theirs * 1e6 / _LOOKS:.0f} | {ours / theirs:.1f}× |"
-            )
+            micro = 1e6 / _LOOKS
+            print(f"| {name} | {ours * micro:.0f} | {theirs * micro:.0f} | {ours / theirs:.1f}× |")
 
 
 def _selection(rows: np.ndarray) -> Any:

@@ -6,6 +6,7 @@
 #include "core/parallel.h"
 #include "core/permutation.h"
 #include "core/reader.h"
+#include "core/store.h"
 #include "core/tfrecord.h"
 #include "tensorflow/context.h"
 
@@ -92,10 +93,58 @@ void tfra_pin(int64_t layout_id) { tfra::Reader::pin(layout_id); }
 void tfra_unpin(int64_t layout_id) { tfra::Reader::unpin(layout_id); }
 
 unsigned tfra_read(int64_t layout_id, const int64_t* layout, int64_t words, const int64_t* indices,
-                   int64_t count, Allocate allocate, void* owner) {
+                   size_t count, Allocate allocate, void* owner) {
   Arrays arrays(allocate, owner);
   return arrays.run(
-      [&] { tfra::Reader::shared(layout_id, layout, words)->read(indices, count, arrays); });
+      [&] { tfra::Reader::shared(layout_id, layout, words)->read({indices, count}, 1, arrays); });
+}
+
+// Answers `Store::Filler` through `tfra_reply`, with records or with the text of an error. Returns
+// TensorFlow's code, less one so that the 0 of a call that Python abandons is no success.
+using Fill = int (*)(int64_t id, const int64_t* indices, size_t count, bool last, std::string*);
+
+void tfra_reply(std::string* reply, const char* bytes, size_t size) { reply->assign(bytes, size); }
+
+unsigned tfra_open_store(int64_t id, int descriptor, Fill fill, const int64_t* words, size_t count,
+                         Allocate allocate, void* owner) {
+  const auto filler = [=](const std::vector<int64_t>& indices, bool last) {
+    thread_local std::string reply;
+    std::string own;  // since the filler may read another store on this thread
+    if (const unsigned code = fill(id, indices.data(), indices.size(), last, &own) + 1) {
+      throw tfra::Relayed(code, own);
+    }
+    reply.swap(own);
+    return tfra::View{reinterpret_cast<const uint8_t*>(reply.data()), reply.size()};
+  };
+  return Arrays(allocate, owner).run([&] {
+    tfra::Store::add(
+        id, std::make_shared<tfra::Store>(descriptor, tfra::Integers{words, count}, filler));
+  });
+}
+
+void tfra_close_store(int64_t id) { tfra::Store::remove(id); }
+
+unsigned tfra_read_store(int64_t id, const int64_t* indices, size_t count, Allocate allocate,
+                         void* owner) {
+  Arrays arrays(allocate, owner);
+  return arrays.run([&] { tfra::Store::find(id)->read({indices, count}, 1, arrays); });
+}
+
+unsigned tfra_missing(int64_t id, const int64_t* indices, size_t count, Allocate allocate,
+                      void* owner) {
+  Arrays arrays(allocate, owner);
+  return arrays.run([&] {
+    const auto found = tfra::Store::find(id)->missing({indices, count});
+    uint8_t* to = arrays.add_numbers(0, {static_cast<int64_t>(found.size())}, sizeof(int64_t));
+    tfra::copy_bytes(to, found.data(), found.size() * sizeof(int64_t));
+  });
+}
+
+unsigned tfra_seal(int64_t id, uint8_t* records, size_t bytes, const int64_t* indices, size_t count,
+                   Allocate allocate, void* owner) {
+  return Arrays(allocate, owner).run([&] {
+    tfra::Store::find(id)->seal({indices, count}, {records, bytes});
+  });
 }
 
 // `numbers` holds the positions, then the lengths and then the epochs. Returns whether they fit.

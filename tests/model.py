@@ -92,6 +92,9 @@ class Lists:
     def at_epoch(self, k):
         return Lists(lambda _: self.at(k), self.upstream)
 
+    def cache(self):
+        return self.at_epoch(0)
+
     def concatenate(self, other):
         return self.with_other(other, lambda epoch: self.at(epoch) + other.at(epoch))
 

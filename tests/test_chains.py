@@ -93,6 +93,7 @@ def chained(data, model, name, n):
         "repeat": lambda d: d.repeat(1 + n % 2),
         "map": lambda d: d.map(lambda x: x * 2 + n),
         "prefetch": lambda d: d.prefetch(n),
+        "cache": lambda d: d.cache(),
         "at_epoch": lambda d: d.at_epoch(n % 4),
         "shuffle": lambda d: d.shuffle(seed=n % 3, reshuffle_each_iteration=n % 4 > 0),
         "concatenate": lambda d: d.skip(n % 4).concatenate(d.shuffle(seed=n).take(n)),
@@ -133,10 +134,10 @@ def chained(data, model, name, n):
 
 STEPS = ["take", "skip", "shard", "repeat", "map", "prefetch", "at_epoch", "shuffle", "concatenate"]
 STEPS += ["batch", "padded_batch", "ragged_batch", "sliding_windows", "select", "split", "balance"]
-STEPS += ["random_map", "endless", "zip", "mix", "wide"]
+STEPS += ["random_map", "endless", "zip", "mix", "wide", "cache"]
 
 
-@pytest.mark.filterwarnings("ignore:`take", "ignore:`mix` never")
+@pytest.mark.filterwarnings("ignore:`take", "ignore:`mix` never", "ignore:`cache` after")
 @pytest.mark.parametrize("seed", range(2 * len(STEPS)))
 def test_chains_of_every_transform_agree_with_lists(sources, seed):
     rng = np.random.default_rng(seed)
@@ -164,7 +165,7 @@ def check_replicas(data, batches, replicas):
     try:
         steps = split_for(data._plan, replicas)
     except NeedsWholeBatchesError:
-        parts = listed(cut_up(data, replicas, range(replicas)))
+        parts = listed(cut_up(data, replicas, [*range(replicas)]))
     except ValueError as error:
         assert "too small to give each" in str(error)
         return

@@ -102,7 +102,7 @@ def test_names_whose_order_would_be_lost_are_refused():
     with pytest.raises(ValueError, match="endless"):
         tfra.TFRecordDataset(names.repeat())
     for make in (tfra.TFRecordDataset, lambda name: tfra.TFRecordDataset([name])):
-        with pytest.raises(TypeError, match=r"inside `interleave`.*Give it all the files"):
+        with pytest.raises(TypeError, match=r"inside `interleave`.*give it all the files"):
             names.interleave(make)
 
 
@@ -126,17 +126,33 @@ def test_a_damaged_record_is_named_and_can_be_skipped(backend, offset):
     assert listed(data.ignore_errors()) == records + records[:7] + records[8:]
 
 
-@pytest.mark.parametrize("left", [1, 12, FRAME - 1])
-def test_a_cut_off_file(backend, left):
-    os.truncate(write("a", RECORDS[3:]), 7 * FRAME + left)
-    with pytest.raises(ValueError, match="a: record 7: the record is cut off"):
-        tfra.TFRecordDataset("a")
+@pytest.mark.parametrize("left", [1, 12, FRAME - 1, "length"])
+def test_a_cut_off_file_is_an_error_unless_errors_are_ignored(backend, left):
+    names = [write("a", RECORDS[3:]), write("b", RECORDS[:3])]
+    flip_byte("a", 7 * FRAME + 6) if left == "length" else os.truncate("a", 7 * FRAME + left)
+    data = tfra.TFRecordDataset(names)
+    for look in (
+        lambda: iter(data.shuffle().batch(2)),
+        lambda: iter(data.batch(2).unbatch()),
+        lambda: data[0],
+        lambda: data.reduce(0, lambda count, _: count + 1),
+        lambda: tf.data.Dataset.zip((data, data)),
+    ):
+        with pytest.raises(ValueError, match=r"a: record 7: .*(cut off|length).*ignore_errors"):
+            look()
+    expected = listed(tf.data.TFRecordDataset(names).ignore_errors())
+    assert listed(data.ignore_errors()) == expected == RECORDS[3:10] + RECORDS[:3]
+    assert sorted(listed(data.shuffle().batch(3).unbatch().ignore_errors())) == sorted(expected)
 
 
-def test_a_damaged_length(backend):
-    flip_byte(write("a", RECORDS[3:]), 7 * FRAME + 6)
-    with pytest.raises(ValueError, match="a: record 7: the checksum of the record's length"):
-        tfra.TFRecordDataset("a")
+def test_a_compressed_file_that_was_flushed_but_not_closed():
+    with tf.io.TFRecordWriter("open", "GZIP") as writer:
+        for record in RECORDS:
+            writer.write(record)
+        writer.flush()
+        with pytest.warns(UserWarning, match="open: the GZIP data has no end"):
+            data = tfra.TFRecordDataset("open", "GZIP")
+        assert listed(data) == listed(tf.data.TFRecordDataset("open", "GZIP")) == RECORDS
 
 
 def test_offsets_are_found_once_in_steps_and_again_after_a_change(backend, monkeypatch):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfra.dataset import Dataset
     from tfra.distribution.distributed import distribute
     from tfra.distribution.strategies import MirroredStrategy, MultiWorkerMirroredStrategy
+    from tfra.listing import list_files
     from tfra.storing.records import cache, write
     from tfra.storing.writer import Writer
 
@@ -39,6 +40,7 @@ __all__ = [
     "from_indexable",
     "from_sequence",
     "from_tensor_slices",
+    "list_files",
     "mix",
     "write",
     "zip",
@@ -53,6 +55,7 @@ _HOMES = dict.fromkeys(__all__, "constructors") | {
     "Writer": "storing.writer",
     "cache": "storing.records",
     "distribute": "distribution.distributed",
+    "list_files": "listing",
     "write": "storing.records",
 }
 

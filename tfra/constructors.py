@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,18 +10,21 @@ import tensorflow as tf
 
 from tfra.arguments import integer, is_symbolic, seed_or_none
 from tfra.dataset import Dataset
+from tfra.listing import FILE_BY_FILE, FileNames, Listing, StandIn
 from tfra.plan.epochs import randomness_in
 from tfra.plan.mix import mix as mix_plans
 from tfra.plan.node import Node, walk
+from tfra.plan.pairing import warn_of_other_orders
 from tfra.plan.sequence import sequence
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.zip import zip_plans
-from tfra.sources.files import Files, resolve
+from tfra.sources.files import DataFile, Files, resolve
 from tfra.sources.hdf5.reader import HDF5Reader
 from tfra.sources.items import ItemReader
 from tfra.sources.memory import MemoryReader
 from tfra.sources.npy import NpyReader
+from tfra.sources.reader import Reader
 from tfra.sources.sequence import batches_in
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.specs import require_shallow
@@ -29,7 +32,20 @@ from tfra.tf_private.building import no_autograph
 from tfra.tf_private.inspecting import reorders_or_shards, upstream
 
 
-class HDF5Dataset(Dataset):
+class _FileDataset(Dataset):
+    def __init__(self, files: Any, read: Callable[[list[DataFile]], Reader]) -> None:
+        given = files[0] if isinstance(files, (list, tuple)) and len(files) == 1 else files
+        listing = given.listing if isinstance(given, (FileNames, StandIn)) else None
+        opened = given.opened if isinstance(given, StandIn) else []
+        opened.append(None)
+        self._reader = read(
+            resolve(listing.names if listing else _concrete(files, type(self).__name__))
+        )
+        opened[-1] = plan = (listing or Listing([])).applied_to(Source(self._reader))
+        super().__init__(plan)
+
+
+class HDF5Dataset(_FileDataset):
     """Row `i` of each column, from one HDF5 file or from several end to end.
 
         data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
@@ -60,8 +76,7 @@ class HDF5Dataset(Dataset):
     ) -> None:
         as_bytes = [as_bytes] if isinstance(as_bytes, str) else as_bytes
         options = (integer(axis, "axis"), as_bytes, bool(variable_shape), backend)
-        self._reader = HDF5Reader(resolve(_concrete(files, "HDF5Dataset")), columns, *options)
-        super().__init__(Source(self._reader))
+        super().__init__(files, lambda found: HDF5Reader(found, columns, *options))
 
     def keys(self) -> Sequence[tuple[str, int | str]]:
         """Each record's file, and its row there or, for `*` records, its name.
@@ -73,7 +88,7 @@ class HDF5Dataset(Dataset):
         return self._reader.keys()
 
 
-class TFRecordDataset(Dataset):
+class TFRecordDataset(_FileDataset):
     """`tf.data.TFRecordDataset` with random access, on the same files.
 
         data = tfra.TFRecordDataset("train-*.tfrecord").map(parse).shuffle()
@@ -88,6 +103,12 @@ class TFRecordDataset(Dataset):
         name: Ignored.
     """
 
+    @no_autograph
+    def __new__(cls, filenames: Any, *args: Any, **kwargs: Any) -> Any:
+        if FILE_BY_FILE.get() and is_symbolic(filenames):
+            return tf.data.TFRecordDataset(filenames, *args, **kwargs)
+        return super().__new__(cls)
+
     def __init__(
         self,
         filenames: Any,
@@ -96,17 +117,16 @@ class TFRecordDataset(Dataset):
         num_parallel_reads: int | None = None,
         name: str | None = None,
     ) -> None:
-        files = resolve(_concrete(filenames, "TFRecordDataset"))
         compression: Any = tf.get_static_value(compression_type)
         compression = tf.compat.as_str(compression or "")
         if compression not in ("", "GZIP", "ZLIB"):
             raise ValueError(
                 f'`compression_type` must be None, "GZIP" or "ZLIB", not {compression!r}.'
             )
-        super().__init__(Source(TFRecordReader(files, compression)))
+        super().__init__(filenames, lambda found: TFRecordReader(found, compression))
 
 
-class NpyDataset(Dataset):
+class NpyDataset(_FileDataset):
     """Row `i` of one `.npy` array, or of several end to end. A structured row is a dict.
 
         data = tfra.zip(tfra.NpyDataset("x-*.npy"), tfra.NpyDataset("y-*.npy"))
@@ -118,7 +138,7 @@ class NpyDataset(Dataset):
     """
 
     def __init__(self, files: Files) -> None:
-        super().__init__(Source(NpyReader(resolve(_concrete(files, "NpyDataset")))))
+        super().__init__(files, NpyReader)
 
 
 from_tensor_slices = Dataset.from_tensor_slices
@@ -187,6 +207,7 @@ def zip(*datasets: Any) -> Dataset:
 
     require_shallow(datasets, "What `zip` got")
     nest = plans(datasets[0]) if len(datasets) == 1 else plans(datasets)
+    warn_of_other_orders(tf.nest.flatten(nest))
     return Dataset(zip_plans((nest,) if isinstance(nest, Node) else nest))
 
 
@@ -238,8 +259,8 @@ def _concrete(files: Any, kind: str) -> Any:
     if not isinstance(files, tf.data.Dataset):
         if is_symbolic(files):
             raise TypeError(
-                f"tfra.{kind} indexes its files when it is made, so it cannot be used inside "
-                f"`interleave` or `flat_map`. Give it all the files, and shuffle records: {advice}"
+                f"tfra.{kind} indexes its files when it is made, so inside `interleave` or "
+                f"`flat_map` it needs `tfra.list_files`. Or give it all the files: {advice}"
             )
         if tf.is_tensor(files) or isinstance(files, np.ndarray):
             return np.asarray(files).ravel().tolist()
@@ -249,7 +270,7 @@ def _concrete(files: Any, kind: str) -> Any:
     if any(map(_reorders_or_shards, upstream(files))):
         raise ValueError(
             "The dataset of file names is shuffled or sharded (`list_files` shuffles by default), "
-            "and tfra would freeze that order. Pass the names themselves, and shuffle and shard "
+            "and tfra would freeze that order. Use `tfra.list_files`, or shuffle and shard "
             f"the records: {advice}, then `.shard(workers, index)` if you shard by hand."
         )
     if any(map(_never_ends, upstream(files))) and files.cardinality() < 0:

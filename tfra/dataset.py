@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+import tfra
 from tfra import explaining
+from tfra.agreement.contents import content_key
 from tfra.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
+from tfra.caching import cached
+from tfra.diskcache.entries import digest
 from tfra.indexing import Indexer
-from tfra.labels import classes_of
+from tfra.labels import classes_of, mask_of
 from tfra.lowering import collating
 from tfra.lowering.passes import lower, lower_for_iterator
 from tfra.messages import warn
+from tfra.offindex.filtered import one_by_one
 from tfra.offindex.stream import Followed, Stream
 from tfra.plan import draw
 from tfra.plan.at_epoch import AtEpoch
@@ -25,12 +31,15 @@ from tfra.plan.epochs import new_randomness, randomness_in, reorders_by_epoch
 from tfra.plan.hint import Hint
 from tfra.plan.map import traced_map
 from tfra.plan.node import Node
+from tfra.plan.pairing import warn_of_other_orders
 from tfra.plan.repeat import repeat
 from tfra.plan.select import addressable_length, select
 from tfra.plan.shuffle import shuffle
 from tfra.plan.slice import shard, skip, take
 from tfra.plan.source import Source
 from tfra.plan.windows import Windows
+from tfra.plan.zip import zip_plans
+from tfra.sources.counting import RangeReader
 from tfra.sources.memory import MemoryReader
 from tfra.tf_private.building import no_autograph
 from tfra.tf_private.inspecting import labelled
@@ -64,6 +73,12 @@ class Dataset(Followed):
 
     def _graph(self) -> tf.data.Dataset:
         return self._built(_lowered_for_tf_data)
+
+    def _rows_a_batch(self, only_just_batched: bool = False) -> int | None:
+        if only_just_batched and not isinstance(self._plan, Batch):
+            return None
+        sizes = {batch.size for batch in self._plan.last_batches}
+        return sizes.pop() if len(sizes) == 1 else None
 
     @functools.cached_property
     def _indexer(self) -> Indexer:
@@ -119,6 +134,15 @@ class Dataset(Followed):
         length = self._plan.length
         return tf.constant(tf.data.INFINITE_CARDINALITY if length is None else length, tf.int64)
 
+    @no_autograph
+    def fingerprint(self) -> tf.Tensor:
+        """A number that changes with the data and the transforms, as in `int(ds.fingerprint())`.
+
+        It does not see Python code that a map calls.
+        """
+        keys = [each.key for each in randomness_in(self._plan)]
+        return tf.constant(int(digest([content_key(self._plan), keys])[:16], 16), tf.uint64)
+
     def explain(self) -> str:
         """The plan, the path that each column takes, and what is slow, with its cure.
 
@@ -142,7 +166,57 @@ class Dataset(Followed):
         """
         if is_symbolic(tensors):
             return tf.data.Dataset.from_tensor_slices(tensors, name)
+        if any(isinstance(each, tf.data.Dataset) for each in tf.nest.flatten(tensors)):
+            return Stream(tf.data.Dataset.from_tensor_slices(tensors, name))
         return Dataset(Source(MemoryReader(tensors)))
+
+    @staticmethod
+    @no_autograph
+    def range(
+        *args: int, output_type: tf.DType = tf.int64, name: str | None = None
+    ) -> tf.data.Dataset:
+        """Python's `range`, in constant memory, as in `tfra.Dataset.range(10**12).shuffle()`.
+
+        Args:
+            *args: `stop`; or `start` and `stop`, and perhaps `step`.
+            output_type: The numbers are cast to it, so a narrow type may repeat some.
+        """
+        if is_symbolic(args):
+            return tf.data.Dataset.range(*args, output_type=output_type, name=name)
+        numbers = range(*(integer(each, "range") for each in args))
+        return Dataset(Source(RangeReader(numbers, output_type)))
+
+    @staticmethod
+    @no_autograph
+    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> tf.data.Dataset:
+        """Datasets side by side, as in `tfra.Dataset.zip((images, labels)).shuffle()`.
+
+        It ends with the shortest, where `tfra.zip` refuses lengths that differ.
+
+        Args:
+            *args: Several, or one tuple or dict of them. An ordinary one ends the index level.
+            datasets: The same, by name.
+        """
+        nest = datasets if not args else args[0] if len(args) == 1 else args
+        inputs = tf.nest.flatten(nest)
+        plans = [each._plan for each in inputs if isinstance(each, Dataset)]
+        lengths = [plan.length for plan in plans if plan.length is not None]
+        is_usual = isinstance(nest, (tuple, dict)) and not (args and datasets)
+        if not (is_usual and lengths and len(plans) == len(inputs)):
+            return Followed.zip(*args, datasets=datasets, name=name)
+        warn_of_other_orders(plans)
+        cut = [plan if plan.length == min(lengths) else take(plan, min(lengths)) for plan in plans]
+        return Dataset(zip_plans(tf.nest.pack_sequence_as(nest, cut)))
+
+    @staticmethod
+    def list_files(*args: Any, **kwargs: Any) -> tf.data.Dataset:
+        """`tfra.list_files`, as in `tfra.Dataset.list_files("train-*")`. It shuffles by default.
+
+        Args:
+            *args: Those of `tfra.list_files`.
+            **kwargs: The same, by name.
+        """
+        return tfra.list_files(*args, **kwargs)
 
     # tf.data's methods
 
@@ -168,6 +242,8 @@ class Dataset(Followed):
         if is_symbolic(seed):
             size = self.cardinality() if buffer_size is None else buffer_size
             return super().shuffle(size, seed, reshuffle_each_iteration, name)
+        if not is_symbolic(buffer_size) and buffer_size is not None and buffer_size == 1:
+            warn("`shuffle(1)` keeps the order in tf.data, but here it permutes all. Leave it out.")
         by_epoch = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         randomness = new_randomness("shuffle", seed_or_none(seed), self._plan, by_epoch=by_epoch)
         return Dataset(shuffle(self._plan, randomness))
@@ -317,7 +393,8 @@ class Dataset(Followed):
 
             scaled = data.map(lambda x, y: (x / 255, y))
 
-        A resumed run does not repeat its random draws. For those, use `random_map`.
+        It runs a batch at a time where that gives the same bits, and `explain()` tells whether it
+        does. A resumed run does not repeat its random draws. For those, use `random_map`.
 
         Args:
             map_func: Traced now. A tuple's parts are its arguments.
@@ -366,25 +443,52 @@ class Dataset(Followed):
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
         """The elements that pass a test, as in `data.shuffle().filter(lambda x, y: y > 0)`.
 
-        It leaves the index level, which `select` does not.
+        The result has no length, but a `shuffle` after it and any maps is still complete. `select`
+        keeps the length too.
 
         Args:
             predicate: Gives a scalar boolean.
         """
-        self._warn_if_unshuffled("filter", "Shuffle first, or pick the records with `select`.")
-        return super().filter(predicate, name)
+        return one_by_one(self, "filter", predicate, name)
 
     @no_autograph
-    def cache(self, filename: str = "", name: str | None = None) -> tf.data.Dataset:
-        """Keeps the elements of the first pass, as in `data.map(decode).cache()`.
+    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> tf.data.Dataset:
+        """The elements that can be read and mapped, as in `records.ignore_errors().shuffle()`.
 
-        It leaves the index level, and replays the first epoch's order.
+        It acts as `filter` does. After `batch`, a bad record takes its whole batch with it.
 
         Args:
-            filename: Where to keep them. By default, in memory.
+            log_warning: Has TensorFlow log each error.
         """
-        self._warn_if_unshuffled("cache", "Leave it out: files that fit stay in memory anyway.")
-        return super().cache(filename, name)
+        return one_by_one(self, "ignore_errors", log_warning, name)
+
+    @or_stock
+    def cache(self, filename: str = "", name: str | None = None) -> tf.data.Dataset:
+        """Keeps each element once it has been computed, as in `data.map(decode).cache().shuffle()`.
+
+        Whatever is random before it is frozen, so shuffle and augment after it.
+
+        Args:
+            filename: Keeps them in the folder `FILENAME.tfra`, for later runs too. By default they
+                are kept in memory.
+        """
+        path = os.fsdecode(tf.get_static_value(filename) if tf.is_tensor(filename) else filename)
+        plan = cached(self._plan, path)
+        return super().cache(path, name) if plan is None else Dataset(plan)
+
+    @or_stock
+    def enumerate(self, start: int = 0, name: str | None = None) -> tf.data.Dataset:
+        """Each element with its position, as in `for index, (x, y) in data.enumerate().shuffle()`.
+
+        After an endless `repeat()`, it ends the index level.
+
+        Args:
+            start: The first number.
+        """
+        if self._plan.length is None:
+            return super().enumerate(start, name)
+        numbers = range(first := integer(start, "start"), first + self._plan.length)
+        return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
     # New methods
 
@@ -406,8 +510,11 @@ class Dataset(Followed):
         It addresses positions, so call it before `shuffle`.
 
         Args:
-            indices_or_mask: Positions, in any order and with repeats, or a boolean for each.
+            indices_or_mask: Positions, in any order and with repeats, or a boolean for each. The
+                booleans may be a dataset, such as `data.map(is_good)`, which is read once, now.
         """
+        if isinstance(indices_or_mask, tf.data.Dataset):
+            indices_or_mask = mask_of(indices_or_mask, addressable_length(self._plan, "select"))
         return Dataset(select(self._plan, indices_or_mask))
 
     @no_autograph
@@ -494,14 +601,6 @@ class Dataset(Followed):
                 "validation records would leak into training. Use `split`, before `shuffle`."
             )
         return count
-
-    def _warn_if_unshuffled(self, method: str, advice: str) -> None:
-        if not any(
-            each.kind in ("shuffle", "balance", "mix") for each in randomness_in(self._plan)
-        ):
-            warn(
-                f"`{method}` ends random access, so a later `shuffle` mixes only a buffer. {advice}"
-            )
 
 
 def _lowered_for_tf_data(plan: Node) -> tf.data.Dataset:

@@ -59,14 +59,16 @@ def _chain(plan: Node, nested: bool) -> str:
 
 
 def _how_it_runs(node: Map) -> str:
-    return "once a batch" if node.last_batches else "once a record"
+    if node.last_batches or not isinstance(node.by_stack, str):
+        return "once a batch"
+    return f"once a record, because {node.by_stack}"
 
 
 def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Map) and node.function.calls_python:
             yield f"{node.label()} calls Python, one thread at a time. Use TensorFlow's ops."
-        elif isinstance(node, Map) and not node.last_batches and node.stackable:
+        elif isinstance(node, Map) and node.stackable and isinstance(node.by_stack, str):
             yield f"{node.label()} costs a call a record. If you can, move it after `batch`."
         elif isinstance(node, Batch) and node.collate.needs_whole_batch:
             yield "Every replica reads all of a `padded_batch`. Give it `padded_shapes`."

@@ -15,6 +15,7 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.collate import stacking
 from tfra.plan.node import Node
 from tfra.plan.select import checked_position, checked_positions
+from tfra.plan.source import require_whole_files
 from tfra.specs import packer, zeros_of
 from tfra.tf_private.building import batched_spec
 
@@ -23,6 +24,7 @@ _A_LOOK = Arithmetic(peeking=True)
 
 class Indexer:
     def __init__(self, plan: Node) -> None:
+        require_whole_files(plan)
         self._plan, self._pack, self._stacking = plan, packer(plan.spec), stacking(plan)
         self._row_leaves = tf.nest.flatten(self._stacking.row_spec)
 

@@ -1,4 +1,4 @@
-"""The labels that `split` and `balance` are given: an array, or a dataset of one column."""
+"""The labels and masks that methods are given: an array, or a dataset of one column."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.messages import progress
 from tfra.plan.classes import PIECE, Classes, find_classes
 from tfra.plan.select import addressable_length
 
@@ -31,3 +32,19 @@ def classes_of(labels: Any, length: int) -> Classes:
             yield np.asarray(tf.nest.flatten(labels[start : start + PIECE])[0])
 
     return find_classes(pieces, length)
+
+
+def mask_of(booleans: tf.data.Dataset, length: int) -> np.ndarray:
+    if booleans.element_spec != tf.TensorSpec([], tf.bool):
+        spec = booleans.element_spec
+        is_unknown = isinstance(spec, tf.TensorSpec) and spec.shape.rank is None
+        if not (is_unknown and spec.dtype == tf.bool):
+            raise TypeError(f"`select` needs a dataset of scalar booleans, but it has {spec}.")
+    if hasattr(booleans, "_plan"):
+        addressable_length(booleans._plan, "select")
+    pieces = [np.empty(0, bool)]
+    with progress("Selecting", length) as bar:
+        for piece in booleans.take(length + 1).batch(256):
+            pieces.append(piece.numpy())
+            bar.update(len(piece))
+    return np.concatenate(pieces)

@@ -24,6 +24,21 @@ _running: list[None] = []
 _last_call = 0.0
 
 
+def counted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same, but that the interpreter's exit waits for its calls."""
+
+    def call(*arguments: Any) -> Any:
+        global _last_call
+        _running.append(None)
+        try:
+            return function(*arguments)
+        finally:
+            _last_call = time.monotonic()
+            _running.pop()
+
+    return call
+
+
 def call_python(
     function: Callable[..., Any],
     arguments: Sequence[Any],
@@ -32,16 +47,7 @@ def call_python(
 ) -> list[tf.Tensor]:
     """TensorFlow may keep `function` for good, or only while the graph that calls it lives."""
 
-    def counted(*arrays: Any) -> Any:
-        global _last_call
-        _running.append(None)
-        try:
-            return function(*arrays)
-        finally:
-            _last_call = time.monotonic()
-            _running.pop()
-
-    lasting = vars(function).setdefault("counted", counted)  # which lives as long as `function`
+    lasting = vars(function).setdefault("counted", counted(function))  # so it lives as long
     return tf.nest.flatten(tf.numpy_function(lasting, arguments, types, stateful))
 
 

@@ -41,7 +41,7 @@ def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
     ).shuffle(SHUFFLE_BUFFER, seed=0)
     if "singly" in setup:
         batched = serialized.map(
-            lambda record: step(workload, *_parse(record, store.data)), num_parallel_calls=AUTOTUNE
+            lambda record: step(workload, *parse(record, store.data)), num_parallel_calls=AUTOTUNE
         ).batch(workload.batch)
     else:
         batched = parsed_batches(serialized, workload)
@@ -52,12 +52,12 @@ def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
 
 def parsed_batches(serialized: tf.data.Dataset, workload: Workload) -> tf.data.Dataset:
     parsed = serialized.batch(workload.batch).map(
-        lambda batch: _parse(batch, workload.data), num_parallel_calls=AUTOTUNE
+        lambda batch: parse(batch, workload.data), num_parallel_calls=AUTOTUNE
     )
     return step_and_batch(parsed.unbatch(), workload) if workload.step else parsed
 
 
-def _parse(serialized: tf.Tensor, data: Data) -> Batch:
+def parse(serialized: tf.Tensor, data: Data) -> Batch:
     single = serialized.shape.rank == 0
     features = (tf.io.parse_single_example if single else tf.io.parse_example)(
         serialized, _FEATURES

@@ -31,8 +31,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const int64_t length = layout.columns[0].length, indices[] = {0, length / 2, length - 1};
     tfra::Reader reader(words.data(), words.size());
     tfra::HeapOutputs outputs;
-    reader.read_ahead(indices, 3);
-    reader.read(indices, 3, outputs);
+    reader.read_ahead({indices, 3}, 1);
+    reader.read({indices, 3}, 1, outputs);
   } catch (const std::exception&) {
   }
   return 0;

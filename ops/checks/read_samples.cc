@@ -31,8 +31,9 @@ struct Sample {
     const auto reader = Reader::shared(id(), words.data(), words.size());
     HeapOutputs outputs;
     try {
-      reader->read_ahead(indices, kBatchSize);
-      reader->read(indices, kBatchSize, outputs);
+      const double cached_share = batch % 3 / 2.0;
+      reader->read_ahead({indices, kBatchSize}, cached_share);
+      reader->read({indices, kBatchSize}, cached_share, outputs);
     } catch (const std::runtime_error& error) {
       const std::string short_name = std::filesystem::path(file).filename();
       expect(std::strstr(error.what(), short_name.c_str()), name + ": " + error.what());

@@ -20,6 +20,12 @@ struct Unavailable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What went wrong in Python, with TensorFlow's code for it.
+struct Relayed : std::runtime_error {
+  Relayed(unsigned code, const std::string& message) : std::runtime_error(message), code(code) {}
+  unsigned code;
+};
+
 // The smallest that any system has. It only guides hints.
 constexpr size_t kPageBytes = 4096;
 
@@ -87,6 +93,14 @@ struct Buffer {
   View view() const { return {data.get(), size}; }
   Room room() { return {data.get(), size}; }
 };
+
+// Asks for the start of a range, so that it arrives while the one before is at work.
+inline void prefetch(View range) {
+  constexpr size_t kLineBytes = 64;
+  for (size_t at = 0; at < range.size && at < kPageBytes; at += kLineBytes) {
+    __builtin_prefetch(range.data + at, 0, 2);
+  }
+}
 
 // memcpy, but defined for the null pointers of empty buffers.
 inline void copy_bytes(void* to, const void* from, size_t size) {

@@ -23,14 +23,6 @@ void prefetch_ends(View range) {
   __builtin_prefetch(range.data + range.size - (range.size > 0), 0, 1);
 }
 
-// Asks for the start of a range, so that it arrives while the one before is at work.
-void prefetch(View range) {
-  constexpr size_t kLineBytes = 64;
-  for (size_t at = 0; at < std::min(range.size, kPageBytes); at += kLineBytes) {
-    __builtin_prefetch(range.data + at, 0, 2);
-  }
-}
-
 // Joins ranges that follow one another closely, as an unshuffled batch's do.
 class RangeJoiner {
  public:
@@ -54,15 +46,16 @@ class RangeJoiner {
 }  // namespace
 
 Batch::Batch(Layout& layout, uint64_t first_cache_owner, FilesInUse& files, const Column& column,
-             const int64_t* indices, size_t count)
+             Integers indices, double cached_share)
     : column(column),
-      records(count),
+      records(indices.size),
       layout_(layout),
       first_cache_owner_(first_cache_owner),
-      files_(files) {
-  for (size_t i = 0; i < count; ++i) {
-    const Segment& segment = column.segment_of(indices[i]);
-    records[i] = {&segment, static_cast<uint64_t>(indices[i] - segment.first)};
+      files_(files),
+      cached_share_(column.is_slight ? 1 : cached_share) {
+  for (size_t i = 0; i < indices.size; ++i) {
+    const Segment& segment = column.segment_of(indices.data[i]);
+    records[i] = {&segment, static_cast<uint64_t>(indices.data[i] - segment.first)};
   }
   const uint64_t bytes = layout.table_words * sizeof(int64_t);
   tables_ = layout.table_file
@@ -135,6 +128,9 @@ void Batch::copy_stored(uint8_t* to) {
     });
     to += grid.record_bytes();
   }
+  DirectReads direct;
+  for (Run& run : runs) read_directly(*run.target.record, run.from, direct);
+  direct.run();
   copy_runs(runs);
   copy_by_chunk();
 }
@@ -219,11 +215,16 @@ void Batch::copy_pieces(const std::vector<Piece>& pieces) const {
   }
 }
 
-void Batch::decode_missing(const std::deque<Batch>& batches) {
+void Batch::decode_missing(std::deque<Batch>& batches) {
   std::vector<const Piece*> misses;
-  for (const Batch& batch : batches) {
-    for (const Piece& miss : batch.misses_) misses.push_back(&miss);
+  DirectReads direct;
+  for (Batch& batch : batches) {
+    for (Piece& miss : batch.misses_) {
+      misses.push_back(&miss);
+      batch.read_directly(*miss.first->record, miss.stored.mapped, direct);
+    }
   }
+  direct.run();
   std::stable_sort(misses.begin(), misses.end(), [](const Piece* a, const Piece* b) {
     return std::tie(a->key.owner, a->key.address) < std::tie(b->key.owner, b->key.address);
   });
@@ -239,12 +240,12 @@ void Batch::decode_missing(const std::deque<Batch>& batches) {
 
   constexpr uint64_t kBytesWorthAThread = 2 << 20;
   parallel_for(starts.size() - 1, bytes / kBytesWorthAThread, [&](size_t chunk) {
-    if (starts[chunk + 1] < misses.size()) prefetch(misses[starts[chunk + 1]]->stored.mapped);
+    if (starts[chunk + 1] < misses.size()) tfra::prefetch(misses[starts[chunk + 1]]->stored.mapped);
     const Piece& first = *misses[starts[chunk]];
     const bool alone = starts[chunk + 1] - starts[chunk] == 1;
     if (alone && first.is_one_record() && !first.is_worth_keeping()) {
       const Room record{first.first->to, first.format().grid.chunk_bytes()};
-      prefetch(record.view());
+      tfra::prefetch(record.view());
       return first.blaming([&] { first.decode(record); });
     }
     const Cache::Value decoded = first.blaming([&] { return first.decoded(); });
@@ -313,8 +314,13 @@ void Batch::read_ahead() {
   RangeJoiner ranges;
   for (const Record& record : records) {
     const Format& format = record.format();
+    const bool may_be_direct =
+        format.storage == Storage::kFramed || format.grid.is_simple() || !format.filters.empty();
+    const auto add = [&, file = file_bytes(record)](View part) {
+      if (!(may_be_direct && is_read_directly(file, cached_share_, part))) ranges.add(part);
+    };
     if (format.storage == Storage::kFramed) {
-      ranges.add(frame(record));
+      add(frame(record));
       continue;
     }
     for (uint64_t cell = 0; cell < format.grid.cells(); ++cell) {
@@ -323,9 +329,9 @@ void Batch::read_ahead() {
       if (format.filters.empty()) {
         const Box box = format.grid.box(cell);
         const View span = stored.mapped.part(format.grid.start(record.row), box.span);
-        box.each_run([&](uint64_t from, uint64_t) { ranges.add(span.part(from, box.run)); });
+        box.each_run([&](uint64_t from, uint64_t) { add(span.part(from, box.run)); });
       } else if (!Cache::instance().find({cache_key(record, stored.address)})[0]) {
-        ranges.add(stored.mapped);
+        add(stored.mapped);
       }
     }
   }

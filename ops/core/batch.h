@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cache.h"
+#include "direct.h"
 #include "layout.h"
 
 namespace tfra {
@@ -27,7 +28,7 @@ struct Record {
 class Batch {
  public:
   Batch(Layout& layout, uint64_t first_cache_owner, FilesInUse& files, const Column& column,
-        const int64_t* indices, size_t count);
+        Integers indices, double cached_share);
 
   const Column& column;
   std::vector<Record> records;
@@ -38,7 +39,7 @@ class Batch {
   void copy_stored(uint8_t* to);
 
   // For all columns at once, since the fields of a compound share their chunks.
-  static void decode_missing(const std::deque<Batch>& batches);
+  static void decode_missing(std::deque<Batch>& batches);
 
   // Asks the disk for the bytes that the records need, without waiting for them.
   void read_ahead();
@@ -47,6 +48,12 @@ class Batch {
     return files_.bytes(layout_.files[record.segment->file]);
   }
   View frame(const Record& record);
+  // If `part` of the record's file is to be read past the page cache, adds it to `reads`.
+  void read_directly(const Record& record, View& part, DirectReads& reads) {
+    if (cached_share_ >= 1) return;
+    reads.add(layout_.files[record.segment->file].stamp.path, file_bytes(record), cached_share_,
+              part);
+  }
   Cache::Key cache_key(const Record& record, uint64_t address) const {
     return {first_cache_owner_ + record.segment->file, address};
   }
@@ -116,6 +123,7 @@ class Batch {
   Layout& layout_;
   uint64_t first_cache_owner_;
   FilesInUse& files_;
+  double cached_share_;
   View tables_;
   std::vector<Target> scattered_;  // records that are not one run of the file's bytes
   std::vector<Piece> misses_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -40,7 +41,19 @@ Unavailable unmappable(const FileStamp& stamp, int error) {
                      "). backend=\"python\" reads HDF5 without a map.");
 }
 
+int64_t disk_activity() {
+  rusage usage;
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_inblock + usage.ru_majflt;
+}
+
 }  // namespace
+
+Coldness::Watch::Watch(Coldness& coldness) : coldness_(coldness), activity_(disk_activity()) {}
+
+Coldness::Watch::~Watch() {
+  if (disk_activity() != activity_) coldness_.batches_left_ = kQuietBatchesUntilWarm;
+}
 
 void FileStamp::check() const {
   struct stat status;

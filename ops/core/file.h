@@ -1,6 +1,7 @@
 // Files as read-only memory maps. A map needs no descriptor, so none stays open.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -36,6 +37,28 @@ class Mapping {
 
 // Asks the kernel to start reading a part of a mapping, without waiting for it.
 void will_need(View mapped);
+
+// Whether reads have met the disk lately, so that reading ahead is worth its system calls.
+class Coldness {
+ public:
+  // Notes whether this thread makes the kernel read from a disk or a network while it lives.
+  class Watch {
+   public:
+    explicit Watch(Coldness& coldness);
+    ~Watch();
+
+   private:
+    Coldness& coldness_;
+    int64_t activity_;
+  };
+
+  bool is_cold() const { return batches_left_ > 0; }
+  bool counts_down() { return is_cold() && batches_left_-- > 0; }
+
+ private:
+  static constexpr int kQuietBatchesUntilWarm = 8;
+  std::atomic<int> batches_left_{kQuietBatchesUntilWarm};
+};
 
 // A file that is mapped on first use and stays so, as long as the process has maps to spare.
 class File {

@@ -125,6 +125,10 @@ Column read_column(Words& words, const Layout& layout) {
     }
     previous = &segment;
   }
+  double file_bytes = 0;
+  for (const File& file : layout.files) file_bytes += file.stamp.size;
+  column.is_slight = column.like().storage != Storage::kFramed &&
+                     32.0 * column.length * column.like().grid.record_bytes() < file_bytes;
   return column;
 }
 

@@ -55,7 +55,8 @@ struct Column {
   int64_t length = 0;
   double filtered_bytes = 0;  // once decoded
   std::vector<Segment> segments;
-  int first_slot = 0;  // see `Outputs`
+  int first_slot = 0;      // see `Outputs`
+  bool is_slight = false;  // beside its files, as labels are, so that the page cache keeps it
 
   // A format with the same outputs as each of the column's.
   const Format& like() const { return *segments[0].format; }

@@ -1,7 +1,5 @@
 #include "reader.h"
 
-#include <sys/resource.h>
-
 #include <map>
 
 #include "guard.h"
@@ -17,13 +15,6 @@ struct Registration {
 
 std::mutex registry_mutex;
 auto& registry = *new std::map<int64_t, Registration>;  // outlives threads that run at exit
-
-// Rises whenever this thread makes the kernel read from a disk or a network.
-int64_t disk_activity() {
-  rusage usage;
-  getrusage(RUSAGE_THREAD, &usage);
-  return usage.ru_inblock + usage.ru_majflt;
-}
 
 }  // namespace
 
@@ -62,41 +53,35 @@ void Reader::let_go() {
   Cache::instance().forget_owners(first_cache_owner_, layout_.files.size());
 }
 
-void Reader::read(const int64_t* indices, size_t count, Outputs& outputs) {
-  const int64_t activity = disk_activity();
+void Reader::read(Integers indices, double cached_share, Outputs& outputs) {
+  const Coldness::Watch watch(coldness_);
   install_bus_guard();
   FilesInUse files;
   try {
     std::deque<Batch> batches;
     for (const Column& column : layout_.columns) {
-      batches.emplace_back(layout_, first_cache_owner_, files, column, indices, count);
+      batches.emplace_back(layout_, first_cache_owner_, files, column, indices, cached_share);
     }
-    write_values(batches, coldness_ > 0, outputs);
+    write_values(batches, coldness_.is_cold(), outputs);
   } catch (const Damaged&) {
     files.check_unchanged();  // the likelier cause, and the better message
     throw;
   }
   files.check_unchanged();
-  records_read += count;
-  if (disk_activity() != activity) coldness_ = kQuietBatchesUntilWarm;
+  records_read += indices.size;
 }
 
-void Reader::read_ahead(const int64_t* indices, size_t count) {
-  if (coldness_ <= 0) return;
+void Reader::read_ahead(Integers indices, double cached_share) {
+  if (!coldness_.counts_down()) return;
+  const Coldness::Watch watch(coldness_);
   install_bus_guard();
-  const int64_t activity = disk_activity();
   FilesInUse files;
   try {
     for (const Column& column : layout_.columns) {
-      Batch(layout_, first_cache_owner_, files, column, indices, count).read_ahead();
+      Batch(layout_, first_cache_owner_, files, column, indices, cached_share).read_ahead();
     }
   } catch (const std::runtime_error&) {
     // `read` meets the same trouble and reports it, at the right place in the stream.
-  }
-  if (disk_activity() != activity) {
-    coldness_ = kQuietBatchesUntilWarm;
-  } else {
-    --coldness_;
   }
 }
 

@@ -17,19 +17,18 @@ class Reader {
   static void pin(int64_t id);
   static void unpin(int64_t id);
 
-  void read(const int64_t* indices, size_t count, Outputs& outputs);
+  // `cached_share` of each file may stay in the page cache. The rest is read past it.
+  void read(Integers indices, double cached_share, Outputs& outputs);
 
   // Starts reading from the disk for a later `read`. Does nothing while the page cache serves.
-  void read_ahead(const int64_t* indices, size_t count);
+  void read_ahead(Integers indices, double cached_share);
 
  private:
-  static constexpr int kQuietBatchesUntilWarm = 8;
-
   void let_go();
 
   Layout layout_;
   uint64_t first_cache_owner_;
-  std::atomic<int> coldness_{kQuietBatchesUntilWarm};
+  Coldness coldness_;
 };
 
 }  // namespace tfra

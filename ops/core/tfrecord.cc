@@ -5,10 +5,14 @@
 
 namespace tfra {
 
-uint32_t masked_crc(View bytes) {
+uint32_t crc32c(uint32_t so_far, View bytes) {
   static const auto extend =
       function<uint32_t(uint32_t, const uint8_t*, size_t)>("crc32c", "crc32c_extend");
-  const uint32_t crc = extend(0, bytes.data, bytes.size);
+  return extend(so_far, bytes.data, bytes.size);
+}
+
+uint32_t masked_crc(View bytes) {
+  const uint32_t crc = crc32c(0, bytes);
   return (crc >> 15 | crc << 17) + 0xA282EAD8;
 }
 

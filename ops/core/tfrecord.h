@@ -8,6 +8,7 @@ namespace tfra {
 constexpr uint64_t kFrameHeaderBytes = 12;
 constexpr uint64_t kFrameFooterBytes = 4;
 
+uint32_t crc32c(uint32_t so_far, View bytes);
 uint32_t masked_crc(View bytes);
 
 // The size of the whole frame that starts `mapped`, once its header is verified.

@@ -135,6 +135,10 @@ void write_frames(Batch& batch, Outputs& outputs) {
   for (const Record& record : batch.records) {
     frames.push_back(batch.blaming(record, [&] { return batch.frame(record); }));
   }
+  DirectReads direct;
+  for (size_t i = 0; i < frames.size(); ++i)
+    batch.read_directly(batch.records[i], frames[i], direct);
+  direct.run();
   for (size_t i = 0; i < frames.size(); ++i) {
     __builtin_prefetch(frames[std::min(i + 2, frames.size() - 1)].data);
     batch.blaming(batch.records[i],

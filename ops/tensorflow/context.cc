@@ -17,6 +17,8 @@ int64_t Context::Input::scalar() const {
 Failure current_failure() {
   try {
     throw;
+  } catch (const Relayed& error) {
+    return {error.code, error.what()};
   } catch (const Damaged& error) {
     return {tf::kDataLoss, error.what()};
   } catch (const Unavailable& error) {

@@ -1,8 +1,9 @@
-// The three ops, and their registration.
+// The ops, and their registration.
 #include <dlfcn.h>
 
 #include "../core/permutation.h"
 #include "../core/reader.h"
+#include "../core/store.h"
 #include "context.h"
 
 namespace tfra {
@@ -28,14 +29,25 @@ class ReaderSlot {
   std::shared_ptr<Reader> reader_;
 };
 
+double share(Context& context, int input) { return context.input(input).scalar() / 100.0; }
+
 void read(ReaderSlot& slot, Context& context) {
-  const auto indices = context.input(0);
-  slot.get(context)->read(indices.data, indices.size, context);
+  slot.get(context)->read(context.input(0), share(context, 3), context);
 }
 
 void read_ahead(ReaderSlot& slot, Context& context) {
   const auto indices = context.input(0);
-  slot.get(context)->read_ahead(indices.data, indices.size);
+  slot.get(context)->read_ahead(indices, share(context, 3));
+  context.forward(indices);
+}
+
+void read_store(ReaderSlot&, Context& context) {
+  Store::find(context.input(1).scalar())->read(context.input(0), share(context, 2), context);
+}
+
+void read_store_ahead(ReaderSlot&, Context& context) {
+  const auto indices = context.input(0);
+  Store::find(context.input(1).scalar())->read_ahead(indices, share(context, 2));
   context.forward(indices);
 }
 
@@ -85,9 +97,13 @@ void find_tensorflow() {
 const std::string registration_error = []() -> std::string {
   try {
     find_tensorflow();
-    const auto reader_inputs = {"indices: int64", "layout_id: int64", "layout: int64"};
+    const auto reader_inputs = {"indices: int64", "layout_id: int64", "layout: int64",
+                                "cached_percent: int64"};
     define<read>("TfraRead", reader_inputs, "tensors: types", "types: list(type)");
     define<read_ahead>("TfraReadAhead", reader_inputs, "same_indices: int64");
+    const auto store_inputs = {"indices: int64", "store_id: int64", "cached_percent: int64"};
+    define<read_store>("TfraReadStore", store_inputs, "tensors: types", "types: list(type)");
+    define<read_store_ahead>("TfraReadStoreAhead", store_inputs, "same_indices: int64");
     define<place>("TfraPermute",
                   {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
                   "places: int64");

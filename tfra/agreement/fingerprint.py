@@ -102,9 +102,9 @@ class _SameEverywhere(Arithmetic):
 
 
 def _stored_bytes(node: Node, positions: np.ndarray) -> Iterator[bytes]:
-    for visit in visits(node, Request.at(positions), _SameEverywhere(peeking=True)):
-        if isinstance(reader := getattr(visit.node, "reader", None), FileReader):
-            yield from _readable_bytes(reader, visit.asked.position)
+    for visit in visits(node, Request.at(positions), _SameEverywhere(peeking=True), True):
+        if isinstance(visit.node, Source) and isinstance(visit.node.reader, FileReader):
+            yield from _readable_bytes(visit.node.reader, visit.asked.position)
 
 
 def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:

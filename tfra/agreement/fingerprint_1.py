@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfra.agreement.fingerprint import in_words, sample_of
 from tfra.plan.node import Node
+from tfra.plan.source import Source
 from tfra.sources.columnar import FileReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.digests import digest_tensors
@@ -47,8 +48,9 @@ def fingerprint_1(plan: Node, most: int) -> list[str]:
         if identity := node.identity():
             kind, fields = identity.kind, {k: in_words(k, v) for k, v in identity.fields.items()}
             fields |= {"kind": kind, "one_order": ", one order" if fields.get("one_order") else ""}
+            reader = node.reader if isinstance(node, Source) else None
             line = _DRAW if "shares" in fields else _LINES.get(kind, kind)
-            lines.append(line.format(**fields, content=_content(getattr(node, "reader", None))))
+            lines.append(line.format(**fields, content=_content(reader)))
     return lines[::-1]
 
 

@@ -14,7 +14,7 @@ from tfra.sources.hdf5.names import encoded
 from tfra.sources.hdf5.opening import open_file
 from tfra.sources.hdf5.survey import ColumnReport, survey
 from tfra.sources.npy_index import open_npy
-from tfra.sources.tfrecord_index import index_tfrecords
+from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.formats import KnownFile
 from tfra.storing.structure import LONE_COLUMN
@@ -143,7 +143,9 @@ def _describe_tfrecord(info: FileInfo, file: KnownFile) -> None:
         info.python = f"tfra.TFRecordDataset({file.name!r}, compression_type={file.compression!r})"
         info.advice = "It is unpacked once, into the cache, when it is first opened."
     else:
-        index = index_tfrecords([DataFile(file.path, file.name)])
+        index = index_tfrecords(files := [DataFile(file.path, file.name)])
+        if problems := problems_in(files, index):
+            raise ValueError(problems[0])
         info.records, info.python = index.meta["lengths"][0], f"tfra.TFRecordDataset({file.name!r})"
     layout = file.compression or "uncompressed"
     info.columns.append(ColumnInfo("record", (info.records,), "bytes", layout, "native"))

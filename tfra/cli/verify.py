@@ -16,7 +16,7 @@ from tfra.cli.describing import byte_string_columns, convert_command
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, byte_size, one_line
 from tfra.messages import progress
-from tfra.plan.source import sources_in
+from tfra.plan.source import require_whole_files, sources_in
 from tfra.sources.hdf5.survey import survey
 from tfra.storing.formats import KnownFile
 
@@ -33,6 +33,7 @@ def _verify(file: KnownFile, axis: int) -> bool:
     for place, open_dataset in _parts(file, axis):
         try:
             dataset = open_dataset()
+            require_whole_files(dataset._plan)
         except EXPECTED_ERRORS as error:
             print(one_line(error).replace(file.path, file.name))
             problems += 1

@@ -20,7 +20,7 @@ from tfra.diskcache.entries import Entry, Kind, cache_root, digest
 from tfra.diskcache.leases import Lease
 from tfra.diskcache.space import keep_under_cap, require_free_space
 from tfra.durable import reporting_no_room
-from tfra.messages import progress
+from tfra.messages import progress, warn
 from tfra.stamps import FileStamp
 
 VERSION = 1
@@ -107,7 +107,10 @@ def _inflate(path: str, compression: str, name: str) -> Iterator[bytes]:
                     ) from None
                 packed = stream.unused_data if stream.eof else stream.unconsumed_tail
     if stream and not stream.eof:
-        raise OSError(f"{name}: the {compression} data is cut off. Copy or write the file again.")
+        warn(
+            f"{name}: the {compression} data has no end, so the file was cut off, or its writer "
+            "was not closed. As in tf.data, it gives the records that it has."
+        )
 
 
 def _reserve(entry: Entry) -> Lease:

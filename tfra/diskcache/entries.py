@@ -21,7 +21,7 @@ import platformdirs
 
 from tfra.diskcache.leases import Lease, claim
 
-Kind = Literal["index", "unpacked", "download"]
+Kind = Literal["index", "unpacked", "download", "staged", "cached"]
 
 
 def cache_root() -> Path:

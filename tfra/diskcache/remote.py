@@ -98,3 +98,7 @@ def _change_marker(info: dict[str, Any]) -> str | None:
 def _without_secrets(url: str) -> str:
     """Drop a password and a signed query, which must not reach logs or the cache's listing."""
     return re.sub(r"(https?://[^?]*)\?.*", r"\1", re.sub(r"://[^/@]*:[^/@]*@", "://", url))
+
+
+def urls_matching(url: str) -> list[str]:
+    raise NotImplementedError

@@ -6,15 +6,19 @@ It serves `ds[i]`, and the parts of a pipeline that are too wide or too deep for
 from __future__ import annotations
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.lowering.collating import as_rows, collated_leaf
+from tfra.lowering.maps import calls_at_once
 from tfra.lowering.routes import Visit, visits
+from tfra.machine import cores
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch
+from tfra.plan.cache import Cache
 from tfra.plan.choice import Choice
 from tfra.plan.collate import rows_of_part
 from tfra.plan.group import Group
@@ -47,7 +51,7 @@ def as_tensor(value: Any, spec: Any) -> Any:
 
 def _assembled(visit: Visit, given: list[Rows]) -> Rows:
     node = visit.node
-    if isinstance(node, Source):
+    if isinstance(node, (Source, Cache)):
         return node.reader.read(*node.arguments(visit.asked, visit.xp))
     if isinstance(node, Group):
         return _grouped(node, visit, given[0])
@@ -97,10 +101,17 @@ def _mapped(node: Map, visit: Visit, rows: Rows) -> Rows:
     specs = tf.nest.flatten(function.input_spec)
     if visit.count >= _WORTH_A_PIPELINE and is_fixed((specs, node.spec)):
         stack = tf.nest.pack_sequence_as(function.input_spec, list(map(as_tensor, rows, specs)))
-        results = function.apply(tf.data.Dataset.from_tensor_slices(stack), node.parallel_calls)
-        return [
-            leaf.numpy()
-            for leaf in tf.nest.flatten(results.batch(visit.count).get_single_element())
-        ]
-    results = [function(list(map(as_tensor, row, specs))) for row in zip(*rows, strict=True)]
+        if isinstance(node.by_stack, str):
+            each = function.apply(tf.data.Dataset.from_tensor_slices(stack), calls_at_once(node))
+            results = each.batch(visit.count)
+        else:
+            results = node.by_stack.apply(tf.data.Dataset.from_tensors(stack), None)
+        return [leaf.numpy() for leaf in tf.nest.flatten(results.get_single_element())]
+
+    def call(*row: Any) -> list[Any]:
+        return function(list(map(as_tensor, row, specs)))
+
+    with ThreadPoolExecutor(cores()) as pool:
+        in_parallel = visit.count >= _WORTH_A_PIPELINE and calls_at_once(node)
+        results = list(pool.map(call, *rows) if in_parallel else map(call, *rows))
     return list(map(as_rows, map(list, zip(*results, strict=True)), node.leaves))

@@ -67,9 +67,9 @@ def taking_whole_elements(
     return no_autograph(lambda *parts: function(parts if spread else parts[0]))
 
 
-def with_spec(dataset: tf.data.Dataset, spec: Any) -> tf.data.Dataset:
-    """The same elements under a spec that is known to fit them."""
-    return dataset_of(tf.data.experimental.to_variant(dataset), spec, dataset)
+def with_spec(dataset: tf.data.Dataset, spec: Any, *held: Any) -> tf.data.Dataset:
+    """The same elements under a spec that is known to fit them. `held` lives as long."""
+    return dataset_of(tf.data.experimental.to_variant(dataset), spec, dataset, *held)
 
 
 def spec_after(transform: Callable[..., tf.data.Dataset], *specs: Any) -> Any:

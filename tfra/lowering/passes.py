@@ -18,6 +18,7 @@ from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.hint import Hint
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
+from tfra.plan.source import require_whole_files
 from tfra.python_calls import call_python
 from tfra.tf_private.building import no_autograph, traced_even_in_debug_mode
 
@@ -69,7 +70,9 @@ def lower(
         # Inside `flat_map`, the epochs are taken once, and only when the first element is pulled.
         given = tf.data.Dataset.range(1).flat_map(no_autograph(one_pass))
         count = None if plan.length is None else max(0, stop - start) * len(parts)
-        return _with_cardinality(with_spec(given, plan.spec), count).with_options(_options(plan))
+        return _with_cardinality(with_spec(given, plan.spec, plan), count).with_options(
+            _options(plan)
+        )
 
 
 def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
@@ -77,6 +80,7 @@ def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
 
     TensorFlow's tuner can miss the call to stop, which holds up the end of an epoch for a minute.
     """
+    require_whole_files(plan)
     given = lower(plan, **options)
     if _options(plan).autotune.enabled is not None:
         return given

@@ -27,7 +27,7 @@ class Visit:
         self.rows: Any
 
 
-def visits(plan: Node, asked: Request, xp: Arithmetic) -> list[Visit]:
+def visits(plan: Node, asked: Request, xp: Arithmetic, past_caches: bool = False) -> list[Visit]:
     """Parents first. Each node that is reached has one, so nesting is never exponential."""
     found: dict[tuple[Node, bool], Visit] = {}
     waiting: list[tuple[int, int, Visit]] = []
@@ -51,7 +51,8 @@ def visits(plan: Node, asked: Request, xp: Arithmetic) -> list[Visit]:
             else requests[0]
         )
         xp = visit.xp.outside_the_pass() if node.epochs_a_pass is None else visit.xp
-        visit.below = [ask(child, request, xp) for child, request in _passed_on(visit)]
+        if past_caches or not node.is_read:
+            visit.below = [ask(child, request, xp) for child, request in _passed_on(visit)]
     return done
 
 

@@ -17,6 +17,7 @@ from tfra.lowering.requests import Requests
 from tfra.machine import cores
 from tfra.plan.arithmetic import Request
 from tfra.plan.batch import Batch
+from tfra.plan.cache import Cache
 from tfra.plan.choice import Choice
 from tfra.plan.hint import Hint
 from tfra.plan.map import Map
@@ -41,10 +42,10 @@ def elements(node: Node, requests: Requests) -> Dataset:
         bridge = Bridge(node)
         rows = _separated(node, bridge.stacks, requests)
         return with_spec(mapped(rows, bridge.unpacked_element), node.spec)
-    if not (isinstance(node, Source) or (node.stackable and not node.maps_by_record)):
+    if not (node.is_read or (node.stackable and not node.maps_by_record)):
         return _lower(node, requests, False)
     rows = _separated(node, functools.partial(stacks, node), requests)
-    if isinstance(node, Source) and not node.stackable:
+    if isinstance(node, (Source, Cache)) and not node.stackable:
         rows = mapped(rows, node.reader.record_from)
     elif any(node.ragged):
         rows = mapped(rows, lambda row: row)  # A ragged tensor's row becomes a plain tensor.
@@ -75,15 +76,16 @@ def _lower(node: Any, requests: Requests, stacked: bool) -> Dataset:
     raise NotImplementedError
 
 
-@_lower.register
-def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
+@_lower.register(Source)
+@_lower.register(Cache)
+def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
     reader = node.reader
     if reader.threads:  # They alone say how many threads meet the user's code.
         asked = requests.map(lambda request: node.arguments(request, requests.xp))
         return mapped(asked, lambda arguments: reader.read_tensors(*arguments)).prefetch(2)
     request_bytes = max(1, requests.size * reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
-    indices = requests.map(lambda request: reader.read_ahead(request.position))
+    indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
     indices = indices.prefetch(max(1, ahead))
     if not reader.reads_in_parallel(request_bytes):
         return mapped(indices, reader.read_tensors).prefetch(2)

@@ -17,6 +17,8 @@ PATH = Path(__file__).with_name("libtfra.so")
 
 _INT, _TEXT, _ADDRESS = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
 ALLOCATE = ctypes.CFUNCTYPE(_ADDRESS, ctypes.py_object, _INT, _INT)
+FILL = ctypes.CFUNCTYPE(ctypes.c_int, _INT, _ADDRESS, _INT, ctypes.c_bool, _ADDRESS)
+_NUMBERS_IN_ARRAYS_OUT = [_TEXT, _INT, ALLOCATE, ctypes.py_object]
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_registration_error": (_TEXT, []),
     "tfra_set_library_path": (None, [_TEXT, _TEXT]),
@@ -27,7 +29,13 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_records_read": (_INT, []),
     "tfra_pin": (None, [_INT]),
     "tfra_unpin": (None, [_INT]),
-    "tfra_read": (ctypes.c_uint, [_INT, _ADDRESS, _INT, _TEXT, _INT, ALLOCATE, ctypes.py_object]),
+    "tfra_read": (ctypes.c_uint, [_INT, _ADDRESS, _INT, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_open_store": (ctypes.c_uint, [_INT, ctypes.c_int, FILL, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_close_store": (None, [_INT]),
+    "tfra_read_store": (ctypes.c_uint, [_INT, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_missing": (ctypes.c_uint, [_INT, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_seal": (ctypes.c_uint, [_INT, _ADDRESS, _INT, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_reply": (None, [_ADDRESS, _TEXT, _INT]),
     "tfra_permute": (ctypes.c_bool, [_TEXT, *[_INT] * 4, _ADDRESS]),
     "tfra_decode": (ctypes.c_bool, [_INT, *[_TEXT, _INT] * 3]),
     "tfra_scan_records": (_INT, [_TEXT, *[_INT] * 6, _ADDRESS, _INT, _TEXT, _INT]),

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,23 +18,36 @@ from tfra.native.layout import Layout
 
 _ERROR, _ENDS = -1, 1 << 32  # slots of `Allocate` in ops/exports.cc
 _ERRORS = {
-    tf.errors.DATA_LOSS: tf.errors.DataLossError,
-    tf.errors.FAILED_PRECONDITION: tf.errors.FailedPreconditionError,
-    tf.errors.INVALID_ARGUMENT: tf.errors.InvalidArgumentError,
-    tf.errors.RESOURCE_EXHAUSTED: tf.errors.ResourceExhaustedError,
-}
+    getattr(tf.errors, name)(None, None, "").error_code: getattr(tf.errors, name)
+    for name in ("DataLossError", "FailedPreconditionError", "InvalidArgumentError",
+                 "NotFoundError", "ResourceExhaustedError")
+}  # fmt: skip
 
 
-def _library() -> library.Library:
-    loaded = library.load()
-    assert loaded, "callers check that the library is there"
-    return loaded
+def loaded() -> library.Library:
+    found = library.load()
+    assert found, "callers check that the library is there"
+    return found
+
+
+def arrays_from(
+    function: Callable[..., int], numbers: np.ndarray, types: Sequence[np.dtype[Any]] = ()
+) -> list[np.ndarray]:
+    """Calls one of the library's functions that take int64s and give flat arrays."""
+    slots: dict[int, np.ndarray] = {}
+    if code := function(numbers.tobytes(), len(numbers), _allocate, slots):
+        message = slots[_ERROR].tobytes().decode(errors="replace")
+        raise _ERRORS.get(code, tf.errors.UnknownError)(None, None, message)
+    return [
+        _strings(slots[n].tobytes(), slots[_ENDS + n]) if dtype.hasobject else slots[n].view(dtype)
+        for n, dtype in enumerate(types)
+    ]
 
 
 def permute(
     positions: tf.Tensor, lengths: tf.Tensor, key: tf.Tensor, epochs: tf.Tensor
 ) -> tf.Tensor:
-    return _library().ops.tfra_permute(positions, lengths, key, epochs)
+    return loaded().ops.tfra_permute(positions, lengths, key, epochs)
 
 
 def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> np.ndarray:
@@ -42,7 +55,7 @@ def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> n
     parts = [np.asarray(each, np.int64) for each in (positions, lengths, epochs)]
     places = (ctypes.c_int64 * len(positions))()
     numbers, sizes = b"".join([each.tobytes() for each in parts]), [each.size for each in parts]
-    if not _library().functions.tfra_permute(numbers, *sizes, key, places):
+    if not loaded().functions.tfra_permute(numbers, *sizes, key, places):
         raise IndexError("A position lies outside the shuffle.")
     return np.frombuffer(memoryview(places), np.int64)
 
@@ -51,14 +64,14 @@ def decoded(filter_id: int, values: Sequence[int], stored: bytes, size: int) -> 
     """A chunk that one filter stored; None if the op cannot decode it."""
     out, words = ctypes.create_string_buffer(size), np.array(values, np.uint32).tobytes()
     arguments = (words, len(values), stored, len(stored), out, size)
-    return out.raw if _library().functions.tfra_decode(filter_id, *arguments) else None
+    return out.raw if loaded().functions.tfra_decode(filter_id, *arguments) else None
 
 
 class CompiledReader:
     """Reads a layout's columns. Its files stay mapped, and its chunks cached, while it lives."""
 
     def __init__(self, layout: Layout, types: Sequence[tf.DType]) -> None:
-        functions = _library().functions
+        functions = loaded().functions
         functions.tfra_set_cache_budget(library.cache_budget())
         self._types = list(types)
         self._numpy_types = [np.dtype(each.as_numpy_dtype) for each in types]
@@ -78,24 +91,17 @@ class CompiledReader:
 
     def read(self, indices: np.ndarray) -> list[np.ndarray]:
         """With no graph. Each array is flat."""
-        slots: dict[int, np.ndarray] = {}
-        if code := self._read(indices.tobytes(), len(indices), _allocate, slots):
-            raise _ERRORS[code](None, None, slots[_ERROR].tobytes().decode(errors="replace"))
-        return [
-            _strings(slots[n].tobytes(), slots[_ENDS + n])
-            if dtype.hasobject
-            else slots[n].view(dtype)
-            for n, dtype in enumerate(self._numpy_types)
-        ]
+        return arrays_from(self._read, indices, self._numpy_types)
 
-    def read_tensors(self, indices: tf.Tensor) -> list[tf.Tensor]:
-        return _library().ops.tfra_read(indices, np.int64(self._id), self._layout, self._types)
+    def read_tensors(self, indices: tf.Tensor, cached_percent: int = 100) -> list[tf.Tensor]:
+        """So much of each file may stay in the page cache. The rest is read past it."""
+        arguments = (np.int64(self._id), self._layout, np.int64(cached_percent))
+        return loaded().ops.tfra_read(indices, *arguments, self._types)
 
-    def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+    def read_ahead(self, indices: tf.Tensor, cached_percent: int = 100) -> tf.Tensor:
         """Start the disk on these records, if it is needed at all. Returns the indices."""
-        same = _library().ops.tfra_read_ahead(indices, np.int64(self._id), self._layout)
-        same.set_shape(indices.shape)
-        return same
+        arguments = (np.int64(self._id), self._layout, np.int64(cached_percent))
+        return tf.ensure_shape(loaded().ops.tfra_read_ahead(indices, *arguments), indices.shape)
 
 
 @library.ALLOCATE

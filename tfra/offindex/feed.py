@@ -14,6 +14,7 @@ from tfra.agreement.comparing import compare_first_items, follow_chief, require_
 from tfra.agreement.fingerprint import fingerprint
 from tfra.offindex import stock_steps
 from tfra.offindex.concurrent_passes import end_passes_over, note_pass
+from tfra.offindex.handover import require_whole_files_in
 from tfra.offindex.running_digests import RunningDigests
 from tfra.offindex.whole_batches import cut_up, fixed_size
 from tfra.plan.epochs import epochs_a_pass, randomness_in
@@ -29,6 +30,7 @@ class StreamFeed:
     """An ordinary dataset, made from tfra's. Each worker runs all of it, and keeps its parts."""
 
     def __init__(self, dataset: tf.data.Dataset, cluster: Cluster, options: Any) -> None:
+        require_whole_files_in(dataset)
         self._dataset, self._cluster, self._options = dataset, cluster, options
         self._steps = list(inspecting.upstream(dataset))
         plans: list[Node] = inspecting.plans_in(dataset)

@@ -6,14 +6,18 @@ import tensorflow as tf
 
 from tfra.messages import warn
 from tfra.plan.node import walk
+from tfra.plan.source import require_whole_files
 from tfra.tf_private import inspecting
 from tfra.tf_private.building import has_global_seed, is_one_of_several_workers
 
+_JOINS = ("choose_from_datasets", "sample_from_datasets", "zip")
 _CURE = "Use `tfra.MultiWorkerMirroredStrategy` or `tfra.distribute`, or give it a seed."
 
 
 def check_handover(dataset: tf.data.Dataset, graph: tf.data.Dataset) -> None:
     taker = inspecting.stock_caller()
+    if taker and taker not in ("flat_map", "interleave"):
+        require_whole_files_in(dataset)
     if taker == inspecting.AUTOSHARDING:
         _refuse_unseeded_orders(dataset, graph)
     elif taker and is_one_of_several_workers() and not has_global_seed():
@@ -22,6 +26,36 @@ def check_handover(dataset: tf.data.Dataset, graph: tf.data.Dataset) -> None:
             "shuffle with no seed, TensorFlow's own strategy makes workers repeat and miss "
             f"records. {_CURE}"
         )
+    elif taker in _JOINS and not _is_shuffled(dataset):
+        warn(
+            f"tf.data's `{taker}` ends random access, so a later `shuffle` mixes only a buffer. "
+            f"Call `tfra.Dataset.{taker}` in its place."
+        )
+
+
+def warn_of_buffer(dataset: tf.data.Dataset) -> None:
+    """If its last step is tf.data's shuffle, and no other came before."""
+    if not inspecting.is_buffer_shuffle(dataset) or _is_shuffled(dataset):
+        return
+    if inspecting.plans_in(dataset):
+        warn(
+            "This `shuffle` mixes only a buffer, because a step before it, such as `unbatch`, "
+            "`interleave`, or `batch` after `filter`, left tfra's index level. For a full shuffle, "
+            "also call `shuffle` before that step."
+        )
+
+
+def require_whole_files_in(dataset: tf.data.Dataset) -> None:
+    """Of those that no `ignore_errors` stands behind."""
+    steps = inspecting.upstream(dataset, stop=inspecting.ignores_errors)
+    require_whole_files(*(plan for step in steps for plan in inspecting.own_plans(step)))
+
+
+def _is_shuffled(dataset: tf.data.Dataset) -> bool:
+    return any(
+        node.random and node.reorders and node.children and node.random.kind != "split"
+        for node in walk(*inspecting.plans_in(dataset))
+    )
 
 
 def _refuse_unseeded_orders(dataset: tf.data.Dataset, graph: tf.data.Dataset) -> None:

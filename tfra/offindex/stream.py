@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.offindex.handover import check_handover
+from tfra.offindex.handover import check_handover, require_whole_files_in, warn_of_buffer
 from tfra.tf_private import inspecting
 from tfra.tf_private.building import LazyDataset, no_autograph
 from tfra.tf_private.iterating import iterate
@@ -22,6 +22,8 @@ class Followed(LazyDataset):
         raise NotImplementedError
 
     def _lowered(self) -> tf.data.Dataset:
+        if inspecting.stock_caller() == inspecting.COUNTING_ROWS and (size := self._rows_a_batch()):
+            return tf.data.Dataset.range(0).batch(size)  # It looks for this op, and runs nothing.
         check_handover(self, graph := self._graph())
         return graph
 
@@ -45,6 +47,7 @@ class Stream(Followed):
 
     @no_autograph
     def __iter__(self) -> Iterator[Any]:
+        require_whole_files_in(self)
         return iterate(self._stock)
 
     def __repr__(self) -> str:
@@ -54,9 +57,13 @@ class Stream(Followed):
 def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if method.__name__ in ("get_single_element", "reduce", "save"):
+            require_whole_files_in(args[0])
         result = method(*args, **kwargs)
-        is_ordinary = isinstance(result, tf.data.Dataset) and not isinstance(result, Followed)
-        return Stream(result) if is_ordinary else result
+        if not isinstance(result, tf.data.Dataset) or isinstance(result, Followed):
+            return result
+        warn_of_buffer(result)
+        return Stream(result)
 
     return no_autograph(call)
 
@@ -64,3 +71,5 @@ def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
 for _name, _method in vars(tf.data.Dataset).items():
     if inspect.isfunction(_method) and not _name.startswith("_"):
         setattr(Followed, _name, _followed(_method))
+for _name in ("choose_from_datasets", "sample_from_datasets", "zip"):
+    setattr(Followed, _name, staticmethod(_followed(getattr(tf.data.Dataset, _name))))

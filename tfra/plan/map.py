@@ -18,6 +18,7 @@ from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
 from tfra.plan.steps import split_for
 from tfra.specs import fixed_bytes, is_fixed
 from tfra.tf_private.building import TracedMap
+from tfra.vectorizing.rewrite import LARGEST_BYTES, vectorized
 
 SEED_SPEC = tf.TensorSpec([2], tf.int64)
 AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE
@@ -37,7 +38,7 @@ class Map(Aligned):
     randomness: Randomness | None = None
 
     reorders = False
-    commutes_with_shuffle = maps_by_record = True
+    commutes_with_shuffle = True
 
     @cached_property
     def spec(self) -> Any:
@@ -57,9 +58,24 @@ class Map(Aligned):
         wanted = self.parallel_calls == AS_MANY_AS_HELP or self.function.is_stateless
         return wanted and not self.attributes
 
+    @cached_property
+    def by_stack(self) -> TracedMap | str:
+        """The function over a stack of elements, or why it runs once for each."""
+        if not self.child.stackable:
+            return "the step before it gives one element at a time"
+        if self.child.largest_read > LARGEST_BYTES:
+            return "its records are large, so a call costs little"
+        return vectorized(self.function)
+
+    @cached_property
+    def maps_by_record(self) -> bool:
+        return isinstance(self.by_stack, str) or self.child.maps_by_record
+
     def _stacks_in_a_graph(self) -> bool:
         """Handing a small record to another thread costs more than most functions do, so threads
         take whole stacks. Python's functions may well wait, and so need a thread for each call."""
+        if not isinstance(self.by_stack, str):
+            return True
         small = is_fixed((self.child.spec, self.spec)) and self.largest_read <= _SMALL_BYTES
         return (
             self.child.stackable

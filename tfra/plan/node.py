@@ -82,6 +82,9 @@ class Node:
 
     # Elements
 
+    is_read = False
+    """Whether they come from its `reader`, which is called with its `arguments`."""
+
     @cached_property
     def length(self) -> int | None:
         """None if it never ends."""

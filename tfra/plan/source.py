@@ -18,6 +18,7 @@ _REQUEST_BYTES = 4 << 20
 class Source(Node):
     reader: Reader
 
+    is_read = True
     gives_ready_batches = False
 
     @property
@@ -65,3 +66,8 @@ class Source(Node):
 
 def sources_in(*plans: Node) -> list[Source]:
     return [each for each in walk(*plans) if isinstance(each, Source)]
+
+
+def require_whole_files(*plans: Node) -> None:
+    for problem in (each for source in sources_in(*plans) for each in source.reader.problems):
+        raise ValueError(f"{problem} For the records before that one, call `ignore_errors()`.")

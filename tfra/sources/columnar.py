@@ -16,6 +16,7 @@ from tfra.python_calls import call_python
 from tfra.sources.columns import ColumnType
 from tfra.sources.files import DataFile
 from tfra.sources.reader import Reader, Rows, objects
+from tfra.stamps import FileStamp
 
 
 class Backend(NamedTuple):
@@ -131,9 +132,10 @@ class FileReader(ColumnarReader):
         structure: Any,
         columns: Sequence[ColumnType],
         lengths: Sequence[int],
-        stored_bytes: int,
+        stamps: Sequence[FileStamp],
     ) -> None:
-        self.files, self.stored_bytes = files, stored_bytes
+        self.files, self.stamps = files, stamps
+        self.stored_bytes = stored_bytes = sum(stamp.size for stamp in stamps)
         self.starts = np.cumsum([0, *lengths], dtype=np.int64)
         super().__init__(structure, columns, int(self.starts[-1]))
         self.python_reasons: list[str] = []
@@ -144,6 +146,10 @@ class FileReader(ColumnarReader):
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"files": len(self.files)}
+
+    def state(self) -> Any:
+        stamps = [(each.path, each.size, each.mtime_ns, each.ctime_ns) for each in self.stamps]
+        return [type(self).__name__, stamps, self.columns]
 
     @property
     def title(self) -> str:

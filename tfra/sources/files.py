@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfra.diskcache.copies import LocalCopy
-from tfra.diskcache.remote import downloaded, is_url
+from tfra.diskcache.remote import downloaded, is_url, urls_matching
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Files = Name | Iterable[Name]
@@ -55,9 +55,17 @@ def absolute(path: str) -> str:
 def _expand(given: object) -> list[DataFile]:
     if not isinstance(given, (str, bytes, os.PathLike)):
         raise TypeError(f"Expected a path, a glob or a list of them, but got {given!r}.")
-    name = os.fsdecode(given)
-    if is_url(name):
+    if is_url(name := os.fsdecode(given)):
         return [DataFile.of_copy(copy) for copy in downloaded(name)]
+    return [
+        DataFile(absolute(os.path.expanduser(each) if not os.path.lexists(each) else each), each)
+        for each in names_matching(name)
+    ]
+
+
+def names_matching(given: Name) -> list[str]:
+    if is_url(name := os.fsdecode(given)):
+        return urls_matching(name)
     path = name if os.path.lexists(name) else os.path.expanduser(name)
     if os.path.isdir(path):
         example = os.path.join(name, "*")
@@ -69,14 +77,14 @@ def _expand(given: object) -> list[DataFile]:
             f"{name} is a pipe or a device, which has no random access. Save it to a file."
         )
     if os.path.exists(path):
-        return [DataFile(absolute(path), name)]
+        return [name]
     matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
     matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
     if not matches:
         problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
         place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
         raise FileNotFoundError(f"{name}: {problem}{place}.")
-    return [file for match in matches for file in _expand(match)]
+    return [each for match in matches for each in names_matching(match)]
 
 
 def _as_glob(path: str) -> str:

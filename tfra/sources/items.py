@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
+from tfra.sources.digests import digest_tensors
 
 _GUESSED_ITEM_BYTES = 256 << 10
 
@@ -48,6 +49,9 @@ class ItemReader(ColumnarReader):
 
     def identity(self) -> dict[str, Any]:
         return {"type": self.title} | super().identity()
+
+    def state(self) -> Any:
+        return digest_tensors(self._examples(self.length) if self.length else [])
 
     def layout_of(self, number: int) -> str:
         return f"part {number} of each item"

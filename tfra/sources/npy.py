@@ -23,9 +23,9 @@ class NpyReader(FileReader):
         self._arrays = arrays = _open_alike(files)
         columns = arrays[0].columns()
         self._paths = paths = list(columns)
-        lengths, size = [a.shape[0] for a in arrays], sum(a.stamp.size for a in arrays)
+        lengths, stamps = [a.shape[0] for a in arrays], [a.stamp for a in arrays]
         structure = nested(paths, range(len(paths)))
-        super().__init__(files, structure, list(columns.values()), lengths, size)
+        super().__init__(files, structure, list(columns.values()), lengths, stamps)
 
         formats = {n: _formats(arrays, path) for n, path in enumerate(paths)}
         reasons = {n: found for n, found in formats.items() if isinstance(found, str)}

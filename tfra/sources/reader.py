@@ -21,6 +21,9 @@ class Reader:
     spec: Any
     record_bytes: int  # Roughly. It only sizes buffers.
 
+    problems: Sequence[str] = ()
+    """Files that give only the records before some damage, which takes `ignore_errors`."""
+
     stackable = True
     """Whether `read_tensors` gives a batch. If not, `record_from` mends each of its rows."""
 
@@ -53,6 +56,10 @@ class Reader:
     def identity(self) -> dict[str, Any]:
         """What tells it from another of its kind, without reading any of it."""
         return {"records": self.length, "spec": self.spec}
+
+    def state(self) -> Any:
+        """JSON that changes with its records, as far as that can be told without reading all."""
+        return None
 
     @property
     def title(self) -> str:

@@ -15,7 +15,7 @@ from tfra.native import library
 from tfra.sources.columnar import FileReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.files import DataFile, by_file
-from tfra.sources.tfrecord_index import index_tfrecords, layout_of, payload
+from tfra.sources.tfrecord_index import index_tfrecords, layout_of, payload, problems_in
 
 
 class TFRecordReader(FileReader):
@@ -25,8 +25,9 @@ class TFRecordReader(FileReader):
             files = [DataFile.of_copy(unpacked(f.path, compression, f.name)) for f in files]
         compiled = library.load_or_warn()
         self.index = index = index_tfrecords(files, compiled)
-        columns, size = [ColumnType("strings", "string", ())], sum(s.size for s in index.stamps)
-        super().__init__(files, 0, columns, index.meta["lengths"], size)
+        columns = [ColumnType("strings", "string", ())]
+        super().__init__(files, 0, columns, index.meta["lengths"], index.stamps)
+        self.problems = problems_in(files, index)
         if compiled:
             self.use_compiled([0], layout_of(files, index))
         else:

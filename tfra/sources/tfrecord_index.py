@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import google_crc32c
 import numpy as np
@@ -31,24 +31,42 @@ Scan = Callable[[FileStamp, int], tuple[np.ndarray, str]]
 
 def index_tfrecords(files: Sequence[DataFile], library: Library | None = None) -> Index:
     """`meta["lengths"]` counts each file's records. `arrays["offsets"]` has, file by file, where
-    each record starts and where the last one ends."""
+    each record starts and where the last one ends. See also `problems_in`."""
     scan = _scan_in_python if library is None else _compiled_scan(library)
 
     def build() -> Index:
         stamps = [FileStamp.of(file.path) for file in files]
-        offsets, lengths = [], []
+        offsets, lengths, problems = [], [], []
         with progress("Indexing TFRecords", sum(stamp.size for stamp in stamps), "B") as bar:
-            for file, stamp in zip(files, stamps, strict=True):
-                pieces = list(_offsets(file, stamp, scan, bar.update))
+            for stamp in stamps:
+                pieces, problem = _offsets(stamp, scan, bar.update)
                 offsets += pieces
                 lengths.append(sum(map(len, pieces)) - 1)
-        return Index(stamps, {"lengths": lengths}, {"offsets": np.concatenate(offsets)})
+                problems.append(problem)
+        # Release 0.1 fails on this name, where it would take a damaged file for a whole one.
+        meta = {"whole records" if any(problems) else "lengths": lengths, "problems": problems}
+        return Index(stamps, meta, {"offsets": np.concatenate(offsets)})
 
     def worth_storing(index: Index) -> bool:
         size = sum(stamp.size for stamp in index.stamps)
         return size >= _WORTH_STORING_BYTES or len(index.arrays["offsets"]) > 64
 
-    return cached_index(["tfrecord", _VERSION], [file.path for file in files], build, worth_storing)
+    paths = [file.path for file in files]
+    index = cached_index(["tfrecord", _VERSION], paths, build, worth_storing)
+    index.meta.setdefault("lengths", index.meta.get("whole records"))
+    if not any(index.meta["lengths"]) and (found := problems_in(files, index)):
+        raise ValueError(found[0])
+    return index
+
+
+def problems_in(files: Sequence[DataFile], index: Index) -> list[str]:
+    """For each file that is cut off or has a damaged length, where and what."""
+    each = zip(files, index.meta["lengths"], index.meta.get("problems", ()), strict=False)
+    return [
+        f"{file.name}: record {count}: {problem}. {_advice(file, count)}"
+        for file, count, problem in each
+        if problem
+    ]
 
 
 def layout_of(files: Sequence[DataFile], index: Index) -> Layout:
@@ -76,19 +94,15 @@ def payload(frame: bytes) -> bytes:
 
 
 def _offsets(
-    file: DataFile, stamp: FileStamp, scan: Scan, advance: Callable[[int], object]
-) -> Iterator[np.ndarray]:
-    yield np.zeros(1, np.int64)
-    at = count = 0
-    while at < stamp.size:
+    stamp: FileStamp, scan: Scan, advance: Callable[[int], object]
+) -> tuple[list[np.ndarray], str]:
+    pieces, problem = [np.zeros(1, np.int64)], ""
+    while not problem and (at := int(pieces[-1][-1])) < stamp.size:
         ends, problem = scan(stamp, at)
-        count += len(ends)
-        if problem:
-            stamp.check()
-            raise ValueError(f"{file.name}: record {count}: {problem}. {_advice(file, count)}")
-        advance(int(ends[-1]) - at)
-        at = int(ends[-1])
-        yield ends
+        pieces.append(ends)
+        advance(int(ends.max(initial=at)) - at)
+    stamp.check()
+    return pieces, problem
 
 
 def _advice(file: DataFile, good_records: int) -> str:

@@ -108,37 +108,46 @@ class TracedMap:
     """A user's map function, traced by tf.data's rules, to apply later without tracing again."""
 
     def __init__(self, function: Callable[..., Any], input_spec: Any) -> None:
-        wrapper = StructuredFunctionWrapper(function, "Dataset.map()", input_structure=input_spec)
+        """`function` may also be what `traced_function` gives."""
+        wrapper: Any = function
+        if not isinstance(wrapper, StructuredFunctionWrapper):
+            wrapper = StructuredFunctionWrapper(
+                function, "Dataset.map()", input_structure=input_spec
+            )
         self.input_spec = input_spec
         self.output_spec = wrapper.output_structure
         self.name = getattr(function, "__name__", type(function).__name__)
         self._concrete = wrapper.function
+        self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
 
     def __call__(self, leaves: list[Any]) -> list[Any]:
         """At once, from the leaves of one element to those of its result."""
+        return tf.nest.flatten(self.element_for(leaves))
+
+    def element_for(self, leaves: list[Any]) -> Any:
         element = tf.nest.pack_sequence_as(self.input_spec, leaves)
         tensors = self._concrete(*structure.to_tensor_list(self.input_spec, element))
-        return tf.nest.flatten(structure.from_compatible_tensor_list(self.output_spec, tensors))
+        return structure.from_compatible_tensor_list(self.output_spec, tensors)
 
     @property
     def calls_python(self) -> bool:
-        return any("PyFunc" in op.type for op in operations_of(self._concrete.graph))
+        return any("PyFunc" in op.type for op in operations_of(self.graph))
 
     @property
     def captures_symbols(self) -> bool:
-        return any(map(tf.is_symbolic_tensor, self._concrete.captured_inputs))
+        return any(map(tf.is_symbolic_tensor, self.captured))
 
     @property
     def is_stateless(self) -> bool:
-        ops = self._concrete.graph.get_operations()
+        ops = self.graph.get_operations()
         return not any(op.op_def.is_stateful and op.type != "Assert" for op in ops)
 
     @property
     def can_run_inline(self) -> bool:
         """Whether one thread can run all its ops in a row, which costs far less than scheduling."""
-        ops = self._concrete.graph.get_operations()
+        ops = self.graph.get_operations()
         calls = any(attr.type in ("func", "list(func)") for op in ops for attr in op.op_def.attr)
-        resources = any(each.dtype == tf.resource for each in self._concrete.captured_inputs)
+        resources = any(each.dtype == tf.resource for each in self.captured)
         return not (calls or resources or any(op.device for op in ops))
 
     def apply(
@@ -150,7 +159,7 @@ class TracedMap:
     ) -> tf.data.Dataset:
         arguments = {
             "input_dataset": tf.data.experimental.to_variant(dataset),
-            "other_arguments": self._concrete.captured_inputs,
+            "other_arguments": self.captured,
             "f": self._concrete,
             "output_types": structure.get_flat_tensor_types(self.output_spec),
             "output_shapes": structure.get_flat_tensor_shapes(self.output_spec),
@@ -183,6 +192,16 @@ class LazyDataset(tf.data.Dataset):
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return []
+
+    def _rows_a_batch(self, only_just_batched: bool = False) -> int | None:
+        return None
+
+    @property
+    def _batch_size(self) -> int:
+        """By this, Keras knows what `batch` has returned."""
+        if size := self._rows_a_batch(only_just_batched=True):
+            return size
+        raise AttributeError("_batch_size")
 
     @property
     def _variant_tensor(self) -> tf.Tensor:

@@ -7,13 +7,15 @@ import itertools
 import sys
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
 AUTOSHARDING = "_create_cloned_datasets_from_dataset"
+COUNTING_ROWS = "compute_batch_size"
 _COMBINERS = (
+    COUNTING_ROWS,
     "zip",
     "concatenate",
     "flat_map",
@@ -61,10 +63,12 @@ def own_plans(step: tf.data.Dataset) -> list[Any]:
     return [each for each in origins if not isinstance(each, tf.data.Dataset)]
 
 
-def upstream(dataset: tf.data.Dataset) -> Iterator[tf.data.Dataset]:
+def upstream(
+    dataset: tf.data.Dataset, stop: Callable[[tf.data.Dataset], bool] = lambda _: False
+) -> Iterator[tf.data.Dataset]:
     """`dataset`, and every dataset that it is made from, each once."""
     steps = [dataset]
-    for step in steps:
+    for step in itertools.filterfalse(stop, steps):
         yield step
         steps += [each for each in dict.fromkeys(inputs(step)) if each not in steps]
 
@@ -140,6 +144,14 @@ def is_cache(step: tf.data.Dataset) -> bool:
     return _is(step, "CacheDataset")
 
 
+def is_buffer_shuffle(step: tf.data.Dataset) -> bool:
+    return _is(step, "_ShuffleDataset", "_ShuffleAndRepeatDataset")
+
+
+def ignores_errors(step: tf.data.Dataset) -> bool:
+    return _is(step, "_IgnoreErrorsDataset")
+
+
 def is_repeat(step: tf.data.Dataset) -> bool:
     return _is(step, "_RepeatDataset")
 
@@ -185,6 +197,15 @@ def operations_of(graph: tf.Graph) -> Iterator[tf.Operation]:
         graphs += [
             called.graph for called in each._functions.values() if called.graph not in graphs
         ]
+
+
+def called_graph(call: tf.Operation) -> Any:
+    return call.graph._get_function(call.get_attr("f").name).graph
+
+
+def traced_function(step: tf.data.Dataset) -> Any:
+    """That of a `map` or a `filter`."""
+    return step._functions()[0]
 
 
 def _is_unseeded_draw(op: tf.Operation) -> bool:

@@ -19,13 +19,31 @@ from tfra.specs import packer
 def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
     """`iter(dataset)`, with half the Python for each element if all its leaves are dense."""
     leaves = tf.nest.flatten(dataset.element_spec)
-    if not (tf.executing_eagerly() and all(type(leaf) is tf.TensorSpec for leaf in leaves)):
+    if not tf.executing_eagerly():
         return closed_at_exit(iter(dataset))
+    is_dense = all(type(leaf) is tf.TensorSpec for leaf in leaves)
     with tf.device(dataset._variant_tensor.device):
-        return closed_at_exit(_DenseIterator(dataset))
+        return closed_at_exit((_DenseIterator if is_dense else _Iterator)(dataset))
 
 
-class _DenseIterator(OwnedIterator):
+class _Iterator(OwnedIterator):
+    def _serialize_to_tensors(self) -> Any:
+        try:
+            return super()._serialize_to_tensors()
+        except tf.errors.FailedPreconditionError as error:
+            advice = (
+                "This iterator cannot be saved. Save the epoch and the step, and resume with "
+                "`dataset.at_epoch(epoch).skip(step)`, which reads nothing that it skips."
+            )
+            raise type(error)(None, None, f"{advice} ({error.message})") from None
+
+    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+        return super()._restore_from_tensors(
+            restored_tensors
+        )  # TensorFlow wants both on one class.
+
+
+class _DenseIterator(_Iterator):
     """Works out once what TensorFlow's iterator works out for every element."""
 
     def __init__(self, dataset: tf.data.Dataset) -> None:

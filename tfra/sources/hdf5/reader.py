@@ -58,8 +58,7 @@ class HDF5Reader(FileReader):
             return nested(list(own.values()), list(own))
 
         structure, types = tf.nest.map_structure(numbers, nest), [column.type for column in found]
-        size = sum(stamp.size for stamp in self.index.stamps)
-        super().__init__(files, structure, types, self.index.lengths, size)
+        super().__init__(files, structure, types, self.index.lengths, self.index.stamps)
         self._assign_backends(backend)
         _warn_of_unwritten(found)
         if waste := self._waste():
@@ -67,6 +66,10 @@ class HDF5Reader(FileReader):
 
     def keys(self) -> Keys:
         return Keys([file.name for file in self.files], self.starts, self.index.names)
+
+    def state(self) -> Any:
+        places = [column.place for column in self.index.columns]
+        return [*super().state(), places, self.column_of_leaf, self._axis]
 
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]

@@ -1,0 +1,286 @@
+#include "store.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "direct.h"
+#include "guard.h"
+#include "tfrecord.h"
+
+namespace tfra {
+namespace {
+
+constexpr uint64_t kLogEndAt = 16, kTableAt = 4096, kChecksumBytes = 4, kCountBytes = 8;
+
+std::mutex registry_mutex;
+auto& registry = *new std::map<int64_t, std::shared_ptr<Store>>;  // outlives threads at exit
+
+// Takes `size` bytes off the front.
+View next(View& rest, uint64_t size) {
+  const View front = rest.part(0, size);
+  rest = rest.from(size);
+  return front;
+}
+
+uint64_t next_count(View& rest) { return next(rest, kCountBytes).little<uint64_t>(0); }
+
+}  // namespace
+
+// It reaches beyond the file's end, so that the file can grow into it.
+class Store::Map {
+ public:
+  Map(int descriptor, uint64_t size) {
+    void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+    if (start == MAP_FAILED) throw std::bad_alloc();
+    madvise(start, size, MADV_RANDOM);
+    bytes = {static_cast<const uint8_t*>(start), size};
+  }
+  ~Map() { munmap(const_cast<uint8_t*>(bytes.data), bytes.size); }
+
+  View bytes;
+  mutable std::atomic<uint64_t> file_size{0};
+};
+
+Store::Store(int descriptor, Integers numbers, Filler filler) : filler_(std::move(filler)) {
+  View words{reinterpret_cast<const uint8_t*>(numbers.data), numbers.size * sizeof(int64_t)};
+  for (uint64_t* field : {&key_, &length_, &log_start_, &capacity_}) *field = next_count(words);
+  bool fixed = true;
+  while (words.size) {
+    Part part{next_count(words), next_count(words) != 0, {}};
+    for (uint64_t rank = next_count(words); rank > 0; --rank) {
+      part.items = times(part.items, part.shape.emplace_back(next_count(words)));
+    }
+    fixed = fixed && part.item_bytes && !part.varies;
+    fixed_bytes_ = plus(fixed_bytes_, times(part.items, part.item_bytes));
+    parts_.push_back(part);
+  }
+  fixed_bytes_ = fixed ? fixed_bytes_ + kChecksumBytes : 0;
+  descriptor_ = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (descriptor_ < 0) throw Unavailable("the process has too many open files");
+}
+
+Store::~Store() { close(descriptor_); }
+
+void Store::add(int64_t id, std::shared_ptr<Store> store) {
+  std::lock_guard lock(registry_mutex);
+  registry[id] = std::move(store);
+}
+
+std::shared_ptr<Store> Store::find(int64_t id) {
+  std::lock_guard lock(registry_mutex);
+  const auto found = registry.find(id);
+  if (found != registry.end()) return found->second;
+  throw Unavailable("cached, staged and remote records are read only while their dataset lives");
+}
+
+void Store::remove(int64_t id) {
+  std::lock_guard lock(registry_mutex);
+  registry.erase(id);
+}
+
+std::shared_ptr<const Store::Map> Store::map() {
+  install_bus_guard();
+  struct stat status;
+  const uint64_t size = fstat(descriptor_, &status) == 0 ? status.st_size : 0;
+  std::lock_guard lock(mutex_);
+  if (!map_ || map_->bytes.size < size) map_ = std::make_shared<Map>(descriptor_, 2 * size + 1);
+  map_->file_size = size;
+  return map_;
+}
+
+uint64_t Store::size_of(View record) const {
+  return fixed_bytes_ ? fixed_bytes_ : record.little<uint64_t>(kChecksumBytes);
+}
+
+// So a record is sound only in its own store and at its own index.
+uint32_t Store::first_checksum(int64_t index) const {
+  const uint64_t words[] = {key_, static_cast<uint64_t>(index)};
+  return crc32c(0, {reinterpret_cast<const uint8_t*>(words), sizeof words});
+}
+
+bool Store::is_sound(int64_t index, View record) const {
+  return record.size >= kChecksumBytes &&
+         record.little<uint32_t>(0) == crc32c(first_checksum(index), record.from(kChecksumBytes));
+}
+
+void Store::seal(Integers indices, Room records) const {
+  View rest = records.view();
+  for (size_t i = 0; i < indices.size; ++i) {
+    const View record = next(rest, size_of(rest));
+    const uint32_t sum = crc32c(first_checksum(indices.data[i]), record.from(kChecksumBytes));
+    std::memcpy(const_cast<uint8_t*>(record.data), &sum, sizeof sum);
+  }
+}
+
+// An empty view for each record that the table does not have.
+std::vector<View> Store::locate(const Map& map, const std::vector<int64_t>& indices) const {
+  const View file = map.bytes.part(0, map.file_size);
+  std::vector<View> records(indices.size());
+  for (const int64_t index : indices) {
+    if (static_cast<uint64_t>(index) >= length_) throw std::out_of_range("no such record");
+    __builtin_prefetch(map.bytes.data + kTableAt + index * kCountBytes);
+  }
+  if (file.size < log_start_) return records;
+  const View log = file.from(log_start_);
+  try {
+    guarded([&] {
+      const auto end = file.little<uint64_t>(kLogEndAt);
+      for (size_t i = 0; i < indices.size(); ++i) {
+        uint64_t at = file.little<uint64_t>(kTableAt + indices[i] * kCountBytes) - 1;
+        if (capacity_ && (at >= end || end - at > capacity_)) continue;  // overwritten since
+        if (capacity_) at %= capacity_;
+        if (at >= log.size || (!fixed_bytes_ && log.size - at < kChecksumBytes + kCountBytes)) {
+          continue;
+        }
+        __builtin_prefetch(log.data + at, 0, 1);
+        const uint64_t size = size_of(log.from(at));
+        if (size <= log.size - at) records[i] = log.part(at, size);
+      }
+    });
+  } catch (const Damaged&) {
+    // The file was cut short. The rest count as absent.
+  }
+  return records;
+}
+
+// Returns the places of those that `take` did not get, or did not find sound.
+std::vector<size_t> Store::take_stored(const std::vector<int64_t>& indices, double cached_share,
+                                       const Take& take) {
+  const auto held = map();
+  std::vector<View> records = locate(*held, indices);
+  DirectReads direct;
+  if (cached_share < 1) {
+    const std::string path = "/proc/self/fd/" + std::to_string(descriptor_);
+    const View file = held->bytes.part(0, held->file_size);
+    for (View& record : records) direct.add(path, file, cached_share, record);
+    direct.run();
+  }
+  std::vector<size_t> left;
+  for (size_t i = 0; i < records.size(); ++i) {
+    if (i + 1 < records.size()) prefetch(records[i + 1]);
+    try {
+      if (records[i].size && take(i, records[i])) continue;
+    } catch (const Damaged&) {
+      // It is filled again.
+    }
+    left.push_back(i);
+  }
+  return left;
+}
+
+void Store::take_all(Integers indices, double cached_share, const Take& take) {
+  std::vector<size_t> places(indices.size);
+  std::iota(places.begin(), places.end(), 0);
+  std::vector<int64_t> wanted(indices.data, indices.data + indices.size);
+  for (const bool last : {false, true}) {
+    const Coldness::Watch watch(coldness_);
+    const auto left = take_stored(wanted, cached_share,
+                                  [&](size_t i, View record) { return take(places[i], record); });
+    if (left.empty()) return;
+    for (size_t i = 0; i < left.size(); ++i) wanted[i] = indices.data[places[i] = places[left[i]]];
+    wanted.resize(left.size());
+    View given = filler_(wanted, last);
+    if (!given.size && !last) continue;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      require(take(places[i], next(given, size_of(given))), "a record was filled wrongly");
+    }
+    return;
+  }
+}
+
+std::vector<int64_t> Store::missing(Integers indices) {
+  const std::vector<int64_t> wanted(indices.data, indices.data + indices.size);
+  std::vector<int64_t> found;
+  const auto check = [&](size_t i, View record) {
+    Buffer copy(record.size);
+    guarded_copy(copy.data.get(), record);
+    return is_sound(wanted[i], copy.view());
+  };
+  for (const size_t i : take_stored(wanted, 1, check)) found.push_back(wanted[i]);
+  return found;
+}
+
+// The copy is what is checked, since another process may be writing over the original.
+void Store::read_fixed(Integers indices, double cached_share, Outputs& outputs) {
+  std::vector<uint8_t*> tensors;
+  for (const Part& part : parts_) {
+    std::vector<int64_t> shape = part.shape;
+    shape.insert(shape.begin(), indices.size);
+    tensors.push_back(outputs.add_numbers(tensors.size(), shape, part.item_bytes));
+  }
+  take_all(indices, cached_share, [&](size_t row, View record) {
+    uint32_t stored, sum = first_checksum(indices.data[row]);
+    guarded([&] {
+      stored = next(record, kChecksumBytes).little<uint32_t>(0);
+      for (size_t p = 0; p < parts_.size(); ++p) {
+        const View from = next(record, parts_[p].items * parts_[p].item_bytes);
+        copy_bytes(tensors[p] + row * from.size, from.data, from.size);
+      }
+    });
+    for (size_t p = 0; p < parts_.size(); ++p) {
+      const uint64_t size = parts_[p].items * parts_[p].item_bytes;
+      sum = crc32c(sum, {tensors[p] + row * size, size});
+    }
+    return sum == stored;
+  });
+}
+
+void Store::read_varying(Integers indices, double cached_share, Outputs& outputs) {
+  std::vector<Buffer> copies(indices.size);
+  take_all(indices, cached_share, [&](size_t row, View record) {
+    copies[row] = Buffer(record.size);
+    guarded_copy(copies[row].data.get(), record);
+    return is_sound(indices.data[row], copies[row].view());
+  });
+  std::vector<View> rests;
+  for (const Buffer& copy : copies) rests.push_back(copy.view().from(kChecksumBytes + kCountBytes));
+  for (size_t slot = 0; slot < parts_.size(); ++slot) {
+    const Part& part = parts_[slot];
+    std::vector<uint64_t> counts;
+    uint64_t total = 0;
+    for (View& rest : rests) {
+      total = plus(total, counts.emplace_back(part.varies ? next_count(rest) : part.items));
+    }
+    std::vector<int64_t> shape = part.shape;
+    shape.insert(shape.begin(), part.varies ? total : indices.size);
+    uint8_t* to = nullptr;
+    if (part.item_bytes) {
+      to = outputs.add_numbers(slot, shape, part.item_bytes);
+    } else {
+      outputs.add_strings(slot, shape);
+    }
+    for (size_t row = 0; row < rests.size(); ++row) {
+      if (part.item_bytes) {
+        const View numbers = next(rests[row], times(counts[row], part.item_bytes));
+        to = std::copy_n(numbers.data, numbers.size, to);
+      }
+      for (uint64_t i = 0; !part.item_bytes && i < counts[row]; ++i) {
+        const View text = next(rests[row], next_count(rests[row]));
+        copy_bytes(outputs.next_string(text.size), text.data, text.size);
+      }
+    }
+  }
+}
+
+void Store::read(Integers indices, double cached_share, Outputs& outputs) {
+  fixed_bytes_ ? read_fixed(indices, cached_share, outputs)
+               : read_varying(indices, cached_share, outputs);
+}
+
+void Store::read_ahead(Integers indices, double cached_share) {
+  if (!coldness_.counts_down()) return;
+  const Coldness::Watch watch(coldness_);
+  const auto held = map();
+  const View file = held->bytes.part(0, held->file_size);
+  for (const View record : locate(*held, {indices.data, indices.data + indices.size})) {
+    if (!is_read_directly(file, cached_share, record)) will_need(record);
+  }
+}
+
+}  // namespace tfra

@@ -1,0 +1,65 @@
+// Reads a store: a file of checksummed records that fills on demand. docs/caches.md has its format.
+#pragma once
+
+#include "values.h"
+
+namespace tfra {
+
+// One tensor of a record.
+struct Part {
+  uint64_t item_bytes;  // 0 for strings
+  bool varies;          // in its number of items, so that it comes flat
+  std::vector<int64_t> shape;
+  uint64_t items = 1;
+};
+
+class Store {
+ public:
+  // Is told of records that are absent or damaged. It adds them to the file, or returns them as
+  // they would stand there, end to end. On the `last` call it must return them.
+  using Filler = std::function<View(const std::vector<int64_t>& indices, bool last)>;
+
+  // tfra/native/stores.py writes the words. The descriptor is duplicated.
+  Store(int descriptor, Integers words, Filler filler);
+  ~Store();
+
+  static void add(int64_t id, std::shared_ptr<Store> store);
+  static std::shared_ptr<Store> find(int64_t id);
+  static void remove(int64_t id);
+
+  // `cached_share` of the file may stay in the page cache. The rest is read past it.
+  void read(Integers indices, double cached_share, Outputs& outputs);
+  void read_ahead(Integers indices, double cached_share);
+
+  std::vector<int64_t> missing(Integers indices);
+
+  // Writes the checksum of each record, which are end to end.
+  void seal(Integers indices, Room records) const;
+
+ private:
+  class Map;
+  using Take = std::function<bool(size_t, View)>;
+
+  std::shared_ptr<const Map> map();
+  uint64_t size_of(View record) const;
+  uint32_t first_checksum(int64_t index) const;
+  bool is_sound(int64_t index, View record) const;
+  std::vector<View> locate(const Map& map, const std::vector<int64_t>& indices) const;
+  std::vector<size_t> take_stored(const std::vector<int64_t>& indices, double cached_share,
+                                  const Take& take);
+  void take_all(Integers indices, double cached_share, const Take& take);
+  void read_fixed(Integers indices, double cached_share, Outputs& outputs);
+  void read_varying(Integers indices, double cached_share, Outputs& outputs);
+
+  int descriptor_;
+  Filler filler_;
+  uint64_t key_, length_, log_start_, capacity_;
+  std::vector<Part> parts_;
+  uint64_t fixed_bytes_ = 0;  // of a record, unless they differ
+  Coldness coldness_;
+
+  std::mutex mutex_;
+  std::shared_ptr<const Map> map_;
+};
+
+}  // namespace tfra

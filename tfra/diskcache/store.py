@@ -1,0 +1,108 @@
+"""Slots for records, which fill on demand: behind `cache`, staging and remote files alike.
+
+The file holds a table with an address for each record, and a log of the records. Each carries a
+checksum of the store's key, its index and its bytes. So whatever a crash, a full disk or damage
+leaves behind reads as absent, and is filled again. docs/caches.md has the format.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import struct
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from tfra.diskcache.entries import Entry, digest
+from tfra.native.stores import COUNT_BYTES, CompiledStore, Filler, Part, Sealed
+
+VERSION = 1
+MAX_SLOTS = 2**40
+
+_HEADER = struct.pack("<8sQ", b"TFRASTOR", VERSION)
+_PAGE = 4096
+_FLOCK = struct.Struct("hhqqi")
+
+
+class Store(CompiledStore):
+    """With no `entry` it is in memory. With a `capacity`, the oldest records make room."""
+
+    def __init__(
+        self,
+        entry: Entry | None,
+        origin: str,
+        length: int,
+        parts: Sequence[Part],
+        fill: Filler,
+        capacity: int = 0,
+    ) -> None:
+        self._log_start, self._capacity = overhead_bytes(length), capacity
+        if entry:
+            self._lease = entry.lease()
+            entry.remove_other_versions()
+            entry.folder.mkdir(parents=True, exist_ok=True)
+            (entry.folder / "about.json").write_text(json.dumps({"origin": origin}))
+            self._descriptor = os.open(entry.data, os.O_RDWR | os.O_CREAT, 0o666)
+        else:
+            self._descriptor = os.memfd_create("tfra")
+        weakref.finalize(self, _close, self._descriptor, not entry, os.getpid()).atexit = False
+        with self.locked(0):
+            os.pwrite(self._descriptor, _HEADER, 0)
+            if os.fstat(self._descriptor).st_size < self._log_start:
+                os.ftruncate(self._descriptor, self._log_start)
+        key = int(digest([VERSION, entry and entry.name, repr(parts)])[:15], 16)
+        super().__init__(self._descriptor, [key, length, self._log_start, capacity], parts, fill)
+
+    @contextmanager
+    def locked(self, number: int, wait: bool = True) -> Iterator[None]:
+        """Excludes other threads and processes, or raises BlockingIOError. 0 guards the log."""
+        descriptor = os.open(f"/proc/self/fd/{self._descriptor}", os.O_RDWR)
+        try:
+            command = fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK
+            fcntl.fcntl(descriptor, command, _FLOCK.pack(fcntl.F_WRLCK, 0, number, 1, 0))
+            yield
+        finally:
+            # Closing is not enough, since a child may have been forked meanwhile.
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, number, 1, 0))
+            os.close(descriptor)
+
+    def put(self, records: Sealed) -> None:
+        with self.locked(0):
+            at = self._claim(records.content.nbytes)
+            self._write(records.content, self._log_start + at % (self._capacity or at + 1))
+        addresses = (at + 1 + records.starts).astype("<i8")
+        cuts = np.flatnonzero(np.diff(records.indices) != 1) + 1
+        for first, run in zip([0, *cuts], np.split(addresses, cuts), strict=True):
+            self._write(run, _PAGE + int(records.indices[first]) * COUNT_BYTES)
+
+    def _claim(self, size: int) -> int:
+        if not self._capacity:
+            return max(0, os.fstat(self._descriptor).st_size - self._log_start)
+        if size > self._capacity:
+            raise OSError(f"a block of {size:,} bytes is larger than the room for all")
+        at = int.from_bytes(os.pread(self._descriptor, COUNT_BYTES, len(_HEADER)), "little") % 2**62
+        if at % self._capacity + size > self._capacity:
+            at += -at % self._capacity
+        self._write(np.array([at + size], "<i8"), len(_HEADER))
+        return at
+
+    def _write(self, array: np.ndarray, offset: int) -> None:
+        rest = array.view(np.uint8).data
+        while rest:
+            done = os.pwrite(self._descriptor, rest, offset)
+            rest, offset = rest[done:], offset + done
+
+
+def overhead_bytes(length: int) -> int:
+    """Of the header and the table."""
+    return _PAGE + -(-length * COUNT_BYTES // _PAGE) * _PAGE
+
+
+def _close(descriptor: int, in_memory: bool, owner: int) -> None:
+    if in_memory and os.getpid() == owner:
+        os.ftruncate(descriptor, 0)  # A forked child would keep the memory.
+    os.close(descriptor)

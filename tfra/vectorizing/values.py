@@ -1,0 +1,66 @@
+"""The tensors of a function that is being rewritten."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+
+class ObstacleError(Exception):
+    """The function has to run once a record. The text says why."""
+
+
+class Value(NamedTuple):
+    tensor: tf.Tensor
+    stacked: bool  # it has a row for each record; if not, all records share it
+    arithmetic: str = ""  # such as "sum", if floats came straight out of one
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        """For one record."""
+        return self.tensor.shape[1:] if self.stacked else self.tensor.shape
+
+
+class Call(NamedTuple):
+    """An op of the user's function, with its inputs in the new one."""
+
+    op: tf.Operation
+    inputs: list[Value]
+    rows: tf.Tensor
+
+    def again(self, *inputs: Any, **attributes: int) -> list[tf.Tensor]:
+        """The same op on other inputs."""
+        kept = {name: value for name, value in self.op.node_def.attr.items() if name[0] != "_"}
+        kept |= {name: tf.compat.v1.AttrValue(i=value) for name, value in attributes.items()}
+        types = [each.dtype for each in self.op.outputs]
+        tensors = list(map(tf.convert_to_tensor, inputs))
+        graph = tf.compat.v1.get_default_graph()
+        return list(graph.create_op(self.op.type, tensors, types, attrs=kept).outputs)
+
+    def stack(self, number: int) -> tf.Tensor:
+        """An input with a row for each record, even if they share it."""
+        tensor, stacked, _ = self.inputs[number]
+        if stacked:
+            return tensor
+        return tf.broadcast_to(tensor, tf.concat([[self.rows], tf.shape(tensor)], 0))
+
+    def shared(self, number: int) -> tf.Tensor:
+        if self.inputs[number].stacked:
+            raise ObstacleError(f"an argument of {self.op.type} differs from record to record")
+        return self.inputs[number].tensor
+
+    def constant(self, number: int) -> Any:
+        if (value := tf.get_static_value(self.shared(number))) is None:
+            raise ObstacleError(f"an argument of {self.op.type} is not a constant")
+        return value
+
+    def led_by(self, first: Any, number: int) -> tf.Tensor:
+        """An input that has an entry for each axis, with `first` for the records' own."""
+        rest = self.shared(number)
+        return tf.concat([[tf.cast(first, rest.dtype)], rest], 0)
+
+    def axes(self, number: int) -> tf.Tensor:
+        """An input that names axes of a record, for a stack."""
+        axes = self.constant(number)
+        return tf.constant(axes + (axes >= 0), self.inputs[number].tensor.dtype)
