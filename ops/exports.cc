@@ -99,6 +99,22 @@ unsigned tfra_read(int64_t layout_id, const int64_t* layout, int64_t words, cons
       [&] { tfra::Reader::shared(layout_id, layout, words)->read({indices, count}, 1, arrays); });
 }
 
+// Python's `tfra::Fetch`, which returns whether it got all.
+using Fetch = bool (*)(void* owner, const tfra::Range* ranges, size_t count);
+
+unsigned tfra_read_in_bulk(int64_t layout_id, const int64_t* layout, int64_t words, Fetch fetch,
+                           void* fetcher, const int64_t* indices, size_t count, Allocate allocate,
+                           void* owner) {
+  const tfra::Fetch remotely = [=](const std::vector<tfra::Range>& ranges) {
+    if (!fetch(fetcher, ranges.data(), ranges.size())) throw tfra::Unavailable("a fetch failed");
+  };
+  Arrays arrays(allocate, owner);
+  return arrays.run([&] {
+    tfra::Reader::shared(layout_id, layout, words)
+        ->read_in_bulk({indices, count}, fetch ? remotely : nullptr, arrays);
+  });
+}
+
 // Answers `Store::Filler` through `tfra_reply`, with records or with the text of an error. Returns
 // TensorFlow's code, less one so that the 0 of a call that Python abandons is no success.
 using Fill = int (*)(int64_t id, const int64_t* indices, size_t count, bool last, std::string*);

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from tfra.agreement.contents import content_key
 from tfra.diskcache.entries import Entry, digest
-from tfra.diskcache.remote import is_url
 from tfra.diskcache.store import MAX_SLOTS, Store
 from tfra.lowering.collating import as_rows
 from tfra.lowering.direct import as_tensor, rows_at
@@ -23,7 +22,10 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.cache import Cache
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
 from tfra.plan.node import Node
+from tfra.plan.preparing import prepare
 from tfra.plan.shuffle import without_shuffle_of_names
+from tfra.remote.urls import is_url
+from tfra.sources.access import Access
 from tfra.sources.reader import Reader, Rows
 from tfra.tf_private.building import parsed, serialized
 
@@ -55,14 +57,14 @@ class _Readers:
         self._filename, self._made = filename, dict[Any, Reader]()
 
     def __call__(self, node: Cache) -> Reader:
-        split = [(batch.replicas, batch.merges) for batch in node.last_batches]
+        split = [(batch.replicas, batch.stride, batch.merges) for batch in node.last_batches]
         name = (digest(split), *(each.key for each in randomness_in(node)))
         if name not in self._made:
             with tf.init_scope():
                 entry = None
                 if self._filename:
                     version = digest([name, content_key(node.child)])
-                    entry = Entry(Path(f"{self._filename}.tfra"), "cached", name[0], version)
+                    entry = Entry(Path(f"{self._filename}.tfra"), "cached", digest(split), version)
                 self._made[name] = _CacheReader(node, entry)
         return self._made[name]
 
@@ -73,6 +75,7 @@ class _CacheReader(Reader):
     def __init__(self, node: Cache, entry: Entry | None) -> None:
         self._child, self._parts = node.child, node.parts
         self._lock, self._has_warned = threading.Lock(), False
+        self._xp = Arithmetic()
         self._place = entry.root if entry else "memory"
         self.record_bytes = node.largest_read
         self._stored = [
@@ -81,6 +84,10 @@ class _CacheReader(Reader):
         ]
         slots = (node.length or 0) * node.parts
         self._store = Store(entry, "cache()", slots, self._stored, self._fill)
+
+    def prepared(self, access: Access) -> Reader:
+        self._xp = Arithmetic(readers=prepare(self._child, access))
+        return self
 
     def reads_in_parallel(self, request_bytes: int) -> bool:
         return False  # On TensorFlow's own threads, it could wait for the maps that need them.
@@ -137,7 +144,7 @@ class _CacheReader(Reader):
             if dense
             else np.array([serialized(as_tensor(x, leaf), leaf).numpy() for x in rows], object)
             for rows, leaf, dense in zip(
-                rows_at(child, asked, Arithmetic()), child.leaves, child.dense, strict=True
+                rows_at(child, asked, self._xp), child.leaves, child.dense, strict=True
             )
         ]
         return self._store.sealed(slots, Packed(arrays))

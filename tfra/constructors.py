@@ -26,6 +26,7 @@ from tfra.sources.memory import MemoryReader
 from tfra.sources.npy import NpyReader
 from tfra.sources.reader import Reader
 from tfra.sources.sequence import batches_in
+from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.specs import require_shallow
 from tfra.tf_private.building import no_autograph
@@ -38,8 +39,10 @@ class _FileDataset(Dataset):
         listing = given.listing if isinstance(given, (FileNames, StandIn)) else None
         opened = given.opened if isinstance(given, StandIn) else []
         opened.append(None)
-        self._reader = read(
-            resolve(listing.names if listing else _concrete(files, type(self).__name__))
+        self._reader: Any = read(
+            resolve(
+                listing.names if listing else _concrete(files, type(self).__name__), by_range=True
+            )
         )
         opened[-1] = plan = (listing or Listing([])).applied_to(Source(self._reader))
         super().__init__(plan)
@@ -50,7 +53,7 @@ class HDF5Dataset(_FileDataset):
 
         data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
 
-    Values are the stored ones. Chunks that hold many records are slow to shuffle: see `explain()`.
+    Values are the stored ones. Chunks that hold many records are shuffled from a copy on disk.
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
@@ -62,6 +65,8 @@ class HDF5Dataset(_FileDataset):
         variable_shape: Lets shapes differ between files or `*` records.
         backend: "native" insists on the compiled op and "python" avoids it. "auto" uses it for
             each column that it can read, and warns of the others.
+        stage: Whether to read from a local copy that is laid out for random access. "auto" does
+            where that is much faster, unless the variable TFRA_STAGE says otherwise.
     """
 
     def __init__(
@@ -73,9 +78,10 @@ class HDF5Dataset(_FileDataset):
         as_bytes: Sequence[str] = (),
         variable_shape: bool = False,
         backend: Literal["auto", "native", "python"] = "auto",
+        stage: Stage = "auto",
     ) -> None:
         as_bytes = [as_bytes] if isinstance(as_bytes, str) else as_bytes
-        options = (integer(axis, "axis"), as_bytes, bool(variable_shape), backend)
+        options = (integer(axis, "axis"), as_bytes, bool(variable_shape), backend, setting(stage))
         super().__init__(files, lambda found: HDF5Reader(found, columns, *options))
 
     def keys(self) -> Sequence[tuple[str, int | str]]:
@@ -101,10 +107,11 @@ class TFRecordDataset(_FileDataset):
         buffer_size: Ignored.
         num_parallel_reads: Ignored: records come file by file until you `shuffle`.
         name: Ignored.
+        stage: As for `HDF5Dataset`.
     """
 
     @no_autograph
-    def __new__(cls, filenames: Any, *args: Any, **kwargs: Any) -> Any:
+    def __new__(cls, filenames: Any, *args: Any, stage: Stage = "auto", **kwargs: Any) -> Any:
         if FILE_BY_FILE.get() and is_symbolic(filenames):
             return tf.data.TFRecordDataset(filenames, *args, **kwargs)
         return super().__new__(cls)
@@ -116,6 +123,8 @@ class TFRecordDataset(_FileDataset):
         buffer_size: int | None = None,
         num_parallel_reads: int | None = None,
         name: str | None = None,
+        *,
+        stage: Stage = "auto",
     ) -> None:
         compression: Any = tf.get_static_value(compression_type)
         compression = tf.compat.as_str(compression or "")
@@ -123,7 +132,9 @@ class TFRecordDataset(_FileDataset):
             raise ValueError(
                 f'`compression_type` must be None, "GZIP" or "ZLIB", not {compression!r}.'
             )
-        super().__init__(filenames, lambda found: TFRecordReader(found, compression))
+        super().__init__(
+            filenames, lambda found: TFRecordReader(found, compression, setting(stage))
+        )
 
 
 class NpyDataset(_FileDataset):
@@ -135,10 +146,11 @@ class NpyDataset(_FileDataset):
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
+        stage: As for `HDF5Dataset`.
     """
 
-    def __init__(self, files: Files) -> None:
-        super().__init__(files, NpyReader)
+    def __init__(self, files: Files, *, stage: Stage = "auto") -> None:
+        super().__init__(files, lambda found: NpyReader(found, setting(stage)))
 
 
 from_tensor_slices = Dataset.from_tensor_slices

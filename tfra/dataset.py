@@ -25,6 +25,7 @@ from tfra.offindex.stream import Followed, Stream
 from tfra.plan import draw
 from tfra.plan.at_epoch import AtEpoch
 from tfra.plan.batch import Batch
+from tfra.plan.block_shuffle import block_shuffle
 from tfra.plan.collate import Collate, stacking
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import new_randomness, randomness_in, reorders_by_epoch
@@ -491,6 +492,28 @@ class Dataset(Followed):
         return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
     # New methods
+
+    @no_autograph
+    def block_shuffle(
+        self, block_size: int | None = None, window: int | None = None, *, seed: int | None = None
+    ) -> Dataset:
+        """Permutes all elements, anew for each epoch, but draws from only a few blocks at a time.
+
+            batches = tfra.HDF5Dataset("s3://bucket/*.h5", ("x", "y")).block_shuffle().batch(256)
+
+        It is for data that no local disk holds. Each window's blocks come from all over the data,
+        yet the records of a block always come close together. If you can, use `shuffle`.
+
+        Args:
+            block_size: How many neighbours a block has. By default, whole chunks of about 1 MiB.
+            window: How many blocks are mixed at a time. By default, from 16 to 128.
+            seed: Makes the orders the same in every run. A later `shard` needs one.
+        """
+        size = None if block_size is None else integer(block_size, "block_size", least=1)
+        window = None if window is None else integer(window, "window", least=1)
+        randomness = new_randomness("block_shuffle", seed_or_none(seed), self._plan)
+        make = functools.partial(block_shuffle, size=size, window=window)
+        return Dataset(shuffle(self._plan, randomness, make))
 
     @no_autograph
     def at_epoch(self, k: int) -> Dataset:

@@ -14,6 +14,12 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems keep folders safe by themselves, and refuse to be asked.
+        if not (error.errno in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP) and path.is_dir()):
+            raise OSError(
+                error.errno, f"{path}: cannot flush it to disk ({error.strerror})."
+            ) from None
     finally:
         os.close(descriptor)
 

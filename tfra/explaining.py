@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tfra.plan.batch import Batch
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
+from tfra.plan.preparing import accesses
 from tfra.plan.source import sources_in
 from tfra.specs import describe_spec
 
@@ -22,13 +23,13 @@ def summary(plan: Node) -> str:
 
 def explanation(plan: Node) -> str:
     nodes, sources = walk(plan), sources_in(plan)
-    at_random = set(walk(*(node for node in nodes if node.random and node.reorders)))
+    access = accesses(plan, past_caches=True)
     columns = [
         f"{each.label()}: {path}"
         for each in sources[: _MOST_LISTED + 1]
-        for path in each.reader.paths()
+        for path in each.reader.paths(access[each])
     ]
-    slow = [line for each in sources for line in each.reader.advice(each in at_random)]
+    slow = [line for each in sources for line in each.reader.advice(access[each])]
     sections = {
         "Columns": columns,
         "Maps": [

@@ -19,6 +19,13 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
+def byte_size(count: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count:.0f} B"
+
+
 def progress(description: str, total: int | None, unit: str = " records") -> tqdm[Any]:
     """A bar that shows only on a terminal, and only if the work takes a while."""
     looks = {"unit": unit, "unit_scale": True, "leave": False}

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+REMOTE = "remote:"
+
 
 class FileStamp(NamedTuple):
     """A file's absolute path, and what changes when it is truncated, rewritten or replaced."""
@@ -23,11 +25,18 @@ class FileStamp(NamedTuple):
         times = status.st_mtime_ns, status.st_ctime_ns
         return cls(os.path.abspath(path), status.st_size, status.st_ino, *times)
 
+    @property
+    def is_remote(self) -> bool:
+        """Then `path` stands for one version of a URL, which each request checks."""
+        return self.path.startswith(REMOTE)
+
     def is_current(self, *, strictly: bool = False) -> bool:
         """`chmod` moves the ctime and a FUSE mount the inode, but only another file moves both.
 
         `strictly` insists on the ctime, which alone shows a rewrite that put the mtime back.
         """
+        if self.is_remote:
+            return True
         try:
             now = FileStamp.of(self.path)
         except OSError:

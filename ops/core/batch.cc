@@ -310,31 +310,65 @@ void Batch::Piece::fill(const Box& box) const {
   }
 }
 
+template <class Visit>
+void Batch::each_range(bool even_if_decoded, Visit&& visit) {
+  const Record* previous = nullptr;
+  for (const Record& record : records) {
+    const Format& format = record.format();
+    const bool has_same_chunks =
+        previous && !format.filters.empty() && band_of(*previous) == band_of(record);
+    previous = &record;
+    blaming(record, [&] {
+      if (format.storage == Storage::kFramed) return visit(record, frame(record));
+      for (uint64_t cell = 0; cell < format.grid.cells() && !has_same_chunks; ++cell) {
+        const Chunk stored = chunk(record, cell);
+        if (!stored.mapped.data) continue;
+        if (format.filters.empty()) {
+          const Box box = format.grid.box(cell);
+          const View span = stored.mapped.part(format.grid.start(record.row), box.span);
+          if (box.span <= kPageBytes) {
+            visit(record, span);
+            continue;
+          }
+          box.each_run([&](uint64_t from, uint64_t) { visit(record, span.part(from, box.run)); });
+        } else if (even_if_decoded ||
+                   !Cache::instance().find({cache_key(record, stored.address)})[0]) {
+          visit(record, stored.mapped);
+        }
+      }
+    });
+  }
+}
+
 void Batch::read_ahead() {
   RangeJoiner ranges;
-  for (const Record& record : records) {
+  each_range(false, [&](const Record& record, View part) {
     const Format& format = record.format();
     const bool may_be_direct =
         format.storage == Storage::kFramed || format.grid.is_simple() || !format.filters.empty();
-    const auto add = [&, file = file_bytes(record)](View part) {
-      if (!(may_be_direct && is_read_directly(file, cached_share_, part))) ranges.add(part);
-    };
-    if (format.storage == Storage::kFramed) {
-      add(frame(record));
-      continue;
+    if (!(may_be_direct && is_read_directly(file_bytes(record), cached_share_, part))) {
+      ranges.add(part);
     }
-    for (uint64_t cell = 0; cell < format.grid.cells(); ++cell) {
-      const Chunk stored = chunk(record, cell);
-      if (!stored.mapped.data) continue;
-      if (format.filters.empty()) {
-        const Box box = format.grid.box(cell);
-        const View span = stored.mapped.part(format.grid.start(record.row), box.span);
-        box.each_run([&](uint64_t from, uint64_t) { add(span.part(from, box.run)); });
-      } else if (!Cache::instance().find({cache_key(record, stored.address)})[0]) {
-        add(stored.mapped);
-      }
-    }
+  });
+}
+
+void Batch::need_all() {
+  each_range(true, [&](const Record& record, View part) { need(record, part); });
+}
+
+void Batch::decode_ahead() {
+  for (const Record& record : records) {
+    if (!record.format().filters.empty()) scattered_.push_back({&record, 0, nullptr});
   }
+  std::vector<Piece> pieces = list_pieces();
+  const auto is_at_hand = [](const Piece& piece) {
+    return !piece.is_encoded() || Cache::instance().find({piece.key})[0];
+  };
+  pieces.erase(std::remove_if(pieces.begin(), pieces.end(), is_at_hand), pieces.end());
+  parallel_for(pieces.size(), pieces.size(), [&](size_t i) {
+    pieces[i].decoded();
+    Cache::instance().find({pieces[i].key});  // or it would be the first to go
+  });
 }
 
 }  // namespace tfra

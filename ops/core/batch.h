@@ -43,6 +43,18 @@ class Batch {
 
   // Asks the disk for the bytes that the records need, without waiting for them.
   void read_ahead();
+  // Puts their chunks into the cache.
+  void decode_ahead();
+
+  // For remote files: see `FilesInUse`.
+  bool is_remote(const Record& record) const {
+    return layout_.files[record.segment->file].stamp.is_remote();
+  }
+  void need_all();
+  void need(const Record& record, View part) {
+    files_.need(record.segment->file, layout_.files[record.segment->file], part);
+  }
+  void fetch_needed() { files_.fetch_needed(); }
 
   View file_bytes(const Record& record) {
     return files_.bytes(layout_.files[record.segment->file]);
@@ -119,6 +131,8 @@ class Batch {
   std::vector<Piece> list_pieces();
   void copy_pieces(const std::vector<Piece>& pieces) const;
   void copy_by_chunk();
+  template <class Visit>
+  void each_range(bool even_if_decoded, Visit&& visit);
 
   Layout& layout_;
   uint64_t first_cache_owner_;

@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <atomic>
 #include <system_error>
+#include <tuple>
+#include <utility>
 
 #include "guard.h"
 
@@ -56,12 +58,22 @@ Coldness::Watch::~Watch() {
 }
 
 void FileStamp::check() const {
+  if (is_remote()) return;  // Each fetch checks.
   struct stat status;
   if (stat(path.c_str(), &status) != 0 || !matches(*this, status)) throw changed(*this);
 }
 
 Mapping::Mapping(const FileStamp& stamp) {
   install_bus_guard();
+  if (stamp.is_remote()) {
+    const size_t size = std::max<int64_t>(stamp.size, 1);
+    void* start =
+        mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) throw unmappable(stamp, errno);
+    bytes_ = {static_cast<const uint8_t*>(start), size};
+    ++live_mappings;
+    return;
+  }
   const int descriptor = open(stamp.path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) throw errno == ENOENT ? changed(stamp) : unmappable(stamp, errno);
   struct stat status;
@@ -98,7 +110,7 @@ std::shared_ptr<const Mapping> File::map() {
   std::lock_guard lock(mutex_);
   if (kept_) return kept_;
   auto mapping = std::make_shared<const Mapping>(stamp);
-  if (live_mappings <= kMaxKeptMappings) kept_ = mapping;
+  if (live_mappings <= kMaxKeptMappings && !stamp.is_remote()) kept_ = mapping;
   return mapping;
 }
 
@@ -107,7 +119,36 @@ void File::unmap() {
   kept_.reset();
 }
 
+void FilesInUse::need(size_t number, File& file, View part) {
+  if (!file.stamp.is_remote() || !part.size) return;
+  const int64_t offset = part.data - bytes(file).data;
+  needed_.push_back({int64_t(number), offset, int64_t(part.size), const_cast<uint8_t*>(part.data)});
+}
+
+void FilesInUse::fetch_needed() {
+  constexpr int64_t kCheaperThanARequest = 16 << 10;
+  static const uintptr_t page = sysconf(_SC_PAGESIZE);
+  std::sort(needed_.begin(), needed_.end(), [](const Range& a, const Range& b) {
+    return std::tie(a.file, a.offset) < std::tie(b.file, b.offset);
+  });
+  std::vector<Range> joined;
+  for (const Range& each : std::exchange(needed_, {})) {
+    Range* last = joined.empty() || joined.back().file != each.file ? nullptr : &joined.back();
+    if (last && each.offset <= last->offset + last->size + kCheaperThanARequest) {
+      last->size = std::max(last->size, each.offset + each.size - last->offset);
+    } else {
+      joined.push_back(each);
+    }
+  }
+  for (const Range& each : joined) {
+    const uintptr_t lead = reinterpret_cast<uintptr_t>(each.to) % page;
+    if (mprotect(each.to - lead, lead + each.size, PROT_READ | PROT_WRITE)) throw std::bad_alloc();
+  }
+  if (!joined.empty()) fetch_(joined);
+}
+
 void FilesInUse::look_up(File& file) {
+  if (file.stamp.is_remote() && !fetch_) throw Unavailable(file.stamp.name + " is not fetched");
   auto& mapping = mappings_[&file];
   if (!mapping) mapping = file.map();
   last_ = &file;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <unordered_map>
+#include <vector>
 
 #include "basics.h"
 
@@ -16,6 +18,8 @@ struct FileStamp {
   int64_t inode = 0;
   int64_t mtime_ns = 0;
   int64_t ctime_ns = 0;
+
+  bool is_remote() const { return path[0] != '/'; }
 
   // Throws Unavailable unless the path still holds this file, unchanged.
   void check() const;
@@ -73,9 +77,22 @@ class File {
   std::shared_ptr<const Mapping> kept_;
 };
 
+// Bytes of a remote file, and where they are to go.
+struct Range {
+  int64_t file, offset, size;
+  uint8_t* to;
+};
+using Fetch = std::function<void(const std::vector<Range>&)>;
+
 // The files that one batch uses, kept mapped until it is done. For one thread.
 class FilesInUse {
  public:
+  explicit FilesInUse(Fetch fetch = nullptr) : fetch_(std::move(fetch)) {}
+
+  // The map of a remote file is empty but for the parts that were needed, and then fetched.
+  void need(size_t number, File& file, View part);
+  void fetch_needed();
+
   View bytes(File& file) {
     if (&file != last_) look_up(file);
     return last_bytes_;
@@ -88,6 +105,8 @@ class FilesInUse {
   void look_up(File& file);
 
   std::unordered_map<File*, std::shared_ptr<const Mapping>> mappings_;
+  Fetch fetch_;
+  std::vector<Range> needed_;
   File* last_ = nullptr;
   View last_bytes_;
 };

@@ -53,35 +53,64 @@ void Reader::let_go() {
   Cache::instance().forget_owners(first_cache_owner_, layout_.files.size());
 }
 
-void Reader::read(Integers indices, double cached_share, Outputs& outputs) {
-  const Coldness::Watch watch(coldness_);
+std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double cached_share) {
   install_bus_guard();
-  FilesInUse files;
+  std::deque<Batch> made;
+  for (const Column& column : layout_.columns) {
+    made.emplace_back(layout_, first_cache_owner_, files, column, indices, cached_share);
+  }
+  return made;
+}
+
+void Reader::finish(FilesInUse& files, const std::function<void()>& read) {
   try {
-    std::deque<Batch> batches;
-    for (const Column& column : layout_.columns) {
-      batches.emplace_back(layout_, first_cache_owner_, files, column, indices, cached_share);
-    }
-    write_values(batches, coldness_.is_cold(), outputs);
+    read();
   } catch (const Damaged&) {
     files.check_unchanged();  // the likelier cause, and the better message
     throw;
   }
   files.check_unchanged();
+}
+
+void Reader::read(Integers indices, double cached_share, Outputs& outputs) {
+  const Coldness::Watch watch(coldness_);
+  FilesInUse files;
+  finish(files, [&] {
+    auto all = batches(files, indices, cached_share);
+    write_values(all, coldness_.is_cold(), outputs);
+  });
+  records_read += indices.size;
+}
+
+void Reader::read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs) {
+  const bool is_local = !fetch;
+  FilesInUse files(std::move(fetch));
+  finish(files, [&] {
+    auto all = batches(files, indices, 1);
+    for (Batch& batch : all) is_local ? batch.read_ahead() : batch.need_all();
+    files.fetch_needed();
+    write_values(all, is_local, outputs);
+  });
   records_read += indices.size;
 }
 
 void Reader::read_ahead(Integers indices, double cached_share) {
   if (!coldness_.counts_down()) return;
   const Coldness::Watch watch(coldness_);
-  install_bus_guard();
   FilesInUse files;
   try {
-    for (const Column& column : layout_.columns) {
-      Batch(layout_, first_cache_owner_, files, column, indices, cached_share).read_ahead();
-    }
+    for (Batch& batch : batches(files, indices, cached_share)) batch.read_ahead();
   } catch (const std::runtime_error&) {
     // `read` meets the same trouble and reports it, at the right place in the stream.
+  }
+}
+
+void Reader::decode_ahead(Integers indices) {
+  FilesInUse files;
+  try {
+    for (Batch& batch : batches(files, indices, 1)) batch.decode_ahead();
+  } catch (const std::runtime_error&) {
+    // As in `read_ahead`.
   }
 }
 

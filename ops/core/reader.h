@@ -20,11 +20,17 @@ class Reader {
   // `cached_share` of each file may stay in the page cache. The rest is read past it.
   void read(Integers indices, double cached_share, Outputs& outputs);
 
+  // The same for many neighbours at once, or from remote files.
+  void read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs);
+
   // Starts reading from the disk for a later `read`. Does nothing while the page cache serves.
   void read_ahead(Integers indices, double cached_share);
+  void decode_ahead(Integers indices);
 
  private:
   void let_go();
+  std::deque<Batch> batches(FilesInUse& files, Integers indices, double cached_share);
+  void finish(FilesInUse& files, const std::function<void()>& read);
 
   Layout layout_;
   uint64_t first_cache_owner_;

@@ -103,6 +103,26 @@ void read_heap_ahead(Batch& batch, const std::vector<Value>& values) {
   read_heap_listings_ahead(unlisted);
 }
 
+// A collection's header says how long it is, so this takes two fetches.
+void fetch_heap(Batch& batch, const std::vector<Value>& values) {
+  constexpr uint64_t kHeaderBytes = 16, kSizeAt = 8;
+  for (const bool has_headers : {false, true}) {
+    for (const Value& value : values) {
+      if (!in_heap(value) || !batch.is_remote(*value.record)) continue;
+      const HeapReference reference(value.bytes);
+      if (reference.is_null()) continue;
+      batch.blaming(*value.record, [&] {
+        const View rest = batch.file_bytes(*value.record)
+                              .from(plus(value.record->segment->base, reference.collection));
+        const bool is_heap = has_headers && !std::memcmp(rest.data, "GCOL", 4);
+        const uint64_t size = is_heap ? rest.little<uint64_t>(kSizeAt) : kHeaderBytes;
+        batch.need(*value.record, rest.part(0, size));
+      });
+    }
+    batch.fetch_needed();
+  }
+}
+
 // Finds every string or array of the batch, following references into the heap.
 std::vector<Value> locate_values(Batch& batch, View stored, bool cold) {
   std::vector<Value> values;
@@ -112,6 +132,7 @@ std::vector<Value> locate_values(Batch& batch, View stored, bool cold) {
       stored = stored.from(record.format().value_bytes);
     }
   }
+  fetch_heap(batch, values);
   if (cold) read_heap_ahead(batch, values);
   for (Value& value : values) {
     if (!in_heap(value)) continue;

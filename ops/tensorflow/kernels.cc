@@ -41,6 +41,12 @@ void read_ahead(ReaderSlot& slot, Context& context) {
   context.forward(indices);
 }
 
+void decode_ahead(ReaderSlot& slot, Context& context) {
+  const auto indices = context.input(0);
+  slot.get(context)->decode_ahead(indices);
+  context.forward(indices);
+}
+
 void read_store(ReaderSlot&, Context& context) {
   Store::find(context.input(1).scalar())->read(context.input(0), share(context, 2), context);
 }
@@ -101,6 +107,8 @@ const std::string registration_error = []() -> std::string {
                                 "cached_percent: int64"};
     define<read>("TfraRead", reader_inputs, "tensors: types", "types: list(type)");
     define<read_ahead>("TfraReadAhead", reader_inputs, "same_indices: int64");
+    define<decode_ahead>("TfraDecodeAhead", {"indices: int64", "layout_id: int64", "layout: int64"},
+                         "same_indices: int64");
     const auto store_inputs = {"indices: int64", "store_id: int64", "cached_percent: int64"};
     define<read_store>("TfraReadStore", store_inputs, "tensors: types", "types: list(type)");
     define<read_store_ahead>("TfraReadStoreAhead", store_inputs, "same_indices: int64");

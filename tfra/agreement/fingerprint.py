@@ -20,8 +20,8 @@ from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select
 from tfra.plan.source import Source
-from tfra.sources.columnar import FileReader
 from tfra.sources.digests import digest_tensors
+from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
 from tfra.specs import describe_spec
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 from tfra.agreement.fingerprint import in_words, sample_of
 from tfra.plan.node import Node
 from tfra.plan.source import Source
-from tfra.sources.columnar import FileReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.digests import digest_tensors
+from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
 from tfra.sources.tfrecord import TFRecordReader
 

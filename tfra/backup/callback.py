@@ -15,8 +15,8 @@ from tfra.backup.position import Position
 from tfra.backup.saves import Save, Saves
 from tfra.backup.termination import EXIT_CODE, Termination
 from tfra.dataset import Dataset
-from tfra.diskcache.remote import is_url
 from tfra.messages import warn
+from tfra.remote.urls import is_url
 
 Logs = dict[str, Any] | None
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 import time
 
-from tfra.cli.printing import byte_size, print_table
+from tfra.cli.printing import print_table
 from tfra.diskcache.entries import cache_root
 from tfra.diskcache.space import Usage, cap_bytes, usage
+from tfra.messages import byte_size
 
 
 def run(options: argparse.Namespace) -> int:

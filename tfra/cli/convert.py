@@ -8,7 +8,7 @@ import os
 import h5py
 
 from tfra.cli.describing import describe
-from tfra.cli.printing import byte_size
+from tfra.messages import byte_size
 from tfra.sources.files import DataFile, resolve
 from tfra.storing.atomic import output_path
 from tfra.storing.convert.run import convert

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 
 from tfra.native import library
-from tfra.sources.files import DataFile
 from tfra.sources.hdf5.names import encoded
-from tfra.sources.hdf5.opening import open_file
+from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.survey import ColumnReport, survey
 from tfra.sources.npy_index import open_npy
 from tfra.sources.tfrecord_index import index_tfrecords, problems_in
@@ -51,10 +49,11 @@ class FileInfo:
     more_columns: bool = False
     python: str | None = None
     advice: str | None = None
+    record_columns: list[str] = field(default_factory=list)  # those that `python` reads
 
 
 def describe(file: KnownFile, axis: int) -> FileInfo:
-    info = FileInfo(file.name, file.format, os.path.getsize(file.path))
+    info = FileInfo(file.name, file.format, file.data.stamp().size)
     if file.format == "HDF5":
         _describe_hdf5(info, file, axis)
     elif file.format == "npy":
@@ -73,12 +72,12 @@ def convert_command(file: KnownFile, axis: int = 0) -> str:
 
 def byte_string_columns(file: KnownFile, names: list[str]) -> list[str]:
     """Those that tfra's writer marked as bytes, and not arrays of uint8."""
-    with open_file(file.path, file.name) as opened:
+    with open_data(file.data) as opened:
         return [name for name in names if BYTES_ATTRIBUTE in opened[encoded(name)].attrs]
 
 
 def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int) -> None:
-    reports = survey(file.path, file.name, axis, most=MOST_DATASETS + 1)
+    reports = survey(file.path, file.name, axis, MOST_DATASETS + 1, file.remote)
     info.more_columns, reports = len(reports) > MOST_DATASETS, reports[:MOST_DATASETS]
     as_bytes = byte_string_columns(file, [report.name for report in reports])
     info.columns = [_hdf5_column(report, report.name in as_bytes) for report in reports]
@@ -89,6 +88,7 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int) -> None:
     counts = Counter(readable.values())
     info.records = max(counts, key=lambda length: (counts[length], length))
     names = tuple(name for name, length in readable.items() if length == info.records)
+    info.record_columns = list(names)
     arguments = [repr(file.name), repr(names[0] if len(names) == 1 else names)]
     if axis:
         arguments.append(f"axis={axis}")
@@ -97,7 +97,7 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int) -> None:
     info.python = f"tfra.HDF5Dataset({', '.join(arguments)})"
     if any((column.read_cost or 0) > TOLERABLE_READ_COST for column in info.columns):
         info.advice = (
-            "Shuffling is slow unless the data fits the chunk cache. Repack it: "
+            "A shuffle stages it on a local disk, unless it fits the chunk cache. Or repack it: "
             + convert_command(file, axis)
         )
 
@@ -123,7 +123,7 @@ def _hdf5_column(report: ColumnReport, is_bytes: bool) -> ColumnInfo:
 
 
 def _describe_npy(info: FileInfo, file: KnownFile) -> None:
-    array = open_npy(DataFile(file.path, file.name))
+    array = open_npy(file.data)
     info.records, info.python = array.shape[0], f"tfra.NpyDataset({file.name!r})"
     layout = "Fortran order" if array.fortran else "contiguous"
     for path, column in array.columns().items():
@@ -142,8 +142,11 @@ def _describe_tfrecord(info: FileInfo, file: KnownFile) -> None:
     if file.compression:  # Counting its records would mean unpacking all of it.
         info.python = f"tfra.TFRecordDataset({file.name!r}, compression_type={file.compression!r})"
         info.advice = "It is unpacked once, into the cache, when it is first opened."
+    elif file.remote:
+        info.python = f"tfra.TFRecordDataset({file.name!r})"
+        info.advice = "It is read through once, for its offsets, when it is first opened."
     else:
-        index = index_tfrecords(files := [DataFile(file.path, file.name)])
+        index = index_tfrecords(files := [file.data])
         if problems := problems_in(files, index):
             raise ValueError(problems[0])
         info.records, info.python = index.meta["lengths"][0], f"tfra.TFRecordDataset({file.name!r})"

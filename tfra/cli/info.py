@@ -8,7 +8,8 @@ from dataclasses import asdict
 
 from tfra.cli.describing import MOST_DATASETS, ColumnInfo, FileInfo, describe
 from tfra.cli.inputs import for_each_file
-from tfra.cli.printing import byte_size, print_table
+from tfra.cli.printing import print_table
+from tfra.messages import byte_size
 from tfra.storing.formats import KnownFile
 
 
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
             _print(described[-1])
         return True
 
-    exit_code = for_each_file(options.files, handle)
+    exit_code = for_each_file(options.files, handle, by_range=True)
     if options.json:
         print(json.dumps(list(map(asdict, described)), indent=2))
     return exit_code

@@ -9,18 +9,20 @@ from tfra.sources.files import resolve
 from tfra.storing.formats import KnownFile, identify
 
 
-def for_each_file(arguments: Sequence[str], handle: Callable[[KnownFile], bool]) -> int:
+def for_each_file(
+    arguments: Sequence[str], handle: Callable[[KnownFile], bool], by_range: bool = False
+) -> int:
     """The exit code: 1 if `handle` returned False or raised. One bad file stops no other."""
     all_good = True
     for argument in arguments:
         try:
-            files = resolve(argument)
+            files = resolve(argument, by_range)
         except EXPECTED_ERRORS as error:
             print_error(error)
             files, all_good = [], False
         for file in files:
             try:
-                all_good &= handle(identify(file.path, file.name))
+                all_good &= handle(identify(file.path, file.name, file.remote))
             except BrokenPipeError:
                 raise
             except EXPECTED_ERRORS as error:

@@ -40,11 +40,15 @@ def make_parser() -> argparse.ArgumentParser:
     verify = add_command("verify", "Read every record, list the bad ones and print the rate.")
     verify.add_argument("files", nargs="+", metavar="FILE", help="a path, glob or URL")
 
-    for command in (info, convert, verify):
+    stage = add_command("stage", "Copy files to the local cache, laid out for random access.")
+    stage.add_argument("files", nargs="+", metavar="FILE", help="those of one dataset, in order")
+    stage.add_argument("--columns", nargs="+", metavar="NAME", help="default: as `info` prints")
+
+    for command in (info, convert, verify, stage):
         command.add_argument(
             "--axis", type=int, default=0, metavar="N", help="HDF5's record axis (default: 0)"
         )
 
-    cache = add_command("cache", "Show the cache of indexes, unpacked files and downloads.")
+    cache = add_command("cache", "Show the cache of indexes, copies and staged records.")
     cache.add_argument("--clear", action="store_true", help="remove all that is not in use")
     return parser

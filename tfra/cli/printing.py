@@ -19,13 +19,6 @@ def print_error(error: object, label: str = "error") -> None:
     print(f"tfra: {label}: {one_line(error)}", file=sys.stderr)
 
 
-def byte_size(count: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count:.0f} B"
-
-
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

@@ -14,8 +14,8 @@ import tensorflow as tf
 import tfra
 from tfra.cli.describing import byte_string_columns, convert_command
 from tfra.cli.inputs import for_each_file
-from tfra.cli.printing import EXPECTED_ERRORS, byte_size, one_line
-from tfra.messages import progress
+from tfra.cli.printing import EXPECTED_ERRORS, one_line
+from tfra.messages import byte_size, progress
 from tfra.plan.source import require_whole_files, sources_in
 from tfra.sources.hdf5.survey import survey
 from tfra.storing.formats import KnownFile

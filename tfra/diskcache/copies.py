@@ -14,13 +14,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-
 from tfra.diskcache.entries import Entry, Kind, cache_root, digest
-from tfra.diskcache.leases import Lease
+from tfra.diskcache.leases import LOCAL_CACHE, Lease
 from tfra.diskcache.space import keep_under_cap, require_free_space
 from tfra.durable import reporting_no_room
+from tfra.locks import NoLocksError, locked
 from tfra.messages import progress, warn
+from tfra.remote.files import RemoteFile
 from tfra.stamps import FileStamp
 
 VERSION = 1
@@ -45,11 +45,13 @@ def local_copy(
     entry = Entry(cache_root(), kind, digest([VERSION, source]), digest(state))
     try:
         lease = _reserve(entry)
+    except NoLocksError:
+        raise
     except OSError as error:
         entry = replace(entry, root=Path(_temporary_cache(entry.root, error.strerror).name))
         lease = _reserve(entry)
     if not entry.is_whole():
-        with FileLock(entry.folder / "lock"):
+        with locked(entry.folder / "lock", wait=True, cure=LOCAL_CACHE):
             if not entry.is_whole():
                 entry.remove_other_versions()
                 require_free_space(entry.root, least_bytes, name)
@@ -60,6 +62,16 @@ def local_copy(
                     make(path)
                 keep_under_cap(entry.root, path.stat().st_size)
     return LocalCopy(str(entry.data), name, lease)
+
+
+def downloaded(file: RemoteFile) -> LocalCopy:
+    """Once a machine, and again when it changes."""
+
+    def fetch(target: Path) -> None:
+        with progress(f"Downloading {file.name}", file.size, "B") as bar:
+            file.download(target, bar.update)
+
+    return local_copy("download", file.name, file.url, file.version, file.size or 0, fetch)
 
 
 def unpacked(path: str, compression: Literal["GZIP", "ZLIB"], name: str | None = None) -> LocalCopy:

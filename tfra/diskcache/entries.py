@@ -70,6 +70,13 @@ class Entry:
         """The file or URL that the entry was made from."""
         return str(self._about().get("origin", "(unfinished)"))
 
+    def reserved_bytes(self) -> int:
+        """What a store will grow to."""
+        return int(self._about().get("reserved", 0))
+
+    def describe(self, **about: Any) -> None:
+        (self.folder / "about.json").write_text(json.dumps(about))
+
     @contextmanager
     def filling(self, origin: str) -> Iterator[Path]:
         """Yield the path to write. The entry is whole only if the block ends without an error."""
@@ -79,8 +86,7 @@ class Entry:
             yield self.data
             with self.data.open("rb") as written:
                 os.fsync(written.fileno())
-            about = {"origin": origin, "data": self._size_and_time()}
-            (self.folder / "about.json").write_text(json.dumps(about))
+            self.describe(origin=origin, data=self._size_and_time())
         except BaseException:
             self.data.unlink(missing_ok=True)
             raise

@@ -19,7 +19,7 @@ from tfra.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.diskcache.leases import Lease
 from tfra.diskcache.space import keep_under_cap, require_free_space
 from tfra.locks import locked
-from tfra.stamps import FileStamp
+from tfra.stamps import REMOTE, FileStamp
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def cached_index(
     once, one builds it and the others wait.
     """
     root = cache_root()
-    paths = [os.path.abspath(path) for path in paths]
+    paths = [path if path.startswith(REMOTE) else os.path.abspath(path) for path in paths]
     key = digest([index_format.VERSION, request, paths])
     if found := _find(root, key):
         return found

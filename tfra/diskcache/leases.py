@@ -16,6 +16,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from tfra.locks import explaining_refusal
+
+LOCAL_CACHE = "Set TFRA_CACHE_DIR to a folder on a local disk."
+
 # POSIX locks belong to the process, and closing any descriptor of the file drops them all. So the
 # process opens each `leases` file once and counts its own holders. The mutex is re-entrant because
 # the garbage collector can release a lease at any point.
@@ -32,7 +36,8 @@ class Lease:
             descriptor, byte = _descriptor(root), _byte(name)
             _holders[descriptor, byte] += 1
             weakref.finalize(self, _release, descriptor, byte).atexit = False
-            fcntl.lockf(descriptor, fcntl.LOCK_SH, 1, byte)
+            with explaining_refusal(root, LOCAL_CACHE):
+                fcntl.lockf(descriptor, fcntl.LOCK_SH, 1, byte)
 
 
 @contextmanager
@@ -61,7 +66,8 @@ def _release(descriptor: int, byte: int) -> None:
         _holders[descriptor, byte] -= 1
         if not _holders[descriptor, byte]:
             del _holders[descriptor, byte]
-            fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+            with suppress(OSError):  # It may have been refused.
+                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
 
 
 def _byte(name: str) -> int:

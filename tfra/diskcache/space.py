@@ -6,6 +6,7 @@ import errno
 import math
 import os
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +53,25 @@ def keep_under_cap(root: Path, added_bytes: int) -> None:
         _evict(entries, sum(item.size for item in entries) - cap)
         added = 0
     _added_since_trim[root, cap] = added
+
+
+def room_for(root: Path, own: Collection[Entry]) -> float:
+    """How large these entries may grow together, if all that is not in use makes way."""
+    cap, free = cap_bytes(), shutil.disk_usage(root).free - SPARE_BYTES
+    for entry, size, _ in usage(root):
+        if entry in own or not entry.in_use():
+            free += size
+        else:
+            cap -= max(size, entry.reserved_bytes())
+            free -= max(0, entry.reserved_bytes() - size)
+    return max(0, min(cap, free))
+
+
+def make_way(root: Path) -> None:
+    """Removes what is not in use, until the stores that are can grow within the cap."""
+    entries = usage(root)
+    final = (max(size, entry.reserved_bytes() * entry.in_use()) for entry, size, _ in entries)
+    _evict(entries, sum(final) - cap_bytes())
 
 
 def require_free_space(root: Path, needed_bytes: int, name: str) -> None:

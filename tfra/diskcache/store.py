@@ -8,7 +8,6 @@ leaves behind reads as absent, and is filled again. docs/caches.md has the forma
 from __future__ import annotations
 
 import fcntl
-import json
 import os
 import struct
 import weakref
@@ -24,12 +23,13 @@ VERSION = 1
 MAX_SLOTS = 2**40
 
 _HEADER = struct.pack("<8sQ", b"TFRASTOR", VERSION)
-_PAGE = 4096
+_LOG_END_AT, _CAPACITY_AT, _PAGE = 16, 24, 4096
 _FLOCK = struct.Struct("hhqqi")
 
 
 class Store(CompiledStore):
-    """With no `entry` it is in memory. With a `capacity`, the oldest records make room."""
+    """With no `entry` it is in memory. With a `capacity`, the oldest records make room,
+    and the process that comes first decides how large that is."""
 
     def __init__(
         self,
@@ -39,13 +39,14 @@ class Store(CompiledStore):
         parts: Sequence[Part],
         fill: Filler,
         capacity: int = 0,
+        reserved_bytes: int = 0,
     ) -> None:
-        self._log_start, self._capacity = overhead_bytes(length), capacity
+        self._log_start = overhead_bytes(length)
         if entry:
             self._lease = entry.lease()
             entry.remove_other_versions()
             entry.folder.mkdir(parents=True, exist_ok=True)
-            (entry.folder / "about.json").write_text(json.dumps({"origin": origin}))
+            entry.describe(origin=origin, reserved=reserved_bytes)
             self._descriptor = os.open(entry.data, os.O_RDWR | os.O_CREAT, 0o666)
         else:
             self._descriptor = os.memfd_create("tfra")
@@ -54,8 +55,12 @@ class Store(CompiledStore):
             os.pwrite(self._descriptor, _HEADER, 0)
             if os.fstat(self._descriptor).st_size < self._log_start:
                 os.ftruncate(self._descriptor, self._log_start)
+            self.capacity = capacity and (self._number_at(_CAPACITY_AT) or capacity)
+            self._write(np.array([self.capacity], "<i8"), _CAPACITY_AT)
         key = int(digest([VERSION, entry and entry.name, repr(parts)])[:15], 16)
-        super().__init__(self._descriptor, [key, length, self._log_start, capacity], parts, fill)
+        super().__init__(
+            self._descriptor, [key, length, self._log_start, self.capacity], parts, fill
+        )
 
     @contextmanager
     def locked(self, number: int, wait: bool = True) -> Iterator[None]:
@@ -73,22 +78,25 @@ class Store(CompiledStore):
     def put(self, records: Sealed) -> None:
         with self.locked(0):
             at = self._claim(records.content.nbytes)
-            self._write(records.content, self._log_start + at % (self._capacity or at + 1))
+            self._write(records.content, self._log_start + at % (self.capacity or at + 1))
         addresses = (at + 1 + records.starts).astype("<i8")
         cuts = np.flatnonzero(np.diff(records.indices) != 1) + 1
         for first, run in zip([0, *cuts], np.split(addresses, cuts), strict=True):
             self._write(run, _PAGE + int(records.indices[first]) * COUNT_BYTES)
 
     def _claim(self, size: int) -> int:
-        if not self._capacity:
+        if not self.capacity:
             return max(0, os.fstat(self._descriptor).st_size - self._log_start)
-        if size > self._capacity:
+        if size > self.capacity:
             raise OSError(f"a block of {size:,} bytes is larger than the room for all")
-        at = int.from_bytes(os.pread(self._descriptor, COUNT_BYTES, len(_HEADER)), "little") % 2**62
-        if at % self._capacity + size > self._capacity:
-            at += -at % self._capacity
-        self._write(np.array([at + size], "<i8"), len(_HEADER))
+        at = self._number_at(_LOG_END_AT)
+        if at % self.capacity + size > self.capacity:
+            at += -at % self.capacity
+        self._write(np.array([at + size], "<i8"), _LOG_END_AT)
         return at
+
+    def _number_at(self, offset: int) -> int:
+        return int.from_bytes(os.pread(self._descriptor, COUNT_BYTES, offset), "little") % 2**62
 
     def _write(self, array: np.ndarray, offset: int) -> None:
         rest = array.view(np.uint8).data

@@ -23,6 +23,7 @@ from tfra.plan.steps import split_for
 from tfra.python_calls import closed_at_exit
 from tfra.specs import is_fixed, zeros_of
 from tfra.tf_private.building import unbatched_spec
+from tfra.tf_private.keras import is_predicting
 
 
 class Feed:
@@ -106,7 +107,7 @@ class ReplicaFeed(Feed):
         """Sets `steps`, and returns its cardinality."""
         replicas = self._cluster.replicas
         try:
-            self.steps = split_for(self.plan, replicas)
+            self.steps = split_for(self.plan, replicas, in_runs=is_predicting())
         except NeedsWholeBatchesError as reason:
             self.cuts_whole_batches = True
             self._cluster.warn_of_waste(f"{reason}.")

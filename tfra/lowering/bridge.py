@@ -29,7 +29,7 @@ class Bridge:
             self._groups.setdefault(leaf if dense else _TEXT, []).append(number)
 
     def stacks(self, requests: Requests) -> tf.data.Dataset:
-        xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking)
+        xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking, requests.xp.readers)
         shapes = [[len(numbers), *spec.shape] for spec, numbers in self._groups.items()]
         types = [spec.dtype for spec in self._groups]
 

@@ -52,7 +52,7 @@ def as_tensor(value: Any, spec: Any) -> Any:
 def _assembled(visit: Visit, given: list[Rows]) -> Rows:
     node = visit.node
     if isinstance(node, (Source, Cache)):
-        return node.reader.read(*node.arguments(visit.asked, visit.xp))
+        return visit.xp.reader_of(node).read(*node.arguments(visit.asked, visit.xp))
     if isinstance(node, Group):
         return _grouped(node, visit, given[0])
     if isinstance(node, Map):

@@ -17,6 +17,7 @@ from tfra.plan.batch import Batch
 from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.hint import Hint
 from tfra.plan.node import Node, walk
+from tfra.plan.preparing import prepare
 from tfra.plan.randomness import Randomness
 from tfra.plan.source import require_whole_files
 from tfra.python_calls import call_python
@@ -44,6 +45,14 @@ def lower(
     stop = MAX_LENGTH - 2**32 if plan.length is None else plan.length
     size, counted = plan.request_size, epochs_a_pass(plan)
 
+    readers = {} if peeking else prepare(plan)
+    originals = [stamp for reader in readers.values() for stamp in reader.copied_from]
+
+    def check_originals() -> np.ndarray:
+        for stamp in originals:
+            stamp.check()
+        return np.array(start, np.int64)
+
     def ask(first: tf.Tensor) -> Request:
         if len(parts) > 1:
             return request_at(tf.fill([len(parts)], first))._replace(part=int64(parts))
@@ -61,18 +70,21 @@ def lower(
         else:
             (states,) = call_python(lambda: [np.array(start_all(), np.int64)], [], [tf.int64], True)
             states.set_shape([len(counted), 2])
-        xp = TensorArithmetic({each: row for row, each in enumerate(counted)}, states, peeking)
+        xp = TensorArithmetic(
+            {each: row for row, each in enumerate(counted)}, states, peeking, readers
+        )
         step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
-        origin = tf.data.Dataset.range(start, stop, step)
+        (first,) = call_python(check_originals, [], [tf.int64], True) if originals else [start]
+        origin = tf.data.Dataset.range(first, stop, step)
         return elements(plan, Requests(origin, ask, xp, most, single=most == 1, ascending=True))
 
     with tf.init_scope(), traced_even_in_debug_mode():
         # Inside `flat_map`, the epochs are taken once, and only when the first element is pulled.
         given = tf.data.Dataset.range(1).flat_map(no_autograph(one_pass))
         count = None if plan.length is None else max(0, stop - start) * len(parts)
-        return _with_cardinality(with_spec(given, plan.spec, plan), count).with_options(
-            _options(plan)
-        )
+        return _with_cardinality(
+            with_spec(given, plan.spec, plan, readers, check_originals), count
+        ).with_options(_options(plan))
 
 
 def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:

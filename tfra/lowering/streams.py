@@ -33,6 +33,7 @@ Dataset: TypeAlias = tf.data.Dataset
 _READ_AHEAD_BYTES = 64 << 20  # of the page cache, asked for but not yet used
 _READ_AHEAD_RECORDS = 2048  # keeps the queue of a fast disk full
 _DECODED_AHEAD_BYTES = 128 << 20
+_WAITING_READS = 3  # one keeps the disk's queue full while the others copy
 _SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
 
 
@@ -79,14 +80,17 @@ def _lower(node: Any, requests: Requests, stacked: bool) -> Dataset:
 @_lower.register(Source)
 @_lower.register(Cache)
 def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
-    reader = node.reader
+    reader = requests.xp.reader_of(node)
     if reader.threads:  # They alone say how many threads meet the user's code.
         asked = requests.map(lambda request: node.arguments(request, requests.xp))
         return mapped(asked, lambda arguments: reader.read_tensors(*arguments)).prefetch(2)
     request_bytes = max(1, requests.size * reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
     indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
-    indices = indices.prefetch(max(1, ahead))
+    indices = indices.prefetch(max(1, ahead, -(-reader.records_ahead // requests.size)))
+    if reader.waits_for_disk:
+        read = no_autograph(lambda each: mapped(Dataset.from_tensors(each), reader.read_tensors))
+        return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
     if not reader.reads_in_parallel(request_bytes):
         return mapped(indices, reader.read_tensors).prefetch(2)
     calls = min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32)
@@ -198,11 +202,12 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
 
     def expand(asked: Request) -> Request:
         first, size = run(asked)
-        return request_at(first + count_to(size), tf.reshape(asked.epoch_offset, []))
+        return request_at(first + count_to(size) * node.stride, tf.reshape(asked.epoch_offset, []))
 
     parts = node.parts_read
     most = -(-max(node.size, node.last_size) // parts)
     records = requests.then(expand, size=min(most, node.child.length or most), single=False)
+    records = records.but(ascending=records.ascending and node.stride == 1)
     if node.reads_stacks:
         return stacks(node.child, records)
 

@@ -18,6 +18,7 @@ PATH = Path(__file__).with_name("libtfra.so")
 _INT, _TEXT, _ADDRESS = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
 ALLOCATE = ctypes.CFUNCTYPE(_ADDRESS, ctypes.py_object, _INT, _INT)
 FILL = ctypes.CFUNCTYPE(ctypes.c_int, _INT, _ADDRESS, _INT, ctypes.c_bool, _ADDRESS)
+FETCH = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.py_object, _ADDRESS, _INT)
 _NUMBERS_IN_ARRAYS_OUT = [_TEXT, _INT, ALLOCATE, ctypes.py_object]
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_registration_error": (_TEXT, []),
@@ -30,6 +31,10 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_pin": (None, [_INT]),
     "tfra_unpin": (None, [_INT]),
     "tfra_read": (ctypes.c_uint, [_INT, _ADDRESS, _INT, *_NUMBERS_IN_ARRAYS_OUT]),
+    "tfra_read_in_bulk": (
+        ctypes.c_uint,
+        [_INT, _ADDRESS, _INT, FETCH, ctypes.py_object, *_NUMBERS_IN_ARRAYS_OUT],
+    ),
     "tfra_open_store": (ctypes.c_uint, [_INT, ctypes.c_int, FILL, *_NUMBERS_IN_ARRAYS_OUT]),
     "tfra_close_store": (None, [_INT]),
     "tfra_read_store": (ctypes.c_uint, [_INT, *_NUMBERS_IN_ARRAYS_OUT]),

@@ -67,41 +67,81 @@ def decoded(filter_id: int, values: Sequence[int], stored: bytes, size: int) -> 
     return out.raw if loaded().functions.tfra_decode(filter_id, *arguments) else None
 
 
+Fetch = Callable[[list[tuple[int, int, memoryview]]], None]
+"""Fills each piece of memory from a remote file, by that file's number and an offset in it."""
+
+
 class CompiledReader:
     """Reads a layout's columns. Its files stay mapped, and its chunks cached, while it lives."""
 
-    def __init__(self, layout: Layout, types: Sequence[tf.DType]) -> None:
+    def __init__(
+        self, layout: Layout, types: Sequence[tf.DType], fetch: Fetch | None = None
+    ) -> None:
         functions = loaded().functions
         functions.tfra_set_cache_budget(library.cache_budget())
-        self._types = list(types)
+        self._types, self._fetch = list(types), fetch
         self._numpy_types = [np.dtype(each.as_numpy_dtype) for each in types]
         self._words = layout.words()
         digest = hashlib.blake2b(self._words.data, digest_size=8).digest()
         self._id = int.from_bytes(digest, "little", signed=True)
-        self._read = functools.partial(
-            functions.tfra_read, self._id, self._words.ctypes.data, len(self._words)
-        )
+        self._named = (self._id, self._words.ctypes.data, len(self._words))
+        self._read = functools.partial(functions.tfra_read, *self._named)
         functions.tfra_pin(self._id)
         weakref.finalize(self, functions.tfra_unpin, self._id)
 
     @functools.cached_property
-    def _layout(self) -> tf.Tensor:
+    def _in_graph(self) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.init_scope(), tf.device("CPU:0"):
-            return tf.constant(self._words)
+            return tf.constant(self._id, tf.int64), tf.constant(self._words)
 
     def read(self, indices: np.ndarray) -> list[np.ndarray]:
         """With no graph. Each array is flat."""
+        if self._fetch:
+            return self.read_in_bulk(indices)
         return arrays_from(self._read, indices, self._numpy_types)
 
     def read_tensors(self, indices: tf.Tensor, cached_percent: int = 100) -> list[tf.Tensor]:
         """So much of each file may stay in the page cache. The rest is read past it."""
-        arguments = (np.int64(self._id), self._layout, np.int64(cached_percent))
-        return loaded().ops.tfra_read(indices, *arguments, self._types)
+        arguments = (*self._in_graph, np.int64(cached_percent), self._types)
+        return loaded().ops.tfra_read(indices, *arguments)
 
     def read_ahead(self, indices: tf.Tensor, cached_percent: int = 100) -> tf.Tensor:
         """Start the disk on these records, if it is needed at all. Returns the indices."""
-        arguments = (np.int64(self._id), self._layout, np.int64(cached_percent))
-        return tf.ensure_shape(loaded().ops.tfra_read_ahead(indices, *arguments), indices.shape)
+        same = loaded().ops.tfra_read_ahead(indices, *self._in_graph, np.int64(cached_percent))
+        return tf.ensure_shape(same, indices.shape)
+
+    def decode_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+        """Brings their chunks into the chunk cache. Returns the indices."""
+        same = loaded().ops.tfra_decode_ahead(self.read_ahead(indices), *self._in_graph)
+        return tf.ensure_shape(same, indices.shape)
+
+    def read_in_bulk(self, indices: np.ndarray) -> list[np.ndarray]:
+        """`read`, but that it first asks the disk or the server for all that it will need."""
+        fetching: list[Any] = [self._fetch]
+        callback = _fetch if self._fetch else library.FETCH()
+        read = functools.partial(
+            loaded().functions.tfra_read_in_bulk, *self._named, callback, fetching
+        )
+        try:
+            return arrays_from(read, indices, self._numpy_types)
+        except tf.errors.FailedPreconditionError as error:
+            raise fetching[1] if fetching[1:] else error from None
+
+
+@library.FETCH
+def _fetch(fetching: list[Any], ranges: int, count: int) -> bool:
+    """`fetching` has the function, and gains its error."""
+    try:
+        rows = np.frombuffer(ctypes.string_at(ranges, 32 * count), np.int64).reshape(count, 4)
+        fetching[0](
+            [
+                (file, offset, memoryview((ctypes.c_char * size).from_address(to)).cast("B"))
+                for file, offset, size, to in rows.tolist()
+            ]
+        )
+    except BaseException as error:
+        fetching.append(error)
+    return not fetching[1:]
 
 
 @library.ALLOCATE

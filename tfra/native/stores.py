@@ -107,7 +107,7 @@ def _varying(count: int, parts: Sequence[Part], records: Packed) -> tuple[np.nda
     def by_record(array: np.ndarray, part: Part) -> Iterator[list[Any]]:
         each = next(varying).tolist() if part.shape is None else [math.prod(part.shape)] * count
         is_text, size = part.dtype == tf.string, part.dtype.size
-        items = array.ravel().tolist() if is_text else _bytes(array, part).data
+        items: Any = array.ravel().tolist() if is_text else _bytes(array, part).data
         for a, b in itertools.pairwise(itertools.accumulate(each, initial=0)):
             yield [_count(b - a)] * (part.shape is None) + (
                 [piece for text in items[a:b] for piece in (_count(len(text)), text)]

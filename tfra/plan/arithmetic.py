@@ -42,6 +42,10 @@ class Arithmetic:
     states: Any = None
     """At `rows`, each transform's key and first epoch in this pass. Others start at epoch 0."""
     peeking: bool = False  # a look at some elements, which is no pass
+    readers: Mapping[Any, Any] = dataclasses.field(default_factory=dict)  # from `prepare`
+
+    def reader_of(self, node: Any) -> Any:
+        return self.readers.get(node) or node.reader
 
     def outside_the_pass(self: Kind) -> Kind:
         """For the children of a node that sets their epochs itself."""

@@ -74,6 +74,8 @@ class Batch(Group):
             size = xp.where(asked.position == self.length - 1, self.last_size, size)
         if self.parts_read == 1:
             return first, size
+        if self.stride > 1:
+            return first + asked.part, (size - asked.part + self.stride - 1) // self.stride
         start, stop = rows_of_part(size, asked.part, self.parts_read)
         return first + start, stop - start
 
@@ -83,4 +85,9 @@ class Batch(Group):
     def split(self, splitter: Splitter) -> Node:
         require_one_each("batch size", self.size, splitter.replicas)
         require_one_each("dataset's length", self.child.length, splitter.replicas)
-        return dataclasses.replace(self, replicas=splitter.replicas, may_merge=splitter.may_merge)
+        return dataclasses.replace(
+            self,
+            replicas=splitter.replicas,
+            stride=splitter.replicas if splitter.strided else 1,
+            may_merge=splitter.may_merge,
+        )

@@ -8,10 +8,13 @@ import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tfra.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.choice import Choice
 from tfra.plan.node import Identity, Node
+from tfra.sources.access import Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +57,12 @@ class Concatenate(Choice):
         """Of each child that is ever reached, and of the end if there is one."""
         finite = itertools.takewhile(lambda child: child.length is not None, self.children)
         return Lookup([0, *itertools.accumulate(child.length or 0 for child in finite)])
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        each = zip(self.children, self._starts.values, strict=False)
+        starts = np.unique(np.concatenate([child.blocks.starts + start for child, start in each]))
+        return Blocks(starts, self.children[0].blocks.rows)
 
     def identity(self) -> Identity:
         return Identity("concatenate", {"datasets": len(self.children)})

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.collate import Collate
 from tfra.plan.node import Transform
+from tfra.sources.access import Access, Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +34,14 @@ class Group(Transform):
     @cached_property
     def ragged(self) -> tuple[bool, ...]:
         return (False,) * len(self.child.ragged)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        step = max(1, (self.child.length or 0) // max(1, self.length or 0))
+        return Blocks(np.array([0, self.length or 0]), max(1, self.child.blocks.rows // step))
+
+    def passed_down(self, access: Access) -> Access:
+        return Access(access.pattern, *(amount * self.size for amount in access[1:]))
 
     @property
     def _longest_run(self) -> int:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tfra import limits
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
+from tfra.sources.access import Access, Blocks, Pattern
 from tfra.specs import is_dense
 
 _DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
@@ -126,6 +129,20 @@ class Node:
         """How many of its children's epochs one pass uses; None if it sets their epochs itself."""
         return 1
 
+    def passed_down(self, access: Access) -> Access:
+        """How its children are read, if it is read so."""
+        if not (self.random and self.reorders):
+            return access
+        reach = math.inf if self.random.by_epoch else access.reach
+        return access._replace(pattern=Pattern.AT_RANDOM, reach=reach)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """The runs of its elements that lie together in storage. They are a stored format."""
+        return Blocks(
+            np.array([0, self.length or 0]), min(each.blocks.rows for each in self._operands)
+        )
+
     # Cost
 
     @cached_property
@@ -176,6 +193,9 @@ class Node:
 
     keeps_order = False
     """Whether its children's batches come in order, so that their records can be counted."""
+
+    has_lanes = False
+    """Whether replicas read fewer blocks if they take every n-th record of a batch."""
 
     uses_every_position = False
     """Whether it works as well on children that have joined their last two batches."""
@@ -246,6 +266,10 @@ class Aligned(Transform):
     """Each position stands for the child's same one."""
 
     keeps_order = uses_every_position = keeps_positions_ascending = True
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self.child.blocks
 
     def split(self, splitter: Splitter) -> Node:
         return self.with_children(splitter(self.child))

@@ -32,6 +32,7 @@ class Splitter:
 
     replicas: int
     joined: Callable[[Any, int], Any]  # makes a `Batch` of so many ready batches
+    strided: bool = False  # a replica's part is every n-th record, and not a run
     may_merge: bool = True
     done: dict[Any, Any] = dataclasses.field(default_factory=dict)
 

@@ -13,6 +13,7 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.node import Identity, Node, Transform, finite_length
 from tfra.plan.sequence import hooked_sequence
+from tfra.sources.access import Access, Blocks, Pattern
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +26,18 @@ class Select(Transform):
 
     def identity(self) -> Identity:
         return Identity("select", {"count": self.length, "positions": self.positions.values})
+
+    def passed_down(self, access: Access) -> Access:
+        if (np.diff(self.positions.values) < 0).sum() > self.length // self.child.blocks.rows + 8:
+            return access._replace(pattern=Pattern.AT_RANDOM)
+        return access._replace(
+            window=access.window * max(1, (self.child.length or 0) / max(1, self.length))
+        )
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        rows = self.child.blocks.rows * self.length // max(1, self.child.length or 0)
+        return Blocks(np.array([0, self.length]), max(1, rows))
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
         return asked.moved(xp.take(self.positions, asked.position))

@@ -6,11 +6,14 @@ import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform, walk
 from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
 from tfra.plan.sequence import seed_random_starts
 from tfra.plan.steps import position_after
+from tfra.sources.access import Access, Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,6 +32,18 @@ class Slice(Transform):
     @property
     def keeps_order(self) -> bool:  # type: ignore[override]
         return self.step == 1
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        starts, rows = self.child.blocks
+        within = np.clip(-((self.start - starts) // self.step), 0, self.count or 0)
+        # The first block of a file that is entered midway ends where the file's own does.
+        lead = -(self.start - starts[starts <= self.start].max()) % rows // self.step
+        cuts = np.unique([0, min(lead, self.count or 0), *within, self.count or 0])
+        return Blocks(cuts, max(1, rows // self.step))
+
+    def passed_down(self, access: Access) -> Access:
+        return access._replace(window=access.window * self.step) if access.window else access
 
     def identity(self) -> Identity:
         return self.call

@@ -9,6 +9,7 @@ from typing import Any
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Identity, Node, walk
 from tfra.plan.replicas import Splitter, UnbatchedError
+from tfra.sources.access import Blocks
 from tfra.sources.reader import Reader
 
 _REQUEST_BYTES = 4 << 20
@@ -49,6 +50,10 @@ class Source(Node):
     def request_size(self) -> int:
         fitting = max(1, min(256, _REQUEST_BYTES // max(1, self.largest_read)))
         return max(self.reader.threads, min(8, fitting)) if self.reader.threads else fitting
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self.reader.blocks()
 
     def identity(self) -> Identity:
         return Identity(self.reader.kind, self.reader.identity())

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.plan.node import Identity, Node
+from tfra.sources.access import Blocks
 from tfra.specs import require_shallow
 
 
@@ -47,6 +48,10 @@ class Zip(Node):
     def uses_every_position(self) -> bool:  # type: ignore[override]
         ends = {(c.length, *{batch.last_size for batch in c.last_batches}) for c in self.inputs}
         return len(ends) == 1
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return min((child.blocks for child in self.inputs), key=lambda each: each.rows)
 
     def identity(self) -> Identity:
         return Identity("zip", {"datasets": len(self.inputs)})

@@ -4,37 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.native import library, ops
-from tfra.native.layout import Encoding, Layout
-from tfra.python_calls import call_python
+from tfra.sources.access import Access
+from tfra.sources.backends import Backend, Read, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
-from tfra.sources.files import DataFile
 from tfra.sources.reader import Reader, Rows, objects
-from tfra.stamps import FileStamp
-
-
-class Backend(NamedTuple):
-    """Reads the columns with these numbers, each as the arrays that `tensor_types` lists."""
-
-    name: str
-    columns: Sequence[int]
-    read: Callable[..., Sequence[np.ndarray]]
-    read_tensors: Callable[..., Sequence[tf.Tensor]]
-
-
-def tensor_types(*columns: ColumnType) -> list[tf.DType]:
-    return [
-        dtype
-        for column in columns
-        for dtype in [tf.as_dtype(column.dtype)]
-        + [tf.int64] * ((column.kind == "arrays") + column.varies)
-    ]
 
 
 class ColumnarReader(Reader):
@@ -44,32 +23,11 @@ class ColumnarReader(Reader):
         self._structure, self.columns, self.length = structure, columns, length
         self.column_of_leaf: list[int] = tf.nest.flatten(structure)
         self._backends: list[Backend] = []
-        self._compiled: ops.CompiledReader | None = None
-        self._decodes = False
         self.spec = self._packed([_spec(column) for column in columns])
         self.stackable = not any(column.varies for column in columns)
 
-    def use_compiled(self, numbers: Sequence[int], layout: Layout) -> None:
-        types = tensor_types(*(self.columns[n] for n in numbers))
-        self._compiled = compiled = ops.CompiledReader(layout, types)
-        self._backends.append(Backend("native", numbers, compiled.read, compiled.read_tensors))
-        self._decodes = any(
-            form.filters or form.encoding != Encoding.NUMBER for form in layout.formats
-        )
-
-    def use_python(self, numbers: Sequence[int], read: Callable[..., Sequence[Any]]) -> None:
-        """`read(indices)` gives the records of each column, in the form of its `empty`."""
-        columns = [self.columns[number] for number in numbers]
-
-        # TensorFlow may keep this function for good, so it must not hold `self` and its maps.
-        def read_packed(*arguments: np.ndarray) -> list[np.ndarray]:
-            pairs = zip(columns, read(*arguments), strict=True)
-            return [array for column, records in pairs for array in column.packed(records)]
-
-        def call(*arguments: tf.Tensor) -> Sequence[tf.Tensor]:
-            return call_python(read_packed, arguments, tensor_types(*columns))
-
-        self._backends.append(Backend("Python", numbers, read_packed, call))
+    def use_python(self, numbers: Sequence[int], read: Read) -> None:
+        self._backends.append(python_backend(numbers, [self.columns[n] for n in numbers], read))
 
     @property
     def ragged(self) -> tuple[bool, ...]:
@@ -77,12 +35,15 @@ class ColumnarReader(Reader):
         return tuple(column.kind == "arrays" and not column.shape for column in columns)
 
     def reads_in_parallel(self, request_bytes: int) -> bool:
-        if self._compiled is None:
+        if not any(each.read_ahead for each in self._backends):
             return False  # Python runs one thread at a time.
-        return self._decodes or super().reads_in_parallel(request_bytes)
+        decodes = any(each.decode_ahead or each.has_strings for each in self._backends)
+        return decodes or super().reads_in_parallel(request_bytes)
 
     def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
-        return self._compiled.read_ahead(indices) if self._compiled else indices
+        for backend in self._backends:
+            indices = backend.read_ahead(indices) if backend.read_ahead else indices
+        return indices
 
     def read(self, *indices: np.ndarray) -> Rows:
         rows = {}
@@ -111,57 +72,17 @@ class ColumnarReader(Reader):
         """For people: a column's name, if it has one, and how it is stored."""
         raise NotImplementedError
 
-    def paths(self) -> list[str]:
-        names = {n: backend.name for backend in self._backends for n in backend.columns}
+    def paths(self, access: Access) -> list[str]:
+        names = self._ways(access)
         return [
             f"{self.layout_of(n)}, {column}: {names[n]}" for n, column in enumerate(self.columns)
         ]
 
+    def _ways(self, access: Access) -> dict[int, str]:
+        return {n: backend.name for backend in self._backends for n in backend.columns}
+
     def _packed(self, by_number: Sequence[Any]) -> Any:
         return tf.nest.map_structure(lambda number: by_number[number], self._structure)
-
-
-class FileReader(ColumnarReader):
-    """Several files, end to end."""
-
-    kind = "files"
-
-    def __init__(
-        self,
-        files: Sequence[DataFile],
-        structure: Any,
-        columns: Sequence[ColumnType],
-        lengths: Sequence[int],
-        stamps: Sequence[FileStamp],
-    ) -> None:
-        self.files, self.stamps = files, stamps
-        self.stored_bytes = stored_bytes = sum(stamp.size for stamp in stamps)
-        self.starts = np.cumsum([0, *lengths], dtype=np.int64)
-        super().__init__(structure, columns, int(self.starts[-1]))
-        self.python_reasons: list[str] = []
-        sizes = [column.fixed_bytes for column in columns]
-        # Strings and the like fill at most the file.
-        most = stored_bytes // max(1, self.length) if None in sizes else 0
-        self.record_bytes = max(most, sum(filter(None, sizes)))
-
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"files": len(self.files)}
-
-    def state(self) -> Any:
-        stamps = [(each.path, each.size, each.mtime_ns, each.ctime_ns) for each in self.stamps]
-        return [type(self).__name__, stamps, self.columns]
-
-    @property
-    def title(self) -> str:
-        others = len(self.files) - 1
-        return self.files[0].name + (f" and {others:,} more" if others else "")
-
-    def advice(self, at_random: bool) -> Iterable[str]:
-        cure = "`tfra convert` stores it so that the compiled op can read it"
-        for reason in self.python_reasons:
-            yield f"Python reads this, several times more slowly: {reason}. {cure}."
-        if missing := library.why_missing():
-            yield f"Python reads all files, several times more slowly: {missing}."
 
 
 def _spec(column: ColumnType) -> tf.TypeSpec:

@@ -72,6 +72,22 @@ class ColumnType(NamedTuple):
         numbers = [np.empty(0, self.dtype), *filter(len, arrays)]
         return [np.concatenate(numbers, dtype=self.dtype), lengths, *shapes]
 
+    def packed_shapes(self) -> list[tuple[Any, ...] | None]:
+        """Of one record in each of those arrays; None where it comes flat."""
+        grid = None if self.varies else tuple(self.shape)
+        return [*[None] * (self.kind == "arrays"), grid, *[(len(self.shape),)] * self.varies]
+
+    def packed_counts(self, arrays: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        """For each of those that come flat, how many items each of `count` records has in it."""
+        if self.varies:
+            sizes = arrays[-1].reshape(count, len(self.shape)).prod(axis=1)
+        else:
+            sizes = np.full(count, math.prod(size or 0 for size in self.shape))
+        if self.kind != "arrays":
+            return [sizes] * self.varies
+        ends = np.cumsum([0, *arrays[1].ravel()])[sizes.cumsum()]
+        return [np.diff(ends, prepend=0), *[sizes] * self.varies]
+
 
 def number_type(dtype: np.dtype[Any]) -> str:
     """The name that NumPy and TensorFlow share for a type of numbers."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.sources.access import Access
 from tfra.sources.reader import Reader, Rows
 
 
@@ -27,7 +28,7 @@ class RangeReader(Reader):
     def read_tensors(self, indices: tf.Tensor) -> Any:
         return tf.cast(self._at(indices), self.spec.dtype)
 
-    def paths(self) -> list[str]:
+    def paths(self, access: Access) -> list[str]:
         return ["computed"]
 
     def _at(self, indices: Any) -> Any:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import glob
+import io
 import os
 from collections.abc import Iterable
 from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tfra.diskcache.copies import LocalCopy
-from tfra.diskcache.remote import downloaded, is_url, urls_matching
+from tfra.diskcache.copies import LocalCopy, downloaded
+from tfra.remote.files import RemoteFile, side_by_side
+from tfra.remote.listing import files_at
+from tfra.remote.stream import RemoteStream
+from tfra.remote.urls import is_url, is_web
+from tfra.stamps import FileStamp
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Files = Name | Iterable[Name]
@@ -21,10 +26,22 @@ class DataFile(NamedTuple):
     path: str  # absolute
     name: str  # for messages
     copy: LocalCopy | None = None  # keeps a cached copy from being evicted
+    remote: RemoteFile | None = None  # if it is read by range, and then `path` is no file's
 
     @classmethod
     def of_copy(cls, copy: LocalCopy) -> DataFile:
         return cls(copy.path, copy.name, copy)
+
+    def stamp(self) -> FileStamp:
+        return self.remote.stamp if self.remote else FileStamp.of(self.path)
+
+    def open(self) -> BinaryIO:
+        return (
+            io.BufferedReader(RemoteStream(self.remote)) if self.remote else open(self.path, "rb")
+        )
+
+    def local(self) -> DataFile:
+        return DataFile.of_copy(downloaded(self.remote)) if self.remote else self
 
     @property
     def blamed(self) -> str:
@@ -33,16 +50,26 @@ class DataFile(NamedTuple):
         return f"{self.name} (or its copy {self.path}, {cure})" if self.copy else self.name
 
 
-def resolve(files: Files) -> list[DataFile]:
-    """Each path, glob or URL in turn, with the matches of a glob sorted."""
+def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
+    """Each path, glob or URL in turn, with the matches of a glob sorted.
+
+    Remote files are downloaded, unless they can be read `by_range`.
+    """
     if isinstance(files, (set, frozenset)):
         raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
     single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
     names: Any = [files] if single else files
-    found = [file for name in names for file in _expand(name)]
+    names = list(names)
+    each = side_by_side if all(is_web(str(name)) for name in names) else map
+    found = [file for files in each(_expand, names) for file in files]
     if not found:
         raise ValueError("The list of files is empty.")
-    return found
+    return [f if by_range and f.remote and f.remote.has_ranges else f.local() for f in found]
+
+
+def fetch_heads(files: Iterable[DataFile]) -> None:
+    """Side by side, where opening them one after another would wait for each."""
+    side_by_side(lambda remote: remote.head, (file.remote for file in files if file.remote))
 
 
 def absolute(path: str) -> str:
@@ -56,7 +83,7 @@ def _expand(given: object) -> list[DataFile]:
     if not isinstance(given, (str, bytes, os.PathLike)):
         raise TypeError(f"Expected a path, a glob or a list of them, but got {given!r}.")
     if is_url(name := os.fsdecode(given)):
-        return [DataFile.of_copy(copy) for copy in downloaded(name)]
+        return [DataFile(each.stamp.path, each.name, remote=each) for each in files_at(name)]
     return [
         DataFile(absolute(os.path.expanduser(each) if not os.path.lexists(each) else each), each)
         for each in names_matching(name)
@@ -65,7 +92,7 @@ def _expand(given: object) -> list[DataFile]:
 
 def names_matching(given: Name) -> list[str]:
     if is_url(name := os.fsdecode(given)):
-        return urls_matching(name)
+        return [each.url for each in files_at(name)]
     path = name if os.path.lexists(name) else os.path.expanduser(name)
     if os.path.isdir(path):
         example = os.path.join(name, "*")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.sources.access import Access
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
@@ -56,7 +57,7 @@ class ItemReader(ColumnarReader):
     def layout_of(self, number: int) -> str:
         return f"part {number} of each item"
 
-    def advice(self, at_random: bool) -> list[str]:
+    def advice(self, access: Access) -> list[str]:
         return [
             f"Python calls `{self.title}.__getitem__` for every item of every epoch, on "
             f"{self.threads} thread(s). Raise `workers`, or store the items once with `tfra.cache`."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.sources.access import Access
 from tfra.sources.reader import Reader, Rows, objects
 from tfra.specs import describe_spec, map_tensors
 from tfra.tf_private.building import as_element, unbatched_spec
@@ -55,7 +56,7 @@ class MemoryReader(Reader):
             lambda leaf: tf.gather(leaf, indices) if tf.is_tensor(leaf) else None, self.tensors
         )
 
-    def paths(self) -> list[str]:
+    def paths(self, access: Access) -> list[str]:
         return [f"{describe_spec(self.spec)}: gathered from memory"]
 
 

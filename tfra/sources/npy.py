@@ -12,20 +12,29 @@ import tensorflow as tf
 from tfra.messages import progress, warn
 from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
-from tfra.sources.columnar import Backend, FileReader
+from tfra.sources.access import Access
+from tfra.sources.backends import Backend
 from tfra.sources.columns import as_strings, nested
-from tfra.sources.files import DataFile, by_file, read_ranges
+from tfra.sources.file_reader import FileReader
+from tfra.sources.files import DataFile, by_file, fetch_heads, read_ranges
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
+from tfra.sources.staging import Stage
 
 
 class NpyReader(FileReader):
-    def __init__(self, files: Sequence[DataFile]) -> None:
-        self._arrays = arrays = _open_alike(files)
+    def __init__(self, files: Sequence[DataFile], stage: Stage) -> None:
+        arrays = _open_alike(files)
         columns = arrays[0].columns()
+        is_plain = not any(isinstance(_formats(arrays, path), str) for path in columns)
+        if any(file.remote for file in files) and (
+            arrays[0].fortran or not (is_plain and library.load())
+        ):
+            arrays = _open_alike(files := [file.local() for file in files])
+        self._arrays = arrays
         self._paths = paths = list(columns)
         lengths, stamps = [a.shape[0] for a in arrays], [a.stamp for a in arrays]
         structure = nested(paths, range(len(paths)))
-        super().__init__(files, structure, list(columns.values()), lengths, stamps)
+        super().__init__(files, structure, list(columns.values()), lengths, stamps, stage)
 
         formats = {n: _formats(arrays, path) for n, path in enumerate(paths)}
         reasons = {n: found for n, found in formats.items() if isinstance(found, str)}
@@ -43,8 +52,8 @@ class NpyReader(FileReader):
         order = "Fortran order" if self._arrays[0].fortran else "contiguous"
         return f'"{name}", {order}' if (name := "/".join(self._paths[number])) else order
 
-    def advice(self, at_random: bool) -> Iterable[str]:
-        yield from super().advice(at_random)
+    def advice(self, access: Access) -> Iterable[str]:
+        yield from super().advice(access)
         if any(array.fortran for array in self._arrays):
             yield "Fortran order scatters each record over the file. `tfra convert` repacks it."
 
@@ -58,19 +67,27 @@ class NpyReader(FileReader):
             segments = [Segment(a.shape[0], i, first + i, a.offset) for i, a in enumerate(arrays)]
             described.append(Column("/".join(self._paths[number]), np.array(segments)))
         files = [(a.stamp, file.blamed) for a, file in zip(arrays, self.files, strict=True)]
-        self.use_compiled(list(columns), Layout(files, formats, described, np.empty(0)))
+        backend = self._compiled(list(columns), Layout(files, formats, described, np.empty(0)))
         if any(array.fortran for array in arrays):
-            name, numbers, *reads = self._backends.pop()
             shapes = [by_array[0].record for by_array in columns.values()]
             flipped = (
                 functools.partial(_read_transposed, xp, read, len(arrays[0].shape) - 1, shapes)
-                for xp, read in zip((np, tf), reads, strict=True)
+                for xp, read in ((np, backend.read), (tf, backend.read_tensors))
             )
-            self._backends.append(Backend(name, numbers, *flipped))
+            backend = Backend(
+                backend.name,
+                backend.columns,
+                next(flipped),
+                next(flipped),
+                None,
+                backend.read_ahead,
+            )
+        self._backends.append(backend)
 
 
 def _open_alike(files: Sequence[DataFile]) -> list[NpyFile]:
     arrays: list[NpyFile] = []
+    fetch_heads(files)
     with progress("Indexing .npy files", len(files), "file") as bar:
         for file in files:
             arrays.append(array := open_npy(file))
@@ -96,14 +113,16 @@ def _formats(arrays: list[NpyFile], path: tuple[str, ...]) -> list[Format] | str
     return formats
 
 
-def _read_transposed(xp: Any, read: Any, axes: int, shapes: list[Any], indices: Any) -> list[Any]:
+def _read_transposed(
+    xp: Any, read: Any, axes: int, shapes: list[Any], indices: Any, **options: int
+) -> list[Any]:
     count = len(indices) if xp is np else tf.size(indices)
     return [
         xp.transpose(
             xp.reshape(stack, [count, *shape]),
             [0, *range(axes, 0, -1), *range(axes + 1, len(shape) + 1)],
         )
-        for stack, shape in zip(read(indices), shapes, strict=True)
+        for stack, shape in zip(read(indices, **options), shapes, strict=True)
     ]
 
 

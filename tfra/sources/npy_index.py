@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import tempfile
 import tokenize
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +21,8 @@ from tfra.sources.columns import (
 )
 from tfra.sources.files import DataFile
 from tfra.stamps import FileStamp
+
+_MOST_HEADER_BYTES = 1 << 20
 
 
 class NpyFile(NamedTuple):
@@ -76,10 +81,11 @@ class NpyFile(NamedTuple):
 
 
 def open_npy(file: DataFile) -> NpyFile:
-    stamp = FileStamp.of(file.path)
+    stamp = file.stamp()
     try:
         # It checks the file's size and refuses objects. No page of the map is touched.
-        array = np.lib.format.open_memmap(file.path, mode="r", max_header_size=1 << 20)
+        with _local_header(file) as path:
+            array = np.lib.format.open_memmap(path, mode="r", max_header_size=_MOST_HEADER_BYTES)
     except (
         ValueError,
         EOFError,
@@ -93,6 +99,20 @@ def open_npy(file: DataFile) -> NpyFile:
         raise ValueError(f"{file.name}: it holds one value, not an array of records.")
     fortran = not array.flags.c_contiguous
     return NpyFile(stamp, file.name, array.offset, array.shape, array.dtype, fortran)
+
+
+@contextmanager
+def _local_header(file: DataFile) -> Iterator[str]:
+    """For a remote file, a stand-in of its size that holds only its header."""
+    if not file.remote:
+        yield file.path
+        return
+    with file.open() as stream, tempfile.NamedTemporaryFile() as stand_in:
+        start = stream.read(12)
+        size = int.from_bytes(start[8 : 10 if start[6:7] == b"\1" else 12], "little")
+        stand_in.write(start + stream.read(min(size, _MOST_HEADER_BYTES)))
+        stand_in.truncate(file.remote.size)
+        yield stand_in.name
 
 
 def field_of(array: np.ndarray, path: tuple[str, ...]) -> np.ndarray:
@@ -111,7 +131,7 @@ def item_offsets(file: NpyFile, rows: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 def _explain(file: DataFile, error: Exception) -> str:
-    with open(file.path, "rb") as stream:
+    with file.open() as stream:
         start = stream.read(6)
     if start.startswith(b"PK"):
         return "it is an .npz archive, which has no random access. `tfra convert` repacks it."

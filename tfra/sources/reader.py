@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.sources.access import Access, Blocks
+from tfra.specs import fixed_bytes
+from tfra.stamps import FileStamp
+
 Rows = list[np.ndarray]
 """Some elements, as an array for each leaf of their spec. The first axis counts the elements.
 
@@ -29,6 +33,22 @@ class Reader:
 
     threads: int | None = None
     """How many records it fetches side by side, if it must be called once at a time, in order."""
+
+    records_ahead = 0
+    """How far `read_ahead` must be ahead of `read_tensors`, if that is farther than usual."""
+
+    waits_for_disk = False
+    """Whether `read_tensors` itself does, and so needs threads that TensorFlow can spare."""
+
+    copied_from: Sequence[FileStamp] = ()
+    """Files that it no longer looks at, and which each pass has to check."""
+
+    def prepared(self, access: Access) -> Reader:
+        """One that gives the same records, by the best path for that way of reading them."""
+        return self
+
+    def blocks(self) -> Blocks:
+        return Blocks.of_chunks(np.array([0, self.length]), fixed_bytes(self.spec) or 4096)
 
     def read(self, indices: np.ndarray) -> Rows:
         raise NotImplementedError
@@ -66,11 +86,11 @@ class Reader:
         """A few words for people."""
         return self.kind
 
-    def paths(self) -> Sequence[str]:
+    def paths(self, access: Access) -> Sequence[str]:
         """For people: each column's layout, and the way by which it is read."""
         raise NotImplementedError
 
-    def advice(self, at_random: bool) -> Iterable[str]:
+    def advice(self, access: Access) -> Iterable[str]:
         """For people: what makes it slow, with the cure."""
         return ()
 

@@ -11,25 +11,33 @@ import numpy as np
 
 from tfra.diskcache.copies import unpacked
 from tfra.diskcache.indexes import Index
+from tfra.diskcache.space import cap_bytes
 from tfra.native import library
-from tfra.sources.columnar import FileReader
 from tfra.sources.columns import ColumnType
+from tfra.sources.file_reader import FileReader
 from tfra.sources.files import DataFile, by_file
+from tfra.sources.staging import Stage
 from tfra.sources.tfrecord_index import index_tfrecords, layout_of, payload, problems_in
 
 
 class TFRecordReader(FileReader):
-    def __init__(self, files: Sequence[DataFile], compression: Literal["", "GZIP", "ZLIB"]) -> None:
+    def __init__(
+        self, files: Sequence[DataFile], compression: Literal["", "GZIP", "ZLIB"], stage: Stage
+    ) -> None:
         self._originals, self._compression = files, compression
+        compiled = library.load_or_warn()
+        # Finding the offsets takes all the bytes, so they are kept if there is room.
+        remote_bytes = sum(file.remote.size or 0 for file in files if file.remote)
+        if compression or not compiled or remote_bytes <= cap_bytes():
+            self._originals = files = [file.local() for file in files]
         if compression:
             files = [DataFile.of_copy(unpacked(f.path, compression, f.name)) for f in files]
-        compiled = library.load_or_warn()
         self.index = index = index_tfrecords(files, compiled)
         columns = [ColumnType("strings", "string", ())]
-        super().__init__(files, 0, columns, index.meta["lengths"], index.stamps)
+        super().__init__(files, 0, columns, index.meta["lengths"], index.stamps, stage)
         self.problems = problems_in(files, index)
         if compiled:
-            self.use_compiled([0], layout_of(files, index))
+            self._backends.append(self._compiled([0], layout_of(files, index)))
         else:
             self.use_python([0], functools.partial(_read, files, index, self.starts))
 

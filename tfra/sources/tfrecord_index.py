@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import struct
 from collections.abc import Callable, Sequence
@@ -32,13 +33,18 @@ Scan = Callable[[FileStamp, int], tuple[np.ndarray, str]]
 def index_tfrecords(files: Sequence[DataFile], library: Library | None = None) -> Index:
     """`meta["lengths"]` counts each file's records. `arrays["offsets"]` has, file by file, where
     each record starts and where the last one ends. See also `problems_in`."""
-    scan = _scan_in_python if library is None else _compiled_scan(library)
+    compiled = library and _compiled_scan(library)
 
     def build() -> Index:
-        stamps = [FileStamp.of(file.path) for file in files]
+        stamps = [file.stamp() for file in files]
         offsets, lengths, problems = [], [], []
         with progress("Indexing TFRecords", sum(stamp.size for stamp in stamps), "B") as bar:
-            for stamp in stamps:
+            for file, stamp in zip(files, stamps, strict=True):
+                scan = (
+                    compiled
+                    if compiled and not file.remote
+                    else functools.partial(_scan_in_python, file)
+                )
                 pieces, problem = _offsets(stamp, scan, bar.update)
                 offsets += pieces
                 lengths.append(sum(map(len, pieces)) - 1)
@@ -108,7 +114,7 @@ def _offsets(
 def _advice(file: DataFile, good_records: int) -> str:
     if good_records:
         return "The file is damaged or still being written. Write or copy it again."
-    with open(file.path, "rb") as stream:
+    with file.open() as stream:
         start = stream.read(2)
     if start == b"\x1f\x8b":
         return 'It looks compressed: pass compression_type="GZIP".'
@@ -132,10 +138,10 @@ def _compiled_scan(library: Library) -> Scan:
     return scan
 
 
-def _scan_in_python(stamp: FileStamp, at: int) -> tuple[np.ndarray, str]:
+def _scan_in_python(data: DataFile, stamp: FileStamp, at: int) -> tuple[np.ndarray, str]:
     ends: list[int] = []
     stop, problem = min(stamp.size, at + _SCAN_BYTES), ""
-    with open(stamp.path, "rb") as file:
+    with data.open() as file:
         try:
             while at < stop and len(ends) < _SCAN_RECORDS:
                 file.seek(at)

@@ -9,17 +9,16 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from filelock import Timeout
 
-from tfra.diskcache.remote import is_url
 from tfra.durable import reporting_no_room, sync
-from tfra.locks import locked
+from tfra.locks import NoLocksError, locked
+from tfra.remote.urls import is_url
 
 FORMAT_VERSION = 1
 _HEAP_SLACK_BYTES = 128 << 10
@@ -51,9 +50,10 @@ def scratch_beside(path: Path) -> Path:
 @contextmanager
 def new_hdf5_file(path: Path, overwrite: bool) -> Iterator[h5py.File]:
     """Yield an empty file, which takes the name `path` if the block ends without an error."""
-    with _only_writer(path):
+    with _only_writer(path) as is_alone:
         refuse_to_overwrite(path, overwrite)
-        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.partial"):
+        partials = path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.partial")
+        for abandoned in partials if is_alone else ():
             abandoned.unlink()
         partial, writer = scratch_beside(path), os.getpid()
         try:
@@ -133,15 +133,17 @@ def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
 
 
 @contextmanager
-def _only_writer(path: Path) -> Iterator[None]:
-    lock_path = beside(path, "lock")
-    try:
-        with locked(lock_path, wait=False):
-            yield
-    except Timeout as error:
-        if error.lock_file != str(lock_path):
-            raise
-        raise OSError(
-            f"{path}: another writer is writing this file. Give each producer a part of its own, "
-            "and read the parts with a glob."
-        ) from None
+def _only_writer(path: Path) -> Iterator[bool]:
+    """Yields whether that is certain. If not, each still writes a whole file of its own."""
+    with ExitStack() as stack:
+        is_certain = True
+        try:
+            stack.enter_context(locked(beside(path, "lock"), wait=False))
+        except NoLocksError:
+            is_certain = False
+        except BlockingIOError:
+            raise OSError(
+                f"{path}: another writer is writing this file. Give each producer a part of its "
+                "own, and read the parts with a glob."
+            ) from None
+        yield is_certain

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import zlib
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import google_crc32c
-import h5py
+
+from tfra.remote.files import RemoteFile
+from tfra.sources.files import DataFile
 
 Format = Literal["HDF5", "TFRecord", "npy", "npz", "folder"]
 Compression = Literal["GZIP", "ZLIB"]
@@ -19,26 +21,38 @@ class KnownFile(NamedTuple):
     name: str  # For messages: a downloaded file's URL.
     format: Format
     compression: Compression | None = None
+    remote: RemoteFile | None = None
+
+    @property
+    def data(self) -> DataFile:
+        return DataFile(self.path, self.name, remote=self.remote)
 
 
-def identify(path: str, name: str) -> KnownFile:
+def identify(path: str, name: str, remote: RemoteFile | None = None) -> KnownFile:
     if os.path.isdir(path):
         return KnownFile(path, name, "folder")
-    with open(path, "rb") as file:
-        head = file.read(1 << 16)
+    with DataFile(path, name, remote=remote).open() as file:
+        return KnownFile(path, name, *_format_of(file, name), remote)
+
+
+def _format_of(file: BinaryIO, name: str) -> tuple[Format, Compression | None]:
+    head = file.read(16 << 10)
     if _starts_tfrecord(head):
-        return KnownFile(path, name, "TFRecord")
+        return "TFRecord", None
     if head.startswith(b"\x93NUMPY"):
-        return KnownFile(path, name, "npy")
+        return "npy", None
     if head.startswith(b"PK\x03\x04"):
-        return KnownFile(path, name, "npz")
-    if h5py.is_hdf5(path):
-        return KnownFile(path, name, "HDF5")
+        return "npz", None
+    size = file.seek(0, os.SEEK_END)
+    for offset in (0, *(2**n for n in range(9, size.bit_length()))):  # where a user block may end
+        file.seek(offset)
+        if file.read(8) == b"\x89HDF\r\n\x1a\n":
+            return "HDF5", None
     window_bits: dict[Compression, int] = {"GZIP": zlib.MAX_WBITS | 16, "ZLIB": zlib.MAX_WBITS}
     for compression, bits in window_bits.items():
         with suppress(zlib.error):
             if _starts_tfrecord(zlib.decompressobj(bits).decompress(head, 12)):
-                return KnownFile(path, name, "TFRecord", compression)
+                return "TFRecord", compression
     raise ValueError(f"{name}: not an HDF5, TFRecord, .npy or .npz file. It starts {head[:12]!r}.")
 
 

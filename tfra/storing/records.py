@@ -83,7 +83,8 @@ def cache(
     except TypeError:
         raise TypeError(f"{target}: version is {version!r}. Use a number or a string.") from None
     if _cached_version(target) != wanted:
-        with locked(beside(target, "cache-lock"), wait=True):
+        cure = "Choose a path on a local disk, or call `tfra.write` once, before the job."
+        with locked(beside(target, "cache-lock"), wait=True, cure=cure):
             if _cached_version(target) != wanted:
                 with new_table(target, None, overwrite=True) as table:
                     _fill(table, make_records(), batched=False)

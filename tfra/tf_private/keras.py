@@ -19,6 +19,10 @@ def is_peeking(directly: bool = False) -> bool:
     return _keras_frame("_maybe_symbolic_build", looked_at) is not None
 
 
+def is_predicting() -> bool:
+    return _keras_frame("predict", _outside_tfra()) is not None
+
+
 def correct_step_count(batches: int, distributed: Any) -> None:
     """Keras counts the batches before it distributes them, but some may have been joined."""
     steps = int(distributed.cardinality)

@@ -43,7 +43,7 @@ class IndexBuilder:
 
     def __init__(self, files: Sequence[DataFile], query: Query) -> None:
         self.files, self.query = files, query
-        self.stamps = [FileStamp.of(file.path) for file in files]
+        self.stamps = [file.stamp() for file in files]
         self.lengths = [0] * len(files)
         self._linked: dict[str, int] = {}
         self._needs: list[set[int]] = [set() for _ in files]
@@ -73,7 +73,7 @@ class IndexBuilder:
         if set(subfields) != known_subfields:
             raise UnsupportedError(f"its fields differ from those in {first_seen}")
         home = self._home(number, stored.dataset)
-        for path in stored.other_files():
+        for path in () if self.files[number].remote else stored.other_files():
             self._file_number(number, path)
         address = None
         for subfield in subfields:
@@ -177,8 +177,11 @@ class IndexBuilder:
         key = (number, h5py.h5f.get_name(node.id))
         if key not in self._homes:
             creation = node.file.id.get_create_plist()
+            path = os.fsdecode(key[1])
+            if self.files[number].remote and "RemoteStream" not in path:
+                raise UnsupportedError(f"it links to {path}, and links are not followed on servers")
             self._homes[key] = _Home(
-                self._file_number(number, os.fsdecode(key[1])),
+                number if self.files[number].remote else self._file_number(number, path),
                 creation.get_userblock(),
                 creation.get_sizes() == (8, 8),
             )
@@ -203,6 +206,8 @@ def _count_costs(column: IndexedColumn, stored: StoredDataset, where: str) -> No
     column.useful_bytes += useful
     column.decoded_bytes += decoded
     column.cached_bytes += cached
+    if stored.chunk and stored.filter_names:
+        column.chunk_rows = column.chunk_rows or stored.chunk[stored.axis]
 
 
 def _blaming_field(error: UnsupportedError, subfield: tuple[str, ...]) -> UnsupportedError:

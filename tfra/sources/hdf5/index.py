@@ -11,21 +11,22 @@ from natsort import natsorted
 from tfra.diskcache.indexes import Index, cached_index
 from tfra.messages import progress
 from tfra.sources.columns import UnsupportedError
-from tfra.sources.files import DataFile
+from tfra.sources.files import DataFile, fetch_heads
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.builder import IndexBuilder
 from tfra.sources.hdf5.names import NoSuchColumnError, Place, Stars
-from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
+from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
 
-_VERSION = 2
+_VERSION = 3
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
 
 def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     def build() -> Index:
+        fetch_heads(files)
         builder, bare = IndexBuilder(files, query), []
         with progress("Indexing HDF5 files", len(files), "file") as bar:
             for number in range(len(files)):
@@ -44,6 +45,8 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     def worth_storing(index: Index) -> bool:
         found = HDF5Index.from_cached(index)
         datasets = max(len(files), len(found.names))
+        if any(file.remote for file in files):
+            return True
         return datasets >= _WORTH_STORING_DATASETS or len(found.tables) >= _WORTH_STORING_WORDS
 
     # Which filters there are, and so what can be read, depends on the versions.
@@ -170,7 +173,7 @@ def _add_match(
 @contextmanager
 def _opened(builder: IndexBuilder, number: int) -> Iterator[h5py.File]:
     data = builder.files[number]
-    with builder.stamps[number].unchanged(), open_file(data.path, data.name) as file:
+    with builder.stamps[number].unchanged(), open_data(data) as file:
         try:
             yield file
         except NoSuchColumnError as error:

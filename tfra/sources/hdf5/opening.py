@@ -8,18 +8,32 @@ import os
 import h5py
 import hdf5plugin  # noqa: F401  (It registers its filters with h5py.)
 
+from tfra.locks import REFUSALS
+from tfra.remote.stream import RemoteStream
+from tfra.sources.files import DataFile
+
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 """What h5py raises on meeting damage, depending on where it lies."""
 
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)  # 524: the kernel's own ENOTSUPP
 _BEING_WRITTEN = "a writer still holds the file, so its rows may be incomplete. Close it first."
+
+
+def open_data(data: DataFile) -> h5py.File:
+    if not data.remote:
+        return open_file(data.path, data.name)
+    try:
+        return h5py.File(RemoteStream(data.remote), "r")
+    except HDF5_ERRORS as error:
+        if str(error).startswith(data.name):  # A request failed.
+            raise
+        raise _explained(OSError(str(error)), data) from None
 
 
 def open_file(path: str, name: str) -> h5py.File:
     try:
         file = _open(path)
     except OSError as error:
-        raise _explained(error, path, name) from None
+        raise _explained(error, DataFile(path, name)) from None
     except HDF5_ERRORS as error:
         raise OSError(f"{name}: the file is damaged ({error}).") from None
     if file.mode != "r":  # This process has it open to write.
@@ -38,13 +52,13 @@ def _open(path: str) -> h5py.File:
             return h5py.File(path, "r", locking=locking)
         except OSError as error:
             # A handle that the user has open dictates the setting.
-            if error.errno not in _NO_LOCKS and "flag values don't match" not in str(error):
+            if error.errno not in REFUSALS and "flag values don't match" not in str(error):
                 raise
     return h5py.File(path, "r", locking=True)
 
 
-def _explained(error: OSError, path: str, name: str) -> OSError:
-    text = str(error)
+def _explained(error: OSError, data: DataFile) -> OSError:
+    text, name = str(error), data.name
     if error.errno == errno.EAGAIN:
         return OSError(f"{name}: {_BEING_WRITTEN}")
     if "already open for write" in text or "SWMR" in text:
@@ -52,12 +66,12 @@ def _explained(error: OSError, path: str, name: str) -> OSError:
     if error.errno:
         return type(error)(f"{name}: {os.strerror(error.errno)}.")
     if "signature not found" in text:
-        return OSError(f"{name}: not an HDF5 file.{_what_else(path)}")
+        return OSError(f"{name}: not an HDF5 file.{_what_else(data)}")
     return OSError(f"{name}: the file is cut off or damaged ({text}).")
 
 
-def _what_else(path: str) -> str:
-    with open(path, "rb") as file:
+def _what_else(data: DataFile) -> str:
+    with data.open() as file:
         start = file.read(32)
     guesses = {
         b"\x93NUMPY": "It is a .npy file: use tfra.NpyDataset.",

@@ -39,6 +39,7 @@ class IndexedColumn:
     useful_bytes: int = 0
     decoded_bytes: int = 0  # by reading each record once, with no cache
     cached_bytes: int = 0  # that the cache must hold to avoid decoding anything twice
+    chunk_rows: int = 0  # in the first file, if they are compressed
 
 
 class Strings:

@@ -15,8 +15,10 @@ from tfra.lookup import Lookup
 from tfra.messages import warn
 from tfra.native import library
 from tfra.native.layout import Format, Storage
-from tfra.sources.columnar import Backend, FileReader
+from tfra.sources.access import Access, Pattern
+from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
+from tfra.sources.file_reader import FileReader
 from tfra.sources.files import DataFile
 from tfra.sources.hdf5.attributes import attribute_values
 from tfra.sources.hdf5.decoders import decoder_works
@@ -25,9 +27,12 @@ from tfra.sources.hdf5.index import index_hdf5
 from tfra.sources.hdf5.names import decoded, normalized
 from tfra.sources.hdf5.query import IndexedColumn, Query, Strings
 from tfra.sources.hdf5.storage import FILTER_NAMES
+from tfra.sources.staged import Unit
+from tfra.sources.staging import Stage
 from tfra.specs import require_shallow
 
 _TOLERABLE_WASTE = 10
+_HELD = "held in the index"
 
 
 class HDF5Reader(FileReader):
@@ -39,6 +44,7 @@ class HDF5Reader(FileReader):
         as_bytes: Sequence[str],
         variable_shape: bool,
         backend: str,
+        stage: Stage,
     ) -> None:
         if backend not in ("auto", "native", "python"):
             raise ValueError(f'`backend` must be "auto", "native" or "python", but is {backend!r}.')
@@ -47,6 +53,9 @@ class HDF5Reader(FileReader):
         names = list(dict.fromkeys(tf.nest.flatten(nest)))
         query = Query(names, axis, sorted(map(normalized, as_bytes)), variable_shape)
         self._axis, self.index = axis, index_hdf5(files, query)
+        if any(file.remote for file in files) and self._needs_h5py(backend):
+            files = [file.local() for file in files]
+            self.index = index_hdf5(files, query)
         found = self.index.columns
         if strays := set(query.as_bytes) - {column.label for column in found}:
             raise ValueError(
@@ -58,10 +67,11 @@ class HDF5Reader(FileReader):
             return nested(list(own.values()), list(own))
 
         structure, types = tf.nest.map_structure(numbers, nest), [column.type for column in found]
-        super().__init__(files, structure, types, self.index.lengths, self.index.stamps)
+        stage = False if backend == "python" and stage == "auto" else stage
+        super().__init__(files, structure, types, self.index.lengths, self.index.stamps, stage)
         self._assign_backends(backend)
         _warn_of_unwritten(found)
-        if waste := self._waste():
+        if (stage is False or not library.load()) and (waste := self._waste()):
             warn(waste)
 
     def keys(self) -> Keys:
@@ -69,7 +79,7 @@ class HDF5Reader(FileReader):
 
     def state(self) -> Any:
         places = [column.place for column in self.index.columns]
-        return [*super().state(), places, self.column_of_leaf, self._axis]
+        return [*super().state(), places]
 
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
@@ -77,10 +87,38 @@ class HDF5Reader(FileReader):
         other = "an attribute" if column.place.attribute else "a layout that only h5py reads"
         return f'"{column.label}", {" or ".join(list(layouts)[:3]) or other}'
 
-    def advice(self, at_random: bool) -> Iterable[str]:
-        yield from super().advice(at_random)
-        if at_random and (waste := self._waste()):
+    def advice(self, access: Access) -> Iterable[str]:
+        yield from super().advice(access)
+        is_staged = self._staging.reasons(self.units, access)
+        if access.pattern == Pattern.AT_RANDOM and not is_staged and (waste := self._waste()):
             yield waste
+
+    @functools.cached_property
+    def units(self) -> list[Unit]:
+        """One for each dataset, so that other choices of columns can share what is staged."""
+        groups: dict[tuple[str, str], list[int]] = {}
+        for backend in self._backends:
+            for n in backend.columns if backend.name != _HELD else ():
+                groups.setdefault((backend.name, self.index.columns[n].place.path), []).append(n)
+        return [self._unit_of(numbers, name == "Python") for (name, _), numbers in groups.items()]
+
+    def _unit_of(self, numbers: list[int], in_python: bool) -> Unit:
+        columns = [self.index.columns[n] for n in numbers]
+        first = columns[0]
+        return self._unit(
+            self._backend(numbers, in_python),
+            [self._axis, [column.place for column in columns]],
+            chunk_rows=max(1, first.chunk_rows),
+            waste=first.decoded_bytes / max(1, first.useful_bytes),
+            chunk_bytes=first.cached_bytes,
+        )
+
+    def _backend(self, numbers: list[int], in_python: bool) -> Backend:
+        if not in_python:
+            return self._compiled(numbers, self.index.layout(self.files, numbers))
+        columns = {n: self.index.columns[n] for n in numbers}
+        read = PythonBackend(self.files, self.index, self._axis, columns)
+        return python_backend(numbers, [column.type for column in columns.values()], read)
 
     def _formats_of(self, number: int) -> list[Format]:
         segments = self.index.segments.get(number, np.empty((0, 3), int))
@@ -92,6 +130,10 @@ class HDF5Reader(FileReader):
             if not decoder_works(used):
                 return f"{column.first_seen}: the installed {FILTER_NAMES[used]} decoder fails"
         return column.python_reason
+
+    def _needs_h5py(self, backend: str) -> bool:
+        reasons = map(self._python_reason, range(len(self.index.columns)))
+        return backend == "python" or not library.load() or any(reasons)
 
     def _assign_backends(self, backend: str) -> None:
         index, numbers = self.index, range(len(self.columns))
@@ -108,13 +150,13 @@ class HDF5Reader(FileReader):
         for number, packed in index.attributes.items():
             table = Lookup(attribute_values(packed, self.columns[number], self.length))
             reads = (functools.partial(each, table) for each in (_look_up, _look_up_tensors))
-            self._backends.append(Backend("held in the index", [number], *reads))
+            self._backends.append(Backend(_HELD, [number], next(reads), next(reads)))
         stored = [n for n in numbers if n not in index.attributes]
         compiled = [n for n in stored if may_compile and not reasons[n]]
-        if rest := {n: index.columns[n] for n in stored if n not in compiled}:
-            self.use_python(list(rest), PythonBackend(self.files, index, self._axis, rest))
+        if rest := [n for n in stored if n not in compiled]:
+            self._backends.append(self._backend(rest, in_python=True))
         if compiled:
-            self.use_compiled(compiled, index.layout(self.files, compiled))
+            self._backends.append(self._backend(compiled, in_python=False))
 
     def _waste(self) -> str | None:
         datasets = {c.place.path: c for c in self.index.columns if c.useful_bytes}.values()
@@ -130,7 +172,7 @@ class HDF5Reader(FileReader):
         return (
             f"A shuffled read will decode {decoded / useful:,.0f}× the bytes that it uses, mostly "
             f"for the chunks of {worst.first_seen}, and the data ({cached / 2**20:,.0f} MiB) does "
-            f"not fit the chunk cache. Raise TFRA_CACHE_MB, or repack it: {command}"
+            f"not fit the chunk cache. Let tfra stage it, or repack it: {command}"
         )
 
 

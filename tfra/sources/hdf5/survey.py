@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 
@@ -10,7 +10,7 @@ from tfra.sources.columns import ColumnType
 from tfra.sources.files import DataFile
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.index import index_one_dataset
-from tfra.sources.hdf5.opening import open_file
+from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.storage import StoredDataset
 
 _LAYOUTS = {0: "compact", 1: "contiguous", 2: "chunked", 3: "virtual"}
@@ -30,12 +30,12 @@ class ColumnReport(NamedTuple):
 
 
 def survey(
-    path: str, name: str | None = None, axis: int = 0, most: int | None = None
+    path: str, name: str | None = None, axis: int = 0, most: int | None = None, remote: Any = None
 ) -> list[ColumnReport]:
     """A report on each dataset, or on the first `most`."""
-    data = DataFile(path, name or path)
+    data = DataFile(path, name or path, remote=remote)
     reports: list[ColumnReport] = []
-    with open_file(data.path, data.name) as file:
+    with open_data(data) as file:
         for found, dataset in names.datasets_in(file):
             if len(reports) == most:
                 break

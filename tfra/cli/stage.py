@@ -1,0 +1,48 @@
+"""`tfra stage`: makes the local copy now that a job would make as it goes."""
+
+from __future__ import annotations
+
+import argparse
+import warnings
+from typing import Any
+
+import tfra
+from tfra.cli.describing import describe
+from tfra.diskcache.entries import cache_root
+from tfra.messages import byte_size
+from tfra.sources.access import Access, Pattern
+from tfra.sources.files import resolve
+from tfra.storing.formats import identify
+
+
+def run(options: argparse.Namespace) -> int:
+    first = resolve(options.files[0], by_range=True)[0]
+    file = identify(first.path, first.name, first.remote)
+    if file.format == "HDF5":
+        info = describe(file, options.axis)
+        if not (columns := options.columns or info.record_columns):
+            raise ValueError(f"{file.name}: say which columns to stage, with --columns.")
+        as_bytes = [
+            each.name for each in info.columns if each.type == "bytes" and each.name in columns
+        ]
+        data: Any = tfra.HDF5Dataset(
+            options.files, columns, axis=options.axis, as_bytes=as_bytes, stage=True
+        )
+    elif file.format == "TFRecord":
+        data = tfra.TFRecordDataset(options.files, file.compression, stage=True)
+    else:
+        data = tfra.NpyDataset(options.files, stage=True)
+    reader = data._reader
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*cannot be staged")
+        try:
+            left = sum(
+                each.fill_all() for each in reader.staged(Access(Pattern.AT_RANDOM)).values()
+            )
+        except UserWarning as failure:
+            raise OSError(str(failure)) from None
+    if left:
+        raise OSError(f"{reader.title}: {left:,} blocks cannot be read. `tfra verify` tells why.")
+    size = byte_size(sum(unit.staged_bytes for unit in reader.units))
+    print(f"Staged {reader.length:,} records of {reader.title}, {size}, in {cache_root()}.")
+    return 0

@@ -1,0 +1,134 @@
+"""A permutation that draws from only a few blocks of neighbours at a time.
+
+The order is a stored format, version 1, which docs/formats.md defines. In short:
+
+1. The whole blocks of all files are numbered, and what each file has left over comes after them.
+2. The blocks are cut into `window` even parts. Each part gives its blocks in a random order, and a
+   window takes the next block of every part.
+3. A window is cut into lanes, each of which is shuffled, and positions go to the lanes in turn.
+   So every second, fourth or eighth position, which is one worker's share, has blocks of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfra.lookup import Lookup
+from tfra.messages import warn
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.node import Identity, Node, Transform, walk
+from tfra.plan.preparing import accesses
+from tfra.plan.randomness import Randomness
+from tfra.scramble import STEP, wrapped
+from tfra.sources.access import Access, Pattern
+
+MAX_WINDOW = 1 << 20
+
+_GOLDEN_SECTION = 0.618
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BlockShuffle(Transform):
+    randomness: Randomness
+    size: int
+    window: int
+
+    uses_every_position = has_lanes = True
+
+    def identity(self) -> Identity:
+        fields = {"seed": self.randomness.seed, "block_size": self.size, "window": self.window}
+        runs = np.stack([each.values for each in self._runs])
+        return Identity("block_shuffle", fields | {"files": runs})
+
+    def passed_down(self, access: Access) -> Access:
+        own = (
+            Pattern.BY_BLOCK if self.size * self.window < (self.length or 0) else Pattern.AT_RANDOM
+        )
+        pattern, window = max(access.pattern, own), self.size * self.window
+        return access._replace(pattern=pattern, reach=math.inf, window=window)
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        epochs, length = xp.epochs(self.randomness, asked), self.length or 0
+        if length <= self.size * self.window:
+            return asked.moved(xp.permute(self.randomness, asked.position, length, epochs))
+        epochs = epochs * wrapped(STEP)  # which leaves room for an order for each lane and part
+        place = self._within_windows(asked.position, epochs, xp)
+        slot, whole = place // self.size, length // self.size
+        is_whole = xp.where(slot < whole, 1, 0)
+        block = self._block_in(slot * is_whole, epochs, xp) * is_whole + whole * (1 - is_whole)
+        numbered = block * self.size + place % self.size
+        run = xp.group_of(self._runs[0], numbered)
+        return asked.moved(numbered - xp.take(self._runs[0], run) + xp.take(self._runs[1], run))
+
+    def _within_windows(self, position: Vector, epochs: Vector, xp: Arithmetic) -> Vector:
+        """The last two windows share what is left evenly, so that neither is very small."""
+        span, length = self.size * self.window, self.length or 0
+        last_but_one = (-(-length // span) - 2) * span
+        last = last_but_one + -(-(length - last_but_one) // (2 * self.size)) * self.size
+        stage = xp.where(position >= last_but_one, 1, 0) + xp.where(position >= last, 1, 0)
+        start = (position // span * span) * xp.where(stage < 1, 1, 0)
+        start += xp.take(Lookup([0, last_but_one, last]), stage)
+        records = xp.take(Lookup([span, last - last_but_one, length - last]), stage)
+
+        lanes = 16 if self.window % 16 == 0 and self.window >= 64 else 8
+        lane, shortest, longer = (position - start) % lanes, records // lanes, records % lanes
+        is_longer = xp.where(lane < longer, 1, 0)
+        lane_start = start + lane * shortest + lane * is_longer + longer * (1 - is_longer)
+        turn = (position - start) // lanes
+        return lane_start + xp.permute(
+            self.randomness, turn, shortest + is_longer, epochs + lane_start
+        )
+
+    def _block_in(self, slot: Vector, epochs: Vector, xp: Arithmetic) -> Vector:
+        turn = slot // self.window
+        rounds = (self.length or 0) // self.size // self.window
+        entry = slot % self.window + xp.where(turn >= rounds, self.window, 0)
+        first, count = (xp.take(table, entry) for table in self._parts)
+        return first + xp.permute(self.randomness, turn, count, epochs - 1 - first)
+
+    @cached_property
+    def _parts(self) -> list[Lookup]:
+        """The first block and the count of each part, and again of those with one block more.
+
+        Their order steps by the golden section, so that any few in a row are spread over the data.
+        """
+        blocks, parts = (self.length or 0) // self.size, self.window
+        steps = itertools.count(round(parts * _GOLDEN_SECTION))
+        step = next(each for each in steps if math.gcd(each, parts) == 1)
+        cuts = np.array([blocks * n // parts for n in range(parts + 1)])
+        order = np.arange(parts) * step % parts
+        order = np.concatenate([order, order[np.diff(cuts)[order] > blocks // parts]])
+        return [Lookup(cuts[order]), Lookup(np.diff(cuts)[order])]
+
+    @cached_property
+    def _runs(self) -> list[Lookup]:
+        """Where each run of neighbours starts in the numbering of blocks, and in the child."""
+        starts = self.child.blocks.starts
+        left_over = np.diff(starts) % self.size
+        firsts = np.concatenate([starts[:-1], starts[1:] - left_over])
+        sizes = np.concatenate([np.diff(starts) - left_over, left_over])
+        return [Lookup((sizes.cumsum() - sizes)[sizes > 0]), Lookup(firsts[sizes > 0])]
+
+
+def block_shuffle(plan: Node, randomness: Randomness, size: int | None, window: int | None) -> Node:
+    for node in walk(plan):  # children first, so that no question recurses
+        natural = node.blocks.rows
+    size = size or natural
+    blocks = max(1, -(-(plan.length or 0) // size))
+    window = min(window or min(128, max(16, blocks // 20 // 8 * 8)), blocks)
+    if window == blocks:  # One window, which needs no tables.
+        size, window = max(1, plan.length or 0), 1
+    if window > MAX_WINDOW:
+        raise ValueError(f"`window` is {window:,}, and the limit is {MAX_WINDOW:,}. Use `shuffle`.")
+    if any(each.pattern == Pattern.AT_RANDOM for each in accesses(plan).values()):
+        warn(
+            "`block_shuffle` comes after a step that scatters the records, such as `split` or "
+            "`shuffle`, so it reads at random all the same. Split with `stable=True`, `groups` or "
+            "`shuffle=False`, whose parts keep the stored order."
+        )
+    return BlockShuffle(plan, randomness, size, window)

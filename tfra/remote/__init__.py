@@ -1,0 +1,1 @@
+"""Files on servers: finding them, and reading any range of one version of each."""

@@ -1,0 +1,166 @@
+"""What the readers of files share: above all, choosing a path for the way they will be read."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfra import machine
+from tfra.messages import byte_size, warn
+from tfra.native import library
+from tfra.native.layout import Layout
+from tfra.remote.files import fetch_ranges
+from tfra.sources.access import Access, Blocks, Pattern
+from tfra.sources.backends import Backend, compiled_backend
+from tfra.sources.columnar import ColumnarReader
+from tfra.sources.columns import ColumnType
+from tfra.sources.files import DataFile
+from tfra.sources.reader import Reader
+from tfra.sources.staged import Staged, Unit
+from tfra.sources.staging import Stage, Staging
+from tfra.stamps import FileStamp
+
+_FETCHED_AHEAD_BYTES = 64 << 20
+_WINDOWS_HELD = 2.25  # this one, the next, and some slack
+
+
+class FileReader(ColumnarReader):
+    """Several files, end to end."""
+
+    kind = "files"
+
+    def __init__(
+        self,
+        files: Sequence[DataFile],
+        structure: Any,
+        columns: Sequence[ColumnType],
+        lengths: Sequence[int],
+        stamps: Sequence[FileStamp],
+        stage: Stage,
+    ) -> None:
+        self.files, self.stamps = files, stamps
+        self.stored_bytes = sum(stamp.size for stamp in stamps)
+        self.starts = np.cumsum([0, *lengths], dtype=np.int64)
+        super().__init__(structure, columns, int(self.starts[-1]))
+        self.python_reasons: list[str] = []
+        self.record_bytes = self._bytes_of(range(len(columns)))
+        self._staging = Staging(stage, self.title, stamps)
+
+    def _compiled(self, numbers: Sequence[int], layout: Layout) -> Backend:
+        remotes = [file.remote for file in self.files]
+        fetch = functools.partial(fetch_ranges, remotes) if any(remotes) else None
+        return compiled_backend(numbers, [self.columns[n] for n in numbers], layout, fetch)
+
+    def _bytes_of(self, numbers: Iterable[int]) -> int:
+        """Strings and the like fill at most the files."""
+        sizes = [self.columns[n].fixed_bytes for n in numbers]
+        most = self.stored_bytes // max(1, self.length) if None in sizes else 0
+        return max(most, sum(filter(None, sizes)))
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"files": len(self.files)}
+
+    def state(self) -> Any:
+        stamps = [(each.path, each.size, each.mtime_ns, each.ctime_ns) for each in self.stamps]
+        return [stamps, self.columns, self.column_of_leaf, [unit.key for unit in self.units]]
+
+    # Choosing a path
+
+    @functools.cached_property
+    def units(self) -> list[Unit]:
+        return [self._unit(each, type(self).__name__) for each in self._backends]
+
+    def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
+        columns = [self.columns[n] for n in backend.columns]
+        return Unit(backend, columns, key, self.starts, self._bytes_of(backend.columns), **costs)
+
+    def blocks(self) -> Blocks:
+        size, rows = max(
+            ((each.record_bytes, each.chunk_rows) for each in self.units), default=(0, 1)
+        )
+        return Blocks.of_chunks(self.starts, size, rows)
+
+    def staged(self, access: Access) -> dict[Backend, Staged]:
+        """By the backend that each stands in for."""
+        reasons = self._staging.reasons(self.units, access)
+        units = [self.units[n] for n in reasons]
+        opened = self._staging.open(units, next(iter(reasons.values())), access) if units else []
+        return dict(zip((unit.backend for unit in units), opened, strict=False))
+
+    def prepared(self, access: Access) -> Reader:
+        ready, staged = copy.copy(self), self.staged(access)
+        is_streamed = access.pattern != Pattern.AT_RANDOM
+        if staged:
+            covered = {n for unit in self.units for n in unit.backend.columns}
+            ready._backends = [each for each in self._backends if not covered & {*each.columns}] + [
+                staged[each].backend(is_streamed) if each in staged else each
+                for each in (unit.backend for unit in self.units)
+            ]
+            ready.copied_from = [each for each in self.stamps if not each.is_remote]
+        if not is_streamed:
+            ready._bypass_page_cache(min(access.reach, self.length), bool(staged))
+        elif staged:
+            ready._fill_ahead(access.window, [each.store.capacity for each in staged.values()])
+        elif access.window:
+            ready._decode_ahead(access.window)
+        return ready
+
+    def _bypass_page_cache(self, records: float, is_staged: bool) -> None:
+        """Pages that are dropped before their next use cost more to keep than to read."""
+        size = min(records * self.record_bytes, np.inf if is_staged else self.stored_bytes)
+        if size > machine.memory():
+            percent = int(50 * machine.memory() / size)
+            self._backends = [each.past_the_page_cache(percent) for each in self._backends]
+            self.waits_for_disk = True
+
+    def _fill_ahead(self, window: float, capacities: list[int]) -> None:
+        ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
+        held = max(capacities) / max(1, self.record_bytes) or np.inf
+        self.records_ahead = int(
+            ahead
+            if held >= window + ahead * (_WINDOWS_HELD - 1)
+            else max(1, held - 2 * window) // 4
+        )
+
+    def _decode_ahead(self, window: float) -> None:
+        """The next window, while this one is in use."""
+        held, budget = window * self.record_bytes, library.cache_budget()
+        decodes = any(each.decode_ahead for each in self._backends)
+        if decodes and held * _WINDOWS_HELD <= budget:
+            self._backends = [
+                dataclasses.replace(each, read_ahead=each.decode_ahead or each.read_ahead)
+                for each in self._backends
+            ]
+        elif decodes and held > budget:
+            warn(
+                f"A window of `block_shuffle` over {self.title}, {byte_size(held)}, "
+                "does not fit the chunk cache, so chunks are decoded many times over. Raise "
+                "TFRA_CACHE_MB, or pass stage=True or a smaller `window`."
+            )
+        self.records_ahead = int(window) if held * _WINDOWS_HELD <= machine.memory() else 0
+
+    # For people
+
+    @property
+    def title(self) -> str:
+        others = len(self.files) - 1
+        return self.files[0].name + (f" and {others:,} more" if others else "")
+
+    def _ways(self, access: Access) -> dict[int, str]:
+        return super()._ways(access) | {
+            n: f"staged, as it {reason}"
+            for unit, reason in self._staging.reasons(self.units, access).items()
+            for n in self.units[unit].backend.columns
+        }
+
+    def advice(self, access: Access) -> Iterable[str]:
+        cure = "`tfra convert` stores it so that the compiled op can read it"
+        for reason in self.python_reasons if "Python" in self._ways(access).values() else ():
+            yield f"Python reads this, several times more slowly: {reason}. {cure}."
+        if missing := library.why_missing():
+            yield f"Python reads all files, several times more slowly: {missing}."

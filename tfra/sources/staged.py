@@ -1,0 +1,181 @@
+"""Columns that are read from a store, which fills from the original a block at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfra import machine
+from tfra.diskcache.entries import Entry
+from tfra.diskcache.space import require_free_space
+from tfra.diskcache.store import Store, overhead_bytes
+from tfra.messages import progress
+from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Packed, Part, Sealed
+from tfra.python_calls import call_python, counted
+from tfra.sources.access import Blocks
+from tfra.sources.backends import Backend, tensor_types
+from tfra.sources.columns import ColumnType
+
+_LARGEST_BLOCK_BYTES = 1 << 30
+_REQUESTS_AT_ONCE = 32
+_REMEMBERED_BLOCKS = 512
+
+
+class Unit(NamedTuple):
+    """Columns that are stored together, and so staged together."""
+
+    backend: Backend
+    columns: Sequence[ColumnType]
+    key: Any  # JSON that tells it from the other units of its files
+    starts: np.ndarray
+    record_bytes: int
+    chunk_rows: int = 1
+    waste: float = 1  # bytes decoded for each useful one, by a random read with no cache
+    chunk_bytes: int = 0  # that the chunk cache would have to hold to avoid that
+
+    @property
+    def blocks(self) -> Blocks:
+        rows = min(self.chunk_rows, max(1, _LARGEST_BLOCK_BYTES // max(1, self.record_bytes)))
+        return Blocks.of_chunks(self.starts, self.record_bytes, rows)
+
+    @property
+    def staged_bytes(self) -> int:
+        counts = sum(each.fixed_bytes is None for each in self.columns) * 2 * COUNT_BYTES
+        length = int(self.starts[-1])
+        return overhead_bytes(length) + length * (CHECKSUM_BYTES + counts + self.record_bytes)
+
+
+class Staged:
+    """`give_up` hears why no more can be stored. The rest is then read from the original."""
+
+    def __init__(
+        self,
+        unit: Unit,
+        entry: Entry,
+        title: str,
+        capacity: int,
+        is_far: bool,
+        give_up: Callable[[str], None],
+    ) -> None:
+        self._unit, self._blocks, self._root, self._title = unit, unit.blocks, entry.root, title
+        shapes = (shape for column in unit.columns for shape in column.packed_shapes())
+        parts = list(map(Part, tensor_types(*unit.columns), shapes))
+        size = overhead_bytes(int(unit.starts[-1])) + capacity if capacity else unit.staged_bytes
+        self.store = Store(entry, title, int(unit.starts[-1]), parts, self._fill, capacity, size)
+        block_bytes = max(1, self._blocks.rows * unit.record_bytes)
+        threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
+        self._pool = ThreadPoolExecutor(
+            max(1, min(threads, machine.memory() // (16 * block_bytes))), "tfra"
+        )
+        self._give_up, self._is_full = give_up, False
+        self._unreadable: set[int] = set()
+        self._failures = 0
+        self._asked: dict[int, None] = {}
+        self._lock = threading.Lock()
+        self._bar: Any = None
+
+    def backend(self, fills_ahead: bool) -> Backend:
+        def read_ahead(indices: tf.Tensor, **share: int) -> tf.Tensor:
+            if fills_ahead:
+                (same,) = call_python(ask, [indices], [tf.int64], stateful=True)
+                indices = tf.ensure_shape(same, indices.shape)
+            return self.store.read_ahead(indices, **share)
+
+        ask = functools.partial(Staged._ask_for, self)
+        has_strings = any(column.fixed_bytes is None for column in self._unit.columns)
+        reads = (self.store.read, self.store.read_tensors)
+        return Backend(
+            "staged", self._unit.backend.columns, *reads, None, read_ahead, None, has_strings
+        )
+
+    def fill_all(self) -> int:
+        """Returns how many blocks cannot be read."""
+        ranges = itertools.pairwise(self._blocks.starts.tolist())
+        firsts = (first for a, b in ranges for first in range(a, b, self._blocks.rows))
+        while some := list(itertools.islice(firsts, _REMEMBERED_BLOCKS)):
+            self._stage({first: self._blocks.block_at(first) for first in some})
+        return self._failures
+
+    def _ask_for(self, indices: np.ndarray) -> np.ndarray:
+        """Starts on their blocks, and does not wait."""
+        with self._lock:
+            for first in dict.fromkeys(self._blocks.firsts(indices).tolist()):
+                if first not in self._asked:
+                    self._asked[first] = None
+                    with contextlib.suppress(RuntimeError):  # The interpreter is ending.
+                        self._pool.submit(
+                            counted(self._stage_block), first, np.array([first]), False
+                        )
+            for first in list(
+                itertools.islice(self._asked, max(0, len(self._asked) - _REMEMBERED_BLOCKS))
+            ):
+                del self._asked[first]
+        return indices
+
+    def _fill(self, indices: np.ndarray, last: bool) -> Sealed | None:
+        if last:
+            return self._sealed(indices, self._unit.backend.read(indices))
+        firsts = self._blocks.firsts(indices)
+        self._stage({first: indices[firsts == first] for first in np.unique(firsts).tolist()})
+        return None
+
+    def _stage(self, wanted: dict[int, np.ndarray]) -> None:
+        """First what no other thread or process is at, so that all of them share the work."""
+        for wait in (False, True):
+            done = self._pool.map(self._stage_block, wanted, wanted.values(), [wait] * len(wanted))
+            wanted = {
+                first: wanted[first] for first, ok in zip(wanted, done, strict=True) if not ok
+            }
+
+    def _stage_block(self, first: int, wanted: np.ndarray, wait: bool) -> bool:
+        if self._is_full or first in self._unreadable:
+            return True
+        try:
+            with self.store.locked(1 + first, wait):
+                if len(self.store.missing(wanted)) and (records := self._read_block(first)):
+                    require_free_space(self._root, records.content.nbytes, self._title)
+                    self.store.put(records)
+                    self._count(len(records.indices))
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self._is_full = True
+            self._give_up(error.strerror or str(error))
+        return True
+
+    def _read_block(self, first: int) -> Sealed | None:
+        indices, backend = self._blocks.block_at(first), self._unit.backend
+        try:
+            return self._sealed(indices, (backend.read_in_bulk or backend.read)(indices))
+        except (OSError, tf.errors.OpError) as error:  # Its records alone will tell what is wrong.
+            self._failures += 1
+            if backend.name != "remote" or isinstance(error, tf.errors.DataLossError):
+                self._unreadable.add(first)
+            return None
+
+    def _sealed(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> Sealed:
+        rest = iter(arrays)
+        counts = [
+            each
+            for column in self._unit.columns
+            for each in column.packed_counts(
+                [next(rest) for _ in tensor_types(column)], len(indices)
+            )
+        ]
+        return self.store.sealed(indices, Packed(arrays, counts))
+
+    def _count(self, records: int) -> None:
+        with self._lock:
+            if self._bar is None:
+                self._bar = progress(f"Staging {self._title}", int(self._unit.starts[-1]))
+            self._bar.update(records)
+            if self._bar.n >= self._unit.starts[-1]:
+                self._bar.close()

@@ -1,0 +1,152 @@
+"""Decides which columns of some files are read from a local copy, and finds room for it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from tfra.diskcache.entries import Entry, cache_root, digest
+from tfra.diskcache.leases import LOCAL_CACHE
+from tfra.diskcache.space import cap_bytes, make_way, room_for
+from tfra.diskcache.store import VERSION, overhead_bytes
+from tfra.locks import locked
+from tfra.messages import byte_size, warn
+from tfra.mounts import network_kind
+from tfra.native import library
+from tfra.sources.access import Access, Pattern
+from tfra.sources.staged import Staged, Unit
+from tfra.stamps import FileStamp
+
+Stage = bool | Literal["auto"]
+
+_TOLERABLE_WASTE = 4
+_LARGEST_RING_BYTES = 8 << 30
+_WORDS: dict[str, Stage] = {"auto": "auto", "true": True, "1": True, "false": False, "0": False}
+
+
+def setting(stage: Any) -> Stage:
+    """The argument, or TFRA_STAGE where that is "auto"."""
+    if stage not in (True, False, "auto"):
+        raise ValueError(f'`stage` must be "auto", True or False, but is {stage!r}.')
+    text = os.environ.get("TFRA_STAGE", "").strip() or "auto"
+    if stage == "auto" and text.lower() not in _WORDS:
+        raise ValueError(f"TFRA_STAGE is {text!r}. Set it to auto, True or False.")
+    return _WORDS[text.lower()] if stage == "auto" else bool(stage)
+
+
+class Staging:
+    def __init__(self, stage: Stage, title: str, stamps: Sequence[FileStamp]) -> None:
+        self.stage, self._title, self._stamps = stage, title, stamps
+        self._is_remote = any(each.is_remote for each in stamps)
+        self._opened: dict[str, Staged] = {}
+        self._has_warned = False
+
+    def reasons(self, units: Sequence[Unit], access: Access) -> dict[int, str]:
+        """Why each unit, by its number, is to be staged."""
+        if self.stage is False or not (library.load() and units and units[0].starts[-1]):
+            return {}
+        if self.stage is True or self._is_remote:
+            return dict.fromkeys(
+                range(len(units)), "is remote" if self._is_remote else "was asked for"
+            )
+        if access.pattern != Pattern.AT_RANDOM:
+            return {}
+        mount = network_kind(each.path for each in self._stamps)
+        overflows = sum(unit.chunk_bytes for unit in units) > library.cache_budget()
+
+        def reason(unit: Unit) -> str | None:
+            if access.records * unit.blocks.rows < unit.starts[-1]:
+                return None  # Each record would bring a block of its own.
+            if mount:
+                return f"is on a network file system ({mount}), where each record is a round trip"
+            if overflows and unit.waste > _TOLERABLE_WASTE:
+                return f"has chunks that make a shuffle decode {unit.waste:,.0f}× the bytes it uses"
+            return (
+                "is read by Python, several times more slowly"
+                if unit.backend.name == "Python"
+                else None
+            )
+
+        return {n: found for n, unit in enumerate(units) if (found := reason(unit))}
+
+    def open(self, units: Sequence[Unit], reason: str, access: Access) -> list[Staged]:
+        """One for each unit, or none if they cannot be staged."""
+        try:
+            if new := [unit for unit in units if digest(unit.key) not in self._opened]:
+                self._open(new, reason, access)
+        except OSError as error:
+            self._give_up(reason, error.strerror or str(error))
+            return []
+        staged = [self._opened[digest(unit.key)] for unit in units]
+        if access.pattern == Pattern.AT_RANDOM and any(each.store.capacity for each in staged):
+            self._give_up(reason, "it does not fit")
+            return []
+        return staged
+
+    def _open(self, units: Sequence[Unit], reason: str, access: Access) -> None:
+        root = cache_root()
+        if kind := network_kind([root]):
+            raise OSError(f"the cache in {root} is on {kind}, not on a local disk")
+        with locked(root / "staging.lock", wait=True, cure=LOCAL_CACHE):
+            entries = [self._entry(unit, is_ring=False) for unit in units]
+            needed, capacities = sum(unit.staged_bytes for unit in units), [0] * len(units)
+            if needed > (room := room_for(root, entries)):
+                if not self._is_remote or access.pattern == Pattern.AT_RANDOM:
+                    raise OSError(
+                        f"it takes {byte_size(needed)}, and {root} has room for {byte_size(room)}"
+                    )
+                entries = [self._entry(unit, is_ring=True) for unit in units]
+                capacities = _capacities(units, room_for(root, entries))
+            is_new = not all(entry.data.exists() for entry in entries)
+            is_far = self._is_remote or bool(network_kind(each.path for each in self._stamps))
+            for unit, entry, capacity in zip(units, entries, capacities, strict=True):
+                self._opened[digest(unit.key)] = Staged(
+                    unit,
+                    entry,
+                    self._title,
+                    capacity,
+                    is_far,
+                    lambda why: self._give_up(reason, why),
+                )
+            make_way(root)
+        if is_new:
+            logging.getLogger("tfra").warning(
+                "tfra: staging %s (%s) in %s, as it %s. stage=False or TFRA_STAGE=0 turns it off.",
+                self._title, byte_size(sum(capacities) or needed), root, reason,
+            )  # fmt: skip
+
+    def _entry(self, unit: Unit, is_ring: bool) -> Entry:
+        key = [VERSION, [each.path for each in self._stamps], unit.key, unit.columns]
+        state = [(each.size, each.mtime_ns, each.ctime_ns) for each in self._stamps]
+        return Entry(cache_root(), "staged", digest(key), digest([state, is_ring and cap_bytes()]))
+
+    def _give_up(self, reason: str, why: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            cost = (
+                ", so each record of a `shuffle` is a request, some 100× slower" * self._is_remote
+            )
+            warn(
+                f"{self._title} {reason}{cost}, but it cannot be staged: {why.rstrip('.')}. "
+                "Reading the original. Use `block_shuffle` in place of `shuffle`, or point "
+                "TFRA_CACHE_DIR at a larger local disk and raise TFRA_CACHE_DISK_GB."
+            )
+
+
+def _capacities(units: Sequence[Unit], room: float) -> list[int]:
+    """A quarter of the room is left for another dataset, such as that for validation."""
+    room = min(room * 3 / 4, _LARGEST_RING_BYTES) - len(units) * overhead_bytes(
+        int(units[0].starts[-1])
+    )
+    total = sum(unit.staged_bytes for unit in units)
+    # Narrow columns have long blocks, so they need more than their share.
+    least = [min(unit.staged_bytes, int(room) // (8 * len(units))) for unit in units]
+    rest = room - sum(least)
+    capacities = [
+        a + int(rest * unit.staged_bytes / total) for a, unit in zip(least, units, strict=True)
+    ]
+    if min(capacities) <= 0:
+        raise OSError("the cache has no room")
+    return capacities
