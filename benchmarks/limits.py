@@ -7,6 +7,7 @@ import mmap
 import multiprocessing
 import subprocess
 import time
+from pathlib import Path
 from typing import Any
 
 import deflate
@@ -23,10 +24,17 @@ _CHUNKS_DECODED = 10_000
 def random_reads(store: Store, seconds: float) -> dict[str, Any]:
     """fio's direct reads of the HDF5 file, each the size of a record rounded up to whole pages."""
     block = -(-store.data.record_bytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    evict([store.hdf5])
+    return {
+        "rate": fio(store.hdf5, block, seconds),
+        "setup": f"{block // 1024} KiB blocks, queue depth {_QUEUE_DEPTH}",
+    }
+
+
+def fio(path: Path, block: int, seconds: float) -> float:
+    evict([path])
     options = {
         "name": "random",
-        "filename": store.hdf5.name,
+        "filename": path.name,
         "rw": "randread",
         "bs": block,
         "ioengine": "libaio",
@@ -37,11 +45,8 @@ def random_reads(store: Store, seconds: float) -> dict[str, Any]:
         "output-format": "json",
     }
     command = ["fio", "--readonly", *(f"--{name}={value}" for name, value in options.items())]
-    report = json.loads(subprocess.check_output(command, cwd=store.hdf5.parent))
-    return {
-        "rate": report["jobs"][0]["read"]["iops"],
-        "setup": f"{block // 1024} KiB blocks, queue depth {_QUEUE_DEPTH}",
-    }
+    report = json.loads(subprocess.check_output(command, cwd=path.parent, timeout=seconds + 60))
+    return report["jobs"][0]["read"]["iops"]
 
 
 def decoding(store: Store, seconds: float) -> dict[str, Any]:

@@ -60,8 +60,16 @@ def test_sorted_classes_mix_almost_as_in_a_full_shuffle():
 
 
 def test_the_order_is_pinned():
-    assert order(counted(45).block_shuffle(4, 3, seed=0), 1).tolist() == [1, 2, 41, 43, 24, 25, 26, 27, 0, 3, 40, 42, 8, 10, 28, 30, 20, 21, 22, 23, 9, 11, 29, 31, 5, 6, 32, 35, 16, 17, 18, 19, 4, 7, 33, 34, 36, 38, 39, 12, 13, 14, 15, 44, 37]  # fmt: skip
-    assert plain(counted(10**9).block_shuffle(seed=1)[[0, 1, 10**8, -1]]) == [92690897, 28930535, 618362873, 386194076]
+    assert order(counted(45).block_shuffle(4, 3, seed=0), 1).tolist() == [
+        1, 2, 41, 43, 24, 25, 26, 27, 0, 3, 40, 42, 8, 10, 28, 30, 20, 21, 22, 23, 9, 11, 29, 31,
+        5, 6, 32, 35, 16, 17, 18, 19, 4, 7, 33, 34, 36, 38, 39, 12, 13, 14, 15, 44, 37,
+    ]  # fmt: skip
+    assert plain(counted(10**9).block_shuffle(seed=1)[[0, 1, 10**8, -1]]) == [
+        92690897,
+        28930535,
+        618362873,
+        386194076,
+    ]
 
 
 @pytest.mark.parametrize("workers", [2, 4, 8])

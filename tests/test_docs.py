@@ -76,3 +76,9 @@ def test_the_example_at_scale_cleans_up(tmp_path):
     output = run_example("fifty_million.py", "--records", "20000", "--steps", "150", cwd=tmp_path)
     assert accuracies(output)[0] > 80
     assert not list(tmp_path.iterdir())
+
+
+def test_a_block_shuffle_learns_as_much_as_a_full_one(tmp_path):
+    buffered, blocks, full = accuracies(run_example("three_shuffles.py", cwd=tmp_path))
+    assert buffered + 20 < full < blocks + 5
+    assert (tmp_path / "three_shuffles.png").stat().st_size

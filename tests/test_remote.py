@@ -1,30 +1,41 @@
 """Remote files, served from this machine: S3 by moto, and HTTP by the standard library."""
 
 import functools
+import gzip
 import http.server
 import io
+import itertools
 import os
 import sys
 import threading
+import traceback
 import uuid
+import zipfile
 from pathlib import Path
 
 import boto3
 import fsspec
+import fsspec.implementations.memory
 import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
 from moto.server import ThreadedMotoServer
+from range_server import Handler, serving
+from support import listed, plain, write_h5
 
 import tfra
-from tfra.diskcache.remote import downloaded, is_url
+from tfra.cli import main
+from tfra.remote import retrying
+from tfra.remote.urls import is_url
+from tfra.sources.files import resolve as downloaded
 from tfra.stamps import FileStamp
 
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):
     monkeypatch.setenv("TFRA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(retrying, "PAUSES_SECONDS", [0] * 9)
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -146,3 +157,230 @@ def test_every_source_reads_urls(bucket, tmp_path):
         np.testing.assert_array_equal(list(data.as_numpy_iterator()), values)
     records = tfra.TFRecordDataset([f"{bucket.url}/1.gz", f"{bucket.url}/0.gz"], "GZIP")
     assert list(records.as_numpy_iterator()) == [row.tobytes() for row in np.roll(values, 4, 0)]
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A server that has ranges. A test may replace any method of its `handler`."""
+    (tmp_path / "site").mkdir(exist_ok=True)
+    monkeypatch.chdir(tmp_path / "site")
+    handler = type("Own", (Handler,), {})
+    with serving(tmp_path / "site", 0, handler) as server:
+        server.handler = handler
+        yield server
+
+
+def write_wide(path="wide.h5", rows=6000, **options):
+    """24 MB, in which each row holds its own number."""
+    with h5py.File(path, "w") as file:
+        file.create_dataset(
+            "x", data=np.arange(rows, dtype="f4")[:, None] + np.zeros(1000, "f4"), **options
+        )
+        file["y"] = np.arange(rows)
+    return os.path.getsize(path)
+
+
+def labels_of(data):
+    found = []
+    for x, y in data.batch(200).as_numpy_iterator():
+        assert (y == x.T).all()
+        found += y.tolist()
+    return found
+
+
+def test_only_what_is_needed_is_fetched_and_then_only_once(served, capsys):
+    size, url = write_wide(), f"{served.url}/wide.h5"
+    assert main(["info", url]) == 0
+    assert "6,000 records" in capsys.readouterr().out
+    data = tfra.HDF5Dataset(url, ("x", "y"))
+    assert plain(data[4321][1]) == data[4321][0][999] == 4321
+    assert sum(served.sent) < size / 50
+    for each in (data.shuffle(), data, tfra.HDF5Dataset(url, ("x", "y")).block_shuffle(100, 8)):
+        assert sorted(labels_of(each)) == list(range(6000))
+    assert sum(served.sent) < size * 1.02
+
+
+def test_every_layout_equals_the_local_file(served):
+    rng = np.random.default_rng(0)
+    with h5py.File("kinds.h5", "w", userblock_size=512) as file:
+        file.create_dataset("gzip", data=rng.random((500, 30, 9)), compression="gzip")
+        file.create_dataset("chunked", data=rng.random((500, 30, 90)), chunks=(7, 20, 40))
+        file["text"] = [f"{n}" * n for n in range(500)]
+        file["table"] = np.array([(n, b"ab") for n in range(500)], [("a", ">i4"), ("b", "S3")])
+        file.create_dataset("arrays", (500,), h5py.vlen_dtype("i2"))[1:] = [
+            np.arange(n) for n in range(499)
+        ]
+        file.create_dataset("nbit", data=np.arange(500), scaleoffset=0)
+        for n in range(3):
+            file[f"each/{n}"] = np.ones((n, 2))
+    np.save("a.npy", rng.random((50, 9000)))
+    np.save("f.npy", np.asfortranarray(rng.random((50, 3, 2))))
+    for make in (
+        lambda at: tfra.HDF5Dataset(
+            f"{at}/kinds.h5", ("gzip", "chunked", "text", "table", "arrays")
+        ),
+        lambda at: tfra.HDF5Dataset(f"{at}/kinds.h5", "each/*", variable_shape=True),
+        lambda at: tfra.HDF5Dataset(f"{at}/kinds.h5", "nbit", backend="python"),
+        lambda at: tfra.NpyDataset([f"{at}/a.npy", "a.npy"]),
+        lambda at: tfra.NpyDataset(f"{at}/f.npy"),
+    ):
+        remote, local = (make(at).shuffle(seed=0).take(40) for at in (served.url, "."))
+        assert plain(remote[2]) == plain(local[2])
+        assert listed(remote) == listed(local)
+
+
+def test_a_link_is_not_taken_for_the_file_itself(served):
+    write_h5("other.h5", x=[1])
+    write_h5("a.h5", x=[2], link=h5py.ExternalLink("other.h5", "x"))
+    with pytest.raises(ValueError, match="link"):
+        tfra.HDF5Dataset(f"{served.url}/a.h5", "link")
+
+
+def test_data_over_the_cap_streams_within_it(served, root, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_DISK_GB", "0.02")
+    size = write_wide(rows=12_000)
+    data = tfra.HDF5Dataset(f"{served.url}/wide.h5", ("x", "y"))
+    for each in (data.block_shuffle(window=4), data):
+        served.sent.clear()
+        assert sorted(labels_of(each)) == list(range(12_000))
+        assert sum(served.sent) < size * 1.15
+        assert sum(path.stat().st_size for path in root.rglob("data")) <= 20e6
+    with pytest.warns(UserWarning, match="cannot be staged.*`block_shuffle`"):
+        assert len(labels_of(data.shuffle().take(50))) == 50
+
+
+def test_tfrecords_over_the_cap_are_read_by_range(served, root, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_DISK_GB", "0.006")
+    records = [b"%d" % n * 2000 for n in range(1500)]
+    with tf.io.TFRecordWriter("a") as writer:
+        for record in records:
+            writer.write(record)
+    assert listed(tfra.TFRecordDataset(f"{served.url}/a")) == records
+    served.sent.clear()
+    assert tfra.TFRecordDataset(f"{served.url}/a")[777] == records[777]
+    assert sum(served.sent) < 50_000
+    assert not list(root.glob("download/*/*"))
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_failed_requests_cost_no_record(served, has_ranges):
+    turns = itertools.cycle(["short", "", 503, "", "dropped", "", 500, ""])
+
+    def unreliable(self):
+        self.turn = next(turns)
+        if not has_ranges:
+            del self.headers["Range"]
+        if self.turn == "dropped":
+            raise ConnectionError
+        self.send_error(self.turn) if isinstance(self.turn, int) else Handler.do_GET(self)
+
+    def send_body(self, file, start, size):
+        self.close_connection = self.turn == "short"
+        Handler.send_body(self, file, start, size // 2 if self.close_connection else size)
+
+    served.handler.do_GET, served.handler.send_body = unreliable, send_body
+    write_wide()
+    data = tfra.HDF5Dataset(f"{served.url}/wide.h5", ("x", "y"))
+    assert sorted(labels_of(data.shuffle())) == list(range(6000))
+
+
+def test_a_file_that_changes_is_an_error_that_names_it(served, bucket):
+    def put(value):
+        np.save("a.npy", np.full((100, 1000), value))
+        os.utime("a.npy", ns=(0, 10**18 + value))  # within one second
+        bucket.put("a.npy", Path("a.npy").read_bytes())
+
+    put(1)
+    both = [tfra.NpyDataset(f"{at}/a.npy") for at in (served.url, bucket.url)]
+    put(2)
+    for data in both:
+        with pytest.raises(tf.errors.OpError, match=r"a\.npy: the file changed on its server"):
+            listed(data)
+    assert tfra.NpyDataset(f"{served.url}/a.npy")[99][0] == 2
+
+
+def test_nodes_with_etags_of_their_own_serve_one_version(served):
+    nodes = itertools.cycle("abc")
+    served.handler.etag = lambda *_: next(nodes)
+    np.save("a.npy", np.arange(9000))
+    data = tfra.NpyDataset(f"{served.url}/a.npy")
+    assert [int(data[n]) for n in range(5)] == list(range(5))
+
+
+def test_a_listing_that_fails_drops_no_files(served):
+    for name in ("a", "b b", "c/deep"):
+        os.makedirs(f"d/{name}")
+        np.save(f"d/{name}/x.npy", [1])
+    failures = [ConnectionError] * 3
+
+    def list_directory(self, path):
+        if "b b" in path and failures:
+            raise failures.pop()
+        return Handler.list_directory(self, path)
+
+    served.handler.list_directory = list_directory
+    assert [len(tfra.NpyDataset(f"{served.url}/d/{stars}/x.npy")) for stars in ("*", "**")] == [
+        2,
+        3,
+    ]
+    failures += [ConnectionError] * 99
+    with pytest.raises(OSError, match="requests failed"):
+        tfra.NpyDataset(f"{served.url}/d/*/x.npy")
+
+
+@pytest.mark.parametrize(
+    ("status", "says"), [(403, "access denied"), (503, "503"), (404, "no such")]
+)
+def test_errors_tell_their_cause_and_no_secret(served, root, status, says):
+    np.save("a.npy", [1])
+    secret, asked = "hid" + "den", []
+    url = served.url.replace("//", f"//{secret}:a@{secret}@") + f"/a.npy?sig={secret}%2F%7E"
+    served.handler.etag = lambda self, _: asked.append(self.path) or "1"
+    assert listed(tfra.NpyDataset(url)) == [1]
+    assert set(asked) == {f"/a.npy?sig={secret}%2F%7E"}
+    assert not any(
+        secret.encode() in each.read_bytes() for each in root.rglob("*") if each.is_file()
+    )
+    served.handler.do_GET = lambda self: self.send_error(status)
+    with pytest.raises(OSError, match=says) as caught:
+        tfra.NpyDataset(url)
+    assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_proxy_is_used_and_an_encoding_is_told_from_a_gz_file(served, monkeypatch):
+    def end_headers(self):
+        self.send_header("Content-Encoding", "gzip")
+        Handler.end_headers(self)
+
+    served.handler.end_headers = end_headers
+    served.handler.translate_path = lambda _, path: path.rpartition("/")[2]
+    for name in ("a.gz", "a.txt"):
+        Path(name).write_bytes(packed := gzip.compress(b"text", mtime=0))
+    monkeypatch.setenv("http_proxy", served.url)
+    assert contents(downloaded([f"http://127.0.0.1:9/a.{end}" for end in ("gz", "txt")])) == [
+        packed,
+        b"text",
+    ]
+
+
+def test_the_host_and_the_archive_are_part_of_the_key(served):
+    for content in (b"one", b"two"):
+        with zipfile.ZipFile("a.zip", "w") as archive:
+            archive.writestr(zipfile.ZipInfo("member"), content)
+        assert contents(downloaded(f"zip://mem*::{served.url}/a.zip")) == [content]
+
+    class Hosts(fsspec.implementations.memory.MemoryFileSystem):
+        """As FTP's, its paths leave the host out."""
+
+        protocol = "hosts"
+        _strip_protocol = classmethod(lambda _, url: "/" + url.rpartition("/")[2])
+        _get_kwargs_from_urls = staticmethod(lambda url: {"host": url.split("/")[2]})
+
+        def info(self, path):
+            return {"type": "file", "size": 1, "mtime": 1}
+
+        def get_file(self, path, target):
+            Path(target).write_text(self.storage_options["host"])
+
+    fsspec.register_implementation("hosts", Hosts, clobber=True)
+    assert contents(downloaded(["hosts://a/x", "hosts://b/x"])) == [b"a", b"b"]

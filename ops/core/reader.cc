@@ -94,8 +94,8 @@ void Reader::read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs) {
   records_read += indices.size;
 }
 
-void Reader::read_ahead(Integers indices, double cached_share) {
-  if (!coldness_.counts_down()) return;
+void Reader::read_ahead(Integers indices, double cached_share, bool always) {
+  if (!always && !coldness_.counts_down()) return;
   const Coldness::Watch watch(coldness_);
   FilesInUse files;
   try {

@@ -24,7 +24,8 @@ class Reader {
   void read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs);
 
   // Starts reading from the disk for a later `read`. Does nothing while the page cache serves.
-  void read_ahead(Integers indices, double cached_share);
+  // It cannot tell that of a network file system, which needs `always`.
+  void read_ahead(Integers indices, double cached_share, bool always = false);
   void decode_ahead(Integers indices);
 
  private:

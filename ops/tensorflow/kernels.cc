@@ -37,7 +37,7 @@ void read(ReaderSlot& slot, Context& context) {
 
 void read_ahead(ReaderSlot& slot, Context& context) {
   const auto indices = context.input(0);
-  slot.get(context)->read_ahead(indices, share(context, 3));
+  slot.get(context)->read_ahead(indices, share(context, 3), context.input(4).scalar());
   context.forward(indices);
 }
 
@@ -106,7 +106,10 @@ const std::string registration_error = []() -> std::string {
     const auto reader_inputs = {"indices: int64", "layout_id: int64", "layout: int64",
                                 "cached_percent: int64"};
     define<read>("TfraRead", reader_inputs, "tensors: types", "types: list(type)");
-    define<read_ahead>("TfraReadAhead", reader_inputs, "same_indices: int64");
+    define<read_ahead>("TfraReadAhead",
+                       {"indices: int64", "layout_id: int64", "layout: int64",
+                        "cached_percent: int64", "always: int64"},
+                       "same_indices: int64");
     define<decode_ahead>("TfraDecodeAhead", {"indices: int64", "layout_id: int64", "layout: int64"},
                          "same_indices: int64");
     const auto store_inputs = {"indices: int64", "store_id: int64", "cached_percent: int64"};

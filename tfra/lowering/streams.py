@@ -33,6 +33,7 @@ Dataset: TypeAlias = tf.data.Dataset
 _READ_AHEAD_BYTES = 64 << 20  # of the page cache, asked for but not yet used
 _READ_AHEAD_RECORDS = 2048  # keeps the queue of a fast disk full
 _DECODED_AHEAD_BYTES = 128 << 20
+_MOST_REQUESTS_AHEAD = 4096
 _WAITING_READS = 3  # one keeps the disk's queue full while the others copy
 _SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
 
@@ -87,7 +88,9 @@ def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
     request_bytes = max(1, requests.size * reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
     indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
-    indices = indices.prefetch(max(1, ahead, -(-reader.records_ahead // requests.size)))
+    indices = indices.prefetch(
+        max(1, ahead, min(_MOST_REQUESTS_AHEAD, -(-reader.records_ahead // requests.size)))
+    )
     if reader.waits_for_disk:
         read = no_autograph(lambda each: mapped(Dataset.from_tensors(each), reader.read_tensors))
         return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)

@@ -105,14 +105,20 @@ class CompiledReader:
         arguments = (*self._in_graph, np.int64(cached_percent), self._types)
         return loaded().ops.tfra_read(indices, *arguments)
 
-    def read_ahead(self, indices: tf.Tensor, cached_percent: int = 100) -> tf.Tensor:
+    def read_ahead(
+        self, indices: tf.Tensor, cached_percent: int = 100, always: bool = False
+    ) -> tf.Tensor:
         """Start the disk on these records, if it is needed at all. Returns the indices."""
-        same = loaded().ops.tfra_read_ahead(indices, *self._in_graph, np.int64(cached_percent))
+        same = loaded().ops.tfra_read_ahead(
+            indices, *self._in_graph, np.int64(cached_percent), np.int64(always)
+        )
         return tf.ensure_shape(same, indices.shape)
 
-    def decode_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+    def decode_ahead(self, indices: tf.Tensor, always: bool = False) -> tf.Tensor:
         """Brings their chunks into the chunk cache. Returns the indices."""
-        same = loaded().ops.tfra_decode_ahead(self.read_ahead(indices), *self._in_graph)
+        same = loaded().ops.tfra_decode_ahead(
+            self.read_ahead(indices, always=always), *self._in_graph
+        )
         return tf.ensure_shape(same, indices.shape)
 
     def read_in_bulk(self, indices: np.ndarray) -> list[np.ndarray]:

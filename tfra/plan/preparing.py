@@ -18,9 +18,12 @@ def accesses(plan: Node, asked: Access = A_PASS, past_caches: bool = False) -> d
     def below(node: Node) -> tuple[Node, ...]:
         return () if node.is_read and not past_caches else node.children
 
-    found = {plan: asked._replace(records=min(asked.records, _length(plan)))}
+    found = {plan: asked}
     for node in reversed(walk(plan, below=below)):
-        found[node] = own = found[node]._replace(reach=min(found[node].reach, _length(node)))
+        own, length = found[node], math.inf if node.length is None else node.length
+        found[node] = own = own._replace(
+            records=min(own.records, length), reach=min(own.reach, length)
+        )
         passed = node.passed_down(own)
         for child in below(node):
             found[child] = Access._make(map(max, passed, found.get(child, passed)))
@@ -29,7 +32,3 @@ def accesses(plan: Node, asked: Access = A_PASS, past_caches: bool = False) -> d
 
 def prepare(plan: Node, asked: Access = A_PASS) -> dict[Node, Reader]:
     return {node: node.reader.prepared(each) for node, each in accesses(plan, asked).items()}
-
-
-def _length(node: Node) -> float:
-    return math.inf if node.length is None else node.length

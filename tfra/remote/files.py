@@ -71,7 +71,9 @@ class RemoteFile:
         advance(size)
 
     def request(self, offset: int, size: int) -> bytes:
-        return self._filesystem.cat_file(self._path, offset, offset + size, timeout=TIMEOUT_SECONDS)
+        return self._filesystem.cat_file(
+            self._path, start=offset, end=offset + size, timeout=TIMEOUT_SECONDS
+        )
 
     def require_unchanged(self) -> None:
         """Asked after reading, when any change shows."""

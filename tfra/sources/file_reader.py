@@ -73,7 +73,7 @@ class FileReader(ColumnarReader):
 
     @functools.cached_property
     def units(self) -> list[Unit]:
-        return [self._unit(each, type(self).__name__) for each in self._backends]
+        return [self._unit(each, [type(self).__name__, *each.columns]) for each in self._backends]
 
     def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
         columns = [self.columns[n] for n in backend.columns]
@@ -108,6 +108,8 @@ class FileReader(ColumnarReader):
             ready._fill_ahead(access.window, [each.store.capacity for each in staged.values()])
         elif access.window:
             ready._decode_ahead(access.window)
+        if not staged and self._staging.mount:
+            ready._always_read_ahead(is_streamed)
         return ready
 
     def _bypass_page_cache(self, records: float, is_staged: bool) -> None:
@@ -117,6 +119,16 @@ class FileReader(ColumnarReader):
             percent = int(50 * machine.memory() / size)
             self._backends = [each.past_the_page_cache(percent) for each in self._backends]
             self.waits_for_disk = True
+
+    def _always_read_ahead(self, is_streamed: bool) -> None:
+        self._backends = [
+            dataclasses.replace(each, read_ahead=functools.partial(each.read_ahead, always=True))
+            if each.read_ahead
+            else each
+            for each in self._backends
+        ]
+        ahead = is_streamed * _FETCHED_AHEAD_BYTES // max(1, self.record_bytes)
+        self.records_ahead = max(self.records_ahead, ahead)
 
     def _fill_ahead(self, window: float, capacities: list[int]) -> None:
         ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -43,6 +44,11 @@ class Staging:
         self._opened: dict[str, Staged] = {}
         self._has_warned = False
 
+    @functools.cached_property
+    def mount(self) -> str | None:
+        """The kind of network file system that the files are on, if any."""
+        return network_kind(each.path for each in self._stamps if not each.is_remote)
+
     def reasons(self, units: Sequence[Unit], access: Access) -> dict[int, str]:
         """Why each unit, by its number, is to be staged."""
         if self.stage is False or not (library.load() and units and units[0].starts[-1]):
@@ -53,14 +59,15 @@ class Staging:
             )
         if access.pattern != Pattern.AT_RANDOM:
             return {}
-        mount = network_kind(each.path for each in self._stamps)
         overflows = sum(unit.chunk_bytes for unit in units) > library.cache_budget()
 
         def reason(unit: Unit) -> str | None:
             if access.records * unit.blocks.rows < unit.starts[-1]:
                 return None  # Each record would bring a block of its own.
-            if mount:
-                return f"is on a network file system ({mount}), where each record is a round trip"
+            if self.mount:
+                return (
+                    f"is on a network file system ({self.mount}), where each record is a round trip"
+                )
             if overflows and unit.waste > _TOLERABLE_WASTE:
                 return f"has chunks that make a shuffle decode {unit.waste:,.0f}× the bytes it uses"
             return (
@@ -100,7 +107,7 @@ class Staging:
                 entries = [self._entry(unit, is_ring=True) for unit in units]
                 capacities = _capacities(units, room_for(root, entries))
             is_new = not all(entry.data.exists() for entry in entries)
-            is_far = self._is_remote or bool(network_kind(each.path for each in self._stamps))
+            is_far = self._is_remote or bool(self.mount)
             for unit, entry, capacity in zip(units, entries, capacities, strict=True):
                 self._opened[digest(unit.key)] = Staged(
                     unit,
