@@ -37,9 +37,7 @@ def main() -> None:
     logging.getLogger("tfra").setLevel(logging.ERROR)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     _write_files()
-    print(
-        "| reader | records/s | of a parallel download | first batch, s | memory, MB | cache, MB | χ² |"
-    )
+    print("| reader | records/s | of a download | first batch, s | memory, MB | cache, MB | χ² |")
     print("|---|---:|---:|---:|---:|---:|---:|")
     for part in sys.argv[1:] or ("http", "s3", "mosaic"):
         with (_s3 if part == "s3" else _http)() as (url, bytes_sent):

@@ -29,6 +29,7 @@ from tfra.sources.sequence import batches_in
 from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.specs import require_shallow
+from tfra.storing.written import written_columns
 from tfra.tf_private.building import no_autograph
 from tfra.tf_private.inspecting import reorders_or_shards, upstream
 
@@ -53,16 +54,22 @@ class HDF5Dataset(_FileDataset):
 
         data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
 
-    Values are the stored ones. Chunks that hold many records are shuffled from a copy on disk.
+    Values are the stored ones, unless you `decode` them. Chunks that hold many records are
+    shuffled from a copy on disk.
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
         columns: A name, or tuples and dicts of names, which the elements then mirror.
             `"table/field"` picks a field of a compound. With a `*`, as in `"*/image"`, each match
-            is a record, and `"traces/*@magnitude"` reads an attribute of each.
+            is a record. `"@site"`, `"traces/*@magnitude"` and scalar datasets repeat over their
+            rows. A file that tfra wrote needs no `columns`.
         axis: The axis that counts records. For MATLAB files it is usually -1.
         as_bytes: Columns of variable-length uint8 to give as `tf.string`.
         variable_shape: Lets shapes differ between files or `*` records.
+        records: "files" makes each file's whole arrays one record. "rows" joins the rows of all
+            that `*` matches.
+        defaults: By column, the value for an attribute that is missing or of another type.
+        decode: True applies netCDF's `scale_factor`, `add_offset` and missing values.
         backend: "native" insists on the compiled op and "python" avoids it. "auto" uses it for
             each column that it can read, and warns of the others.
         stage: Whether to read from a local copy that is laid out for random access. "auto" does
@@ -72,26 +79,33 @@ class HDF5Dataset(_FileDataset):
     def __init__(
         self,
         files: Files,
-        columns: Any,
+        columns: Any = None,
         *,
         axis: int = 0,
         as_bytes: Sequence[str] = (),
         variable_shape: bool = False,
+        records: Literal["files", "rows"] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        decode: bool | None = None,
         backend: Literal["auto", "native", "python"] = "auto",
         stage: Stage = "auto",
     ) -> None:
-        as_bytes = [as_bytes] if isinstance(as_bytes, str) else as_bytes
-        options = (integer(axis, "axis"), as_bytes, bool(variable_shape), backend, setting(stage))
-        super().__init__(files, lambda found: HDF5Reader(found, columns, *options))
+        options: dict[str, Any] = {
+            "axis": integer(axis, "axis"),
+            "variable_shape": bool(variable_shape),
+            "records": _checked_records(records),
+            "defaults": defaults or {},
+            "decode": decode,
+            "backend": backend,
+            "stage": setting(stage),
+        }
 
-    def keys(self) -> Sequence[tuple[str, int | str]]:
-        """Each record's file, and its row there or, for `*` records, its name.
+        def read(found: list[DataFile]) -> Reader:
+            named, marked = written_columns(found[0]) if columns is None else (columns, [])
+            chosen = [as_bytes] if isinstance(as_bytes, str) else as_bytes
+            return HDF5Reader(found, named, as_bytes=[*marked, *chosen], **options)
 
-            chosen = data.select([name != "s2" for file, name in data.keys()])
-
-        They are in stored order, and only this dataset has them, not those made from it.
-        """
-        return self._reader.keys()
+        super().__init__(files, read)
 
 
 class TFRecordDataset(_FileDataset):
@@ -146,11 +160,19 @@ class NpyDataset(_FileDataset):
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
+        records: "files" makes each file's whole array one record.
         stage: As for `HDF5Dataset`.
     """
 
-    def __init__(self, files: Files, *, stage: Stage = "auto") -> None:
-        super().__init__(files, lambda found: NpyReader(found, setting(stage)))
+    def __init__(
+        self,
+        files: Files,
+        *,
+        records: Literal["files", "rows"] | None = None,
+        stage: Stage = "auto",
+    ) -> None:
+        is_whole = _checked_records(records) == "files"
+        super().__init__(files, lambda found: NpyReader(found, is_whole, setting(stage)))
 
 
 from_tensor_slices = Dataset.from_tensor_slices
@@ -240,6 +262,12 @@ def mix(
     """
     plans = [_plan(dataset, "mix") for dataset in datasets]
     return Dataset(mix_plans(plans, weights, seed_or_none(seed)))
+
+
+def _checked_records(records: Any) -> str | None:
+    if records not in (None, "files", "rows"):
+        raise ValueError(f'`records` must be None, "files" or "rows", but is {records!r}.')
+    return records
 
 
 def _plan(dataset: Any, function: str) -> Node:

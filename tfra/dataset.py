@@ -10,12 +10,13 @@ from typing import Any
 import tensorflow as tf
 
 import tfra
-from tfra import explaining
+from tfra import explaining, splitting
 from tfra.agreement.contents import content_key
 from tfra.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
 from tfra.caching import cached
 from tfra.diskcache.entries import digest
 from tfra.indexing import Indexer
+from tfra.keys import Keys, are_keys, positions_of
 from tfra.labels import classes_of, mask_of
 from tfra.lowering import collating
 from tfra.lowering.passes import lower, lower_for_iterator
@@ -38,7 +39,6 @@ from tfra.plan.select import addressable_length, select
 from tfra.plan.shuffle import shuffle
 from tfra.plan.slice import shard, skip, take
 from tfra.plan.source import Source
-from tfra.plan.windows import Windows
 from tfra.plan.zip import zip_plans
 from tfra.sources.counting import RangeReader
 from tfra.sources.memory import MemoryReader
@@ -533,32 +533,73 @@ class Dataset(Followed):
         It addresses positions, so call it before `shuffle`.
 
         Args:
-            indices_or_mask: Positions, in any order and with repeats, or a boolean for each. The
-                booleans may be a dataset, such as `data.map(is_good)`, which is read once, now.
+            indices_or_mask: Positions, keys or bare names, in any order and with repeats; or a
+                boolean for each element. Those may be a dataset, such as `data.map(is_good)`,
+                which is read once, now.
         """
         if isinstance(indices_or_mask, tf.data.Dataset):
             indices_or_mask = mask_of(indices_or_mask, addressable_length(self._plan, "select"))
+        elif are_keys(indices_or_mask):
+            addressable_length(self._plan, "select")
+            indices_or_mask = positions_of(self._plan, indices_or_mask)
         return Dataset(select(self._plan, indices_or_mask))
 
     @no_autograph
     def split(
-        self, fractions: Sequence[float], *, seed: int | None = 0, stratify: Any = None
+        self,
+        fractions: Sequence[float],
+        *,
+        seed: int | None = 0,
+        stratify: Any = None,
+        groups: Any = None,
+        shuffle: bool = True,
+        gap: int = 0,
+        stable: bool = False,
     ) -> tuple[Dataset, ...]:
-        """Disjoint random parts that cover the dataset, the same in every epoch and run.
+        """Disjoint parts that cover the dataset, the same in every epoch and run.
 
-            train, val = data.split([0.9, 0.1], stratify=labels)
+            train, val = data.split([0.9, 0.1], stratify=labels, groups=patients)
 
-        Which positions a part holds depends only on the length and the arguments. So adding records
-        moves others from part to part.
+        Unless it is `stable`, adding records moves others from part to part.
 
         Args:
             fractions: Each part's share. They sum to 1.
             seed: None gives other parts in each run.
             stratify: Labels, as `balance` takes them. Each class is shared out in proportion.
+            groups: Labels, "file", or "group" for what a `*` matches. Each lies in one part.
+            shuffle: False gives consecutive parts, as for a time series.
+            gap: How many elements are then left out between two parts.
+            stable: Makes a record's part depend only on the seed and its group or key. The sizes
+                are then approximate.
         """
-        length = addressable_length(self._plan, "split")
-        classes = None if stratify is None else classes_of(stratify, length)
-        return tuple(map(Dataset, draw.split(self._plan, fractions, seed_or_none(seed), classes)))
+        how = (seed_or_none(seed), stratify, groups, bool(shuffle), integer(gap, "gap", least=0))
+        return tuple(map(Dataset, splitting.split(self._plan, fractions, *how, bool(stable))))
+
+    @no_autograph
+    def kfold(
+        self, k: int, *, seed: int | None = 0, stratify: Any = None, groups: Any = None
+    ) -> list[tuple[Dataset, Dataset]]:
+        """Pairs for cross-validation, as in `for train, val in data.kfold(5, groups="file")`.
+
+        Each element is in one validation part. For a time series, use `split(…, shuffle=False)`.
+
+        Args:
+            k: How many pairs.
+            seed: None gives other folds in each run.
+            stratify: As for `split`.
+            groups: As for `split`.
+        """
+        how = (integer(k, "k", least=2), seed_or_none(seed), stratify, groups)
+        return [(Dataset(a), Dataset(b)) for a, b in splitting.kfold(self._plan, *how)]
+
+    def keys(self) -> Sequence[tuple[str, int | str]]:
+        """Each element's file, and its row there or, for a `*` record, its name.
+
+            predicted = dict(zip(val.keys(), model.predict(val.batch(256))))
+
+        The order is always that of epoch 0. For another, use `ds.at_epoch(k).keys()`.
+        """
+        return Keys(self._plan)
 
     @no_autograph
     def balance(
@@ -579,19 +620,22 @@ class Dataset(Followed):
         return Dataset(draw.balance(self._plan, classes, weights, seed_or_none(seed)))
 
     @no_autograph
-    def sliding_windows(self, size: int, shift: int = 1, stride: int = 1) -> Dataset:
+    def sliding_windows(
+        self, size: int, shift: int = 1, stride: int = 1, *, within: Any = None
+    ) -> Dataset:
         """Stacks of consecutive elements, as in `series.sliding_windows(48).shuffle()`.
 
-        Only full windows are given. They run across the joins between files.
+        Only full windows are given. Without `within`, they run across the joins between files.
 
         Args:
             size: How many elements a window has.
             shift: From the start of one window to that of the next.
             stride: From one element of a window to the next.
+            within: Labels, "file" or "group", as `split` takes them. No window spans two.
         """
         numbers = {"size": size, "shift": shift, "stride": stride}
         size, shift, stride = (integer(value, name, least=1) for name, value in numbers.items())
-        return Dataset(Windows(self._plan, size, stride, stacking(self._plan), shift))
+        return Dataset(splitting.sliding_windows(self._plan, size, shift, stride, within))
 
     @no_autograph
     def random_map(

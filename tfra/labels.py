@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,10 @@ from tfra.plan.select import addressable_length
 
 
 def classes_of(labels: Any, length: int) -> Classes:
+    return find_classes(pieces_of(labels, length), length)
+
+
+def pieces_of(labels: Any, length: int) -> Callable[[], Iterator[np.ndarray]]:
     if isinstance(labels, tf.data.Dataset):
         if not hasattr(labels, "_plan") or len(labels._plan.leaves) != 1:
             raise TypeError("Labels must be an array, or a tfra dataset of one column.")
@@ -31,7 +35,7 @@ def classes_of(labels: Any, length: int) -> Classes:
         for start in range(0, length, PIECE):
             yield np.asarray(tf.nest.flatten(labels[start : start + PIECE])[0])
 
-    return find_classes(pieces, length)
+    return pieces
 
 
 def mask_of(booleans: tf.data.Dataset, length: int) -> np.ndarray:

@@ -48,19 +48,34 @@ class RangeJoiner {
 Batch::Batch(Layout& layout, uint64_t first_cache_owner, FilesInUse& files, const Column& column,
              Integers indices, double cached_share)
     : column(column),
-      records(indices.size),
       layout_(layout),
       first_cache_owner_(first_cache_owner),
       files_(files),
       cached_share_(column.is_slight ? 1 : cached_share) {
-  for (size_t i = 0; i < indices.size; ++i) {
-    const Segment& segment = column.segment_of(indices.data[i]);
-    records[i] = {&segment, static_cast<uint64_t>(indices.data[i] - segment.first)};
+  records.reserve(indices.size);
+  for (size_t i = 0; i + column.in_runs < indices.size; i += 1 + column.in_runs) {
+    add_run(indices.data[i], column.in_runs ? indices.data[i + 1] : 1);
   }
   const uint64_t bytes = layout.table_words * sizeof(int64_t);
   tables_ = layout.table_file
                 ? files.bytes(*layout.table_file).part(layout.table_offset, bytes)
                 : View{reinterpret_cast<const uint8_t*>(layout.inline_tables.data()), bytes};
+}
+
+void Batch::add_run(int64_t first, int64_t count) {
+  while (count > 0) {
+    const Segment& segment = column.segment_of(first);
+    Record record{&segment, static_cast<uint64_t>(first - segment.first)};
+    if (count > 1) {
+      const int64_t end =
+          &segment == &column.segments.back() ? column.length : (&segment + 1)->first;
+      record.rows = std::min<uint64_t>(std::min(count, end - first),
+                                       segment.format->grid.rows_left_in_band(record.row));
+    }
+    records.push_back(record);
+    first += record.rows;
+    count -= record.rows;
+  }
 }
 
 std::string Batch::describe(const Record& record) const {
@@ -100,11 +115,11 @@ Batch::Chunk Batch::chunk(const Record& record, uint64_t cell) {
 }
 
 uint64_t Batch::stored_bytes() const {
-  if (!column.variable_shape) {
+  if (!column.variable_shape && !column.in_runs) {
     return times(records.size(), column.like().grid.record_bytes());
   }
   uint64_t bytes = 0;
-  for (const Record& record : records) bytes = plus(bytes, record.format().grid.record_bytes());
+  for (const Record& record : records) bytes = plus(bytes, record.bytes());
   return bytes;
 }
 
@@ -118,7 +133,7 @@ void Batch::copy_stored(uint8_t* to) {
       const Target target{&record, grid.start(record.row), to};
       const bool direct = grid.is_simple() && record.format().filters.empty();
       if (const View mapped = direct ? chunk(record, 0).mapped : View{}; mapped.data) {
-        runs.push_back({mapped.part(target.start, grid.record_bytes()), target});
+        runs.push_back({mapped.part(target.start, record.bytes()), target});
       } else {
         scattered_.push_back(target);
         if (record.format().storage == Storage::kChunked) {
@@ -126,7 +141,7 @@ void Batch::copy_stored(uint8_t* to) {
         }
       }
     });
-    to += grid.record_bytes();
+    to += record.bytes();
   }
   DirectReads direct;
   for (Run& run : runs) read_directly(*run.target.record, run.from, direct);
@@ -289,6 +304,13 @@ Cache::Value Batch::Piece::decoded() const {
 void Batch::Piece::copy(View chunk) const {
   const Box box = format().grid.box(cell);
   if (!chunk.data) return fill(box);
+  if (batch->column.in_runs) {
+    for (const Target* target = first; target != last; ++target) {
+      const View run = chunk.part(target->start, target->record->bytes());
+      std::memcpy(target->to, run.data, run.size);
+    }
+    return;
+  }
   box.with_run([&](auto run) {
     for (const Target* target = first; target != last; ++target) {
       box.each_run(
@@ -301,9 +323,9 @@ void Batch::Piece::copy(View chunk) const {
 void Batch::Piece::fill(const Box& box) const {
   const std::string& value = format().fill;
   for (const Target* target = first; target != last; ++target) {
-    box.each_run([&](uint64_t, uint64_t to) {
-      if (value.empty()) return void(std::memset(target->to + to, 0, box.run));
-      for (uint64_t done = 0; done < box.run; done += value.size()) {
+    box.each_run([&, size = box.run * target->record->rows](uint64_t, uint64_t to) {
+      if (value.empty()) return void(std::memset(target->to + to, 0, size));
+      for (uint64_t done = 0; done < size; done += value.size()) {
         std::memcpy(target->to + to + done, value.data(), value.size());
       }
     });
@@ -325,7 +347,8 @@ void Batch::each_range(bool even_if_decoded, Visit&& visit) {
         if (!stored.mapped.data) continue;
         if (format.filters.empty()) {
           const Box box = format.grid.box(cell);
-          const View span = stored.mapped.part(format.grid.start(record.row), box.span);
+          const View span =
+              stored.mapped.part(format.grid.start(record.row), box.span * record.rows);
           if (box.span <= kPageBytes) {
             visit(record, span);
             continue;

@@ -20,9 +20,11 @@ struct DamagedRecord : Damaged {
 
 struct Record {
   const Segment* segment;
-  uint64_t row;  // in the segment
+  uint64_t row;       // in the segment
+  uint64_t rows = 1;  // More are a run of a vector, within one chunk.
 
   const Format& format() const { return *segment->format; }
+  uint64_t bytes() const { return times(rows, format().grid.record_bytes()); }
 };
 
 class Batch {
@@ -123,6 +125,7 @@ class Batch {
     }
   };
 
+  void add_run(int64_t first, int64_t count);
   std::string describe(const Record& record) const;
   std::pair<int64_t, int64_t> table_pair(uint64_t index);
   uint64_t table_index(const Record& record, uint64_t cell) const;

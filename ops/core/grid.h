@@ -78,6 +78,12 @@ class Grid {
   // Whether each record is one run of bytes.
   bool is_simple() const { return simple_; }
 
+  bool is_packed_vector() const { return shape_.size() == 1 && item_bytes_ == field_bytes_; }
+
+  uint64_t rows_left_in_band(uint64_t row) const {
+    return chunk_[axis_] ? chunk_[axis_] - row % chunk_[axis_] : INT64_MAX;
+  }
+
   bool shares_chunks() const { return chunk_[axis_] != 1; }  // between records
 
   uint64_t band(uint64_t row) const { return chunk_[axis_] ? row / chunk_[axis_] : 0; }

@@ -7,7 +7,7 @@
 namespace tfra {
 namespace {
 
-constexpr int64_t kLayoutVersion = 2;
+constexpr int64_t kLayoutVersion = 3;
 
 class Words {
  public:
@@ -99,7 +99,7 @@ bool same_outputs(const Format& a, const Format& b, bool variable_shape) {
 }
 
 Column read_column(Words& words, const Layout& layout) {
-  Column column{words.text(), words.below(2) == 1, 0, 0, {}};
+  Column column{words.text(), words.below(2) == 1, words.below(2) == 1, 0, 0, {}};
   if (!layout.columns.empty()) {
     column.first_slot = layout.columns.back().first_slot + layout.columns.back().slots();
   }
@@ -119,6 +119,9 @@ Column read_column(Words& words, const Layout& layout) {
     }
     require(same_outputs(*segment.format, column.like(), column.variable_shape),
             "the layout mixes types in a column");
+    require(!column.in_runs || (segment.format->encoding == Encoding::kNumber &&
+                                segment.format->grid.is_packed_vector() && !column.variable_shape),
+            "the layout has runs of something other than a vector");
     column.length = plus(column.length, length);
     if (!segment.format->filters.empty()) {
       column.filtered_bytes += static_cast<double>(length) * segment.format->grid.record_bytes();

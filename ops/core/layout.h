@@ -52,6 +52,7 @@ struct Segment {
 struct Column {
   std::string name;
   bool variable_shape;
+  bool in_runs;  // it is a vector, and indices come in pairs: where a run starts, and its length
   int64_t length = 0;
   double filtered_bytes = 0;  // once decoded
   std::vector<Segment> segments;

@@ -11,9 +11,10 @@ namespace tfra {
 namespace {
 
 std::vector<int64_t> values_shape(const Batch& batch) {
-  if (batch.column.variable_shape) {
+  if (batch.column.variable_shape || batch.column.in_runs) {
     uint64_t values = 0;
-    for (const Record& record : batch.records) values = plus(values, record.format().values());
+    for (const Record& record : batch.records)
+      values = plus(values, times(record.rows, record.format().values()));
     return {static_cast<int64_t>(values)};
   }
   std::vector<int64_t> shape = batch.column.like().record;
@@ -145,8 +146,8 @@ std::vector<Value> locate_values(Batch& batch, View stored, bool cold) {
 
 void make_numbers_native(const Batch& batch, uint8_t* numbers) {
   for (const Record& record : batch.records) {
-    swap_bytes(numbers, record.format().grid.record_bytes(), record.format().swap_bytes);
-    numbers += record.format().grid.record_bytes();
+    swap_bytes(numbers, record.bytes(), record.format().swap_bytes);
+    numbers += record.bytes();
   }
 }
 

@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
         [identify(file.path, file.name) for file in files],
         output,
         compression=options.compression,
-        axis=options.axis,
+        axis=options.axis or 0,
         overwrite=options.force,
     )
     info = describe(identify(str(output), options.output), options.axis)

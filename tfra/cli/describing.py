@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections import Counter
 from dataclasses import dataclass, field
 
 from tfra.native import library
 from tfra.sources.hdf5.names import encoded
 from tfra.sources.hdf5.opening import open_data
+from tfra.sources.hdf5.readings import Reading, readings_of
 from tfra.sources.hdf5.survey import ColumnReport, survey
 from tfra.sources.npy_index import open_npy
 from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.formats import KnownFile
-from tfra.storing.structure import LONE_COLUMN
+from tfra.storing.structure import LONE_COLUMN, STRUCTURE_ATTRIBUTE
 
 MOST_DATASETS = 200
 TOLERABLE_READ_COST = 10
@@ -49,10 +49,12 @@ class FileInfo:
     more_columns: bool = False
     python: str | None = None
     advice: str | None = None
-    record_columns: list[str] = field(default_factory=list)  # those that `python` reads
+    notes: list[str] = field(default_factory=list)
+    candidates: list[str] = field(default_factory=list)  # where it cannot tell which is meant
+    reading: Reading | None = None  # what `python` says; not part of the JSON
 
 
-def describe(file: KnownFile, axis: int) -> FileInfo:
+def describe(file: KnownFile, axis: int | None) -> FileInfo:
     info = FileInfo(file.name, file.format, file.data.stamp().size)
     if file.format == "HDF5":
         _describe_hdf5(info, file, axis)
@@ -76,30 +78,39 @@ def byte_string_columns(file: KnownFile, names: list[str]) -> list[str]:
         return [name for name in names if BYTES_ATTRIBUTE in opened[encoded(name)].attrs]
 
 
-def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int) -> None:
-    reports = survey(file.path, file.name, axis, MOST_DATASETS + 1, file.remote)
+def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
+    reports = survey(file.path, file.name, axis or 0, MOST_DATASETS + 1, file.remote)
     info.more_columns, reports = len(reports) > MOST_DATASETS, reports[:MOST_DATASETS]
     as_bytes = byte_string_columns(file, [report.name for report in reports])
     info.columns = [_hdf5_column(report, report.name in as_bytes) for report in reports]
-    readable = {c.name: c.shape[axis] for c in info.columns if c.backend != "refused" and c.shape}
-    if not readable:
+    with open_data(file.data) as opened:
+        readable = [each.name for each in reports if each.backend != "refused"]
+        readings, info.notes = readings_of(opened, readable, axis)
+        is_tfras = STRUCTURE_ATTRIBUTE in opened.attrs and not axis
+    readings = [_with_bytes(each, as_bytes) for each in readings]
+    if len(readings) != 1:
+        info.candidates = [f"{each.records:,} records: {_code(file, each)}" for each in readings]
         return
-    # Lists of class names and the like lie beside the records, so go by the commonest length.
-    counts = Counter(readable.values())
-    info.records = max(counts, key=lambda length: (counts[length], length))
-    names = tuple(name for name, length in readable.items() if length == info.records)
-    info.record_columns = list(names)
-    arguments = [repr(file.name), repr(names[0] if len(names) == 1 else names)]
-    if axis:
-        arguments.append(f"axis={axis}")
-    if as_bytes := [name for name in as_bytes if name in names]:
-        arguments.append(f"as_bytes={as_bytes!r}")
-    info.python = f"tfra.HDF5Dataset({', '.join(arguments)})"
-    if any((column.read_cost or 0) > TOLERABLE_READ_COST for column in info.columns):
+    (info.reading,) = readings
+    info.records = info.reading.records
+    info.python = f"tfra.HDF5Dataset({file.name!r})" if is_tfras else _code(file, info.reading)
+    used = (each for each in info.columns if each.name in info.reading.columns)
+    if any((column.read_cost or 0) > TOLERABLE_READ_COST for column in used):
         info.advice = (
-            "A shuffle stages it on a local disk, unless it fits the chunk cache. Or repack it: "
-            + convert_command(file, axis)
+            "A shuffle stages it on a local disk, unless it fits the chunk cache. Repack it: "
+            + convert_command(file, axis or 0)
         )
+
+
+def _with_bytes(reading: Reading, as_bytes: list[str]) -> Reading:
+    own = [name for name in as_bytes if name in reading.columns]
+    return reading._replace(options=reading.options | {"as_bytes": own}) if own else reading
+
+
+def _code(file: KnownFile, reading: Reading) -> str:
+    columns = reading.columns[0] if len(reading.columns) == 1 else tuple(reading.columns)
+    options = (f"{name}={value!r}" for name, value in reading.options.items())
+    return f"tfra.HDF5Dataset({', '.join([repr(file.name), repr(columns), *options])})"
 
 
 def _hdf5_column(report: ColumnReport, is_bytes: bool) -> ColumnInfo:

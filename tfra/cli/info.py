@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import asdict
+from typing import Any
 
 from tfra.cli.describing import MOST_DATASETS, ColumnInfo, FileInfo, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import print_table
 from tfra.messages import byte_size
 from tfra.storing.formats import KnownFile
+
+_MATCHES_SHOWN = 5
 
 
 def run(options: argparse.Namespace) -> int:
@@ -25,25 +28,33 @@ def run(options: argparse.Namespace) -> int:
 
     exit_code = for_each_file(options.files, handle, by_range=True)
     if options.json:
-        print(json.dumps(list(map(asdict, described)), indent=2))
+        print(json.dumps(list(map(_as_json, described)), indent=2))
     return exit_code
+
+
+def _as_json(info: FileInfo) -> dict[str, Any]:
+    return {name: value for name, value in asdict(info).items() if name != "reading"}
 
 
 def _print(info: FileInfo) -> None:
     records = "" if info.records is None else f", {info.records:,} records"
     print(f"{info.file}: {info.format}, {byte_size(info.bytes)}{records}")
+    shown = _MATCHES_SHOWN if info.reading and "*" in info.reading.columns[0] else MOST_DATASETS
     if info.columns:
         heading = ("column", "shape", "type", "layout", "shuffled read", "backend")
-        print_table([heading, *map(_row, info.columns)])
-    if info.more_columns:
-        print(f"  These are only the first {MOST_DATASETS} datasets. If each is a record, use `*`.")
+        print_table([heading, *map(_row, info.columns[:shown])])
+    if info.more_columns or shown < len(info.columns):
+        print(f"  These are only the first {shown} datasets.")
     for column in info.columns:
         if column.unwritten:
             print(
                 f"  {column.name}: {column.unwritten:,} rows were never written, or only in part."
             )
-    if info.advice:
-        print(f"  {info.advice}")
+    for line in filter(None, [*info.notes, info.advice]):
+        print(f"  {line}")
+    if info.candidates:
+        print("  The file does not tell what a record is. It can be read as:")
+        print(*(f"    {each}" for each in info.candidates), sep="\n")
     if info.python:
         print(f"  data = {info.python}")
 

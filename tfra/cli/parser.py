@@ -46,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     for command in (info, convert, verify, stage):
         command.add_argument(
-            "--axis", type=int, default=0, metavar="N", help="HDF5's record axis (default: 0)"
+            "--axis", type=int, metavar="N", help="HDF5's record axis (default: 0, or as fits)"
         )
 
     cache = add_command("cache", "Show the cache of indexes, copies and staged records.")

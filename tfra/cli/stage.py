@@ -19,15 +19,13 @@ def run(options: argparse.Namespace) -> int:
     first = resolve(options.files[0], by_range=True)[0]
     file = identify(first.path, first.name, first.remote)
     if file.format == "HDF5":
-        info = describe(file, options.axis)
-        if not (columns := options.columns or info.record_columns):
+        reading = describe(file, options.axis).reading
+        if not (reading or options.columns):
             raise ValueError(f"{file.name}: say which columns to stage, with --columns.")
-        as_bytes = [
-            each.name for each in info.columns if each.type == "bytes" and each.name in columns
-        ]
-        data: Any = tfra.HDF5Dataset(
-            options.files, columns, axis=options.axis, as_bytes=as_bytes, stage=True
-        )
+        columns = options.columns or (reading.columns if reading else [])
+        how: Any = dict(reading.options) if reading else {"axis": options.axis or 0}
+        how["as_bytes"] = [name for name in how.get("as_bytes", ()) if name in columns]
+        data: Any = tfra.HDF5Dataset(options.files, columns, stage=True, **how)
     elif file.format == "TFRecord":
         data = tfra.TFRecordDataset(options.files, file.compression, stage=True)
     else:

@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 import tfra
-from tfra.cli.describing import byte_string_columns, convert_command
+from tfra.cli.describing import byte_string_columns, convert_command, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, one_line
 from tfra.messages import byte_size, progress
 from tfra.plan.source import require_whole_files, sources_in
+from tfra.sources.hdf5.readings import Reading
 from tfra.sources.hdf5.survey import survey
 from tfra.storing.formats import KnownFile
 
@@ -28,9 +29,10 @@ def run(options: argparse.Namespace) -> int:
     return for_each_file(options.files, partial(_verify, axis=options.axis))
 
 
-def _verify(file: KnownFile, axis: int) -> bool:
-    problems, records, seconds = 0, 0, 0.0
-    for place, open_dataset in _parts(file, axis):
+def _verify(file: KnownFile, axis: int | None) -> bool:
+    reading = describe(file, axis).reading if file.format == "HDF5" else None
+    problems, records, seconds = 0, reading and reading.records, 0.0
+    for place, open_dataset in _parts(file, axis or 0, reading):
         try:
             dataset = open_dataset()
             require_whole_files(dataset._plan)
@@ -42,16 +44,24 @@ def _verify(file: KnownFile, axis: int) -> bool:
         for record, message in _bad_records(dataset, place):
             print(f"{place}: record {record} is bad: {message}")
             problems += 1
-        records, seconds = max(records, len(dataset)), seconds + time.perf_counter() - start
+        records = records if file.format == "HDF5" else len(dataset)
+        seconds += time.perf_counter() - start
     summary = f"{file.name}: " + (f"{problems:,} problem(s)" if problems else "OK")
     if seconds:
         size = byte_size(os.path.getsize(file.path) / seconds)
-        summary += f", {records:,} records at {records / seconds:,.0f} records/s ({size}/s)"
+        counted = (
+            f"{records:,} records at {records / seconds:,.0f} records/s"
+            if records is not None
+            else "read"
+        )
+        summary += f", {counted} ({size}/s)"
     print(summary)
     return not problems
 
 
-def _parts(file: KnownFile, axis: int) -> Iterator[tuple[str, Callable[[], tfra.Dataset]]]:
+def _parts(
+    file: KnownFile, axis: int, reading: Reading | None
+) -> Iterator[tuple[str, Callable[[], tfra.Dataset]]]:
     """HDF5's datasets are read one by one, since they may differ in length."""
     if file.format == "TFRecord":
         yield file.name, partial(tfra.TFRecordDataset, [file.path], file.compression)
@@ -60,14 +70,19 @@ def _parts(file: KnownFile, axis: int) -> Iterator[tuple[str, Callable[[], tfra.
     elif file.format == "HDF5":
         reports = survey(file.path, file.name, axis)
         names = [r.name for r in reports if r.shape and -len(r.shape) <= axis < len(r.shape)]
-        if not names:
+        for name in set(reading.columns if reading else ()) - set(names):
+            options = reading.options if reading else {}
+            yield f"{file.name}: {name}", partial(tfra.HDF5Dataset, file.path, name, **options)
+        if not (names or reading):
             raise ValueError(
                 f"{file.name}: no dataset has an axis {axis}, so there are no records."
             )
         byte_strings = set(byte_string_columns(file, names))
         for name in names:
             as_bytes = [name] if name in byte_strings else []
-            open_column = partial(tfra.HDF5Dataset, file.path, name, axis=axis, as_bytes=as_bytes)
+            open_column = partial(
+                tfra.HDF5Dataset, file.path, name, axis=axis, as_bytes=as_bytes, decode=False
+            )
             yield f"{file.name}: {name}", open_column
     else:
         raise ValueError(f"{file.name}: tfra reads an .npz only after: {convert_command(file)}")

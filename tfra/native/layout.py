@@ -13,7 +13,7 @@ import numpy as np
 
 from tfra.stamps import FileStamp
 
-VERSION = 2
+VERSION = 3
 MAX_CHUNK_BYTES = 2**32 - 1
 NEVER_WRITTEN = -1
 """The address of a chunk or dataset that reads as its fill value."""
@@ -74,6 +74,7 @@ class Column:
     name: str
     segments: np.ndarray  # one `Segment` a row
     variable_shape: bool = False
+    in_runs: bool = False  # a vector, which is asked for pairs: a run's start and its length
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Layout:
         yield len(self.columns)
         for column in self.columns:
             yield _text(column.name.encode(errors="replace"))
-            yield [column.variable_shape, len(column.segments)]
+            yield [column.variable_shape, column.in_runs, len(column.segments)]
             yield column.segments
         yield [len(self.tables), bool(self.tables_on_disk)]
         yield [len(files) - 1, self.tables_on_disk[1]] if self.tables_on_disk else self.tables

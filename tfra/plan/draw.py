@@ -66,21 +66,17 @@ def balance(
     return Draw(plan, classes, quotas, np.zeros_like(quotas), new_randomness("balance", seed, plan))
 
 
+def part(plan: Node, start: int, stop: int) -> Node:
+    return Slice(plan, start, 1, stop - start, Identity("part", {"start": start, "stop": stop}))
+
+
 def split(
-    plan: Node, fractions: Sequence[float], seed: int | None, classes: Classes | None
+    plan: Node, shares: Sequence[float], randomness: Randomness, classes: Classes | None
 ) -> list[Node]:
-    shares = checked_weights(fractions, "fractions")
-    if abs(sum(shares) - 1) > 1e-6:
-        raise ValueError(f"`fractions` must sum to 1, but {shares} sums to {sum(shares):g}.")
-    # Whatever came before, or augmenting one part alone would move records between the parts.
-    randomness = Randomness("split", seed, upstream=0, by_epoch=False)
     if classes is None:
         mixed = shuffle(plan, randomness)
         cuts = itertools.accumulate(apportion(plan.length or 0, shares), initial=0)
-        return [
-            Slice(mixed, a, 1, b - a, Identity("part", {"start": a, "stop": b}))
-            for a, b in itertools.pairwise(cuts)
-        ]
+        return [part(mixed, a, b) for a, b in itertools.pairwise(cuts)]
     # Rounding the running totals keeps each part's size right, however small the classes are.
     ends = np.cumsum([0, *classes.sizes])
     bounds = np.diff(np.floor(np.outer(np.cumsum([0, *shares]) / sum(shares), ends) + 0.5))

@@ -19,6 +19,7 @@ from tfra.sources.access import Access, Blocks, Pattern
 @dataclass(frozen=True, eq=False, repr=False)
 class Select(Transform):
     positions: Lookup
+    is_random: bool = False  # tfra drew them one by one
 
     @cached_property
     def length(self) -> int:

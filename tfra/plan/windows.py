@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from tfra.limits import MAX_LENGTH
+from tfra.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.group import Group
 from tfra.plan.node import Identity, Node
@@ -17,13 +21,22 @@ from tfra.tf_private.building import batched_spec
 @dataclass(frozen=True, eq=False, repr=False)
 class Windows(Group):
     shift: int
+    within: Lookup | None = None  # where the runs start that no window leaves, and the end
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.stride + 1
+
+    @cached_property
+    def _firsts(self) -> Lookup:
+        """The first window of each run, and the end."""
+        sizes = np.diff(self.within.values if self.within else np.array([0, self.child.length]))
+        counts = np.maximum(0, (sizes - min(self.span, MAX_LENGTH)) // self.shift + 1)
+        return Lookup(np.concatenate([[0], counts.cumsum()]))
 
     @cached_property
     def length(self) -> int | None:
-        if self.child.length is None:
-            return None
-        span = (self.size - 1) * self.stride + 1
-        return max(0, (self.child.length - span) // self.shift + 1)
+        return None if self.child.length is None else int(self._firsts.values[-1])
 
     @cached_property
     def spec(self) -> Any:
@@ -37,11 +50,17 @@ class Windows(Group):
         return self.child.stackable and is_fixed(self.child.spec)
 
     def identity(self) -> Identity:
-        fields = {"size": self.size, "shift": self.shift, "stride": self.stride}
-        return Identity("sliding_windows", fields)
+        fields: dict[str, Any] = {"size": self.size, "shift": self.shift, "stride": self.stride}
+        return Identity(
+            "sliding_windows", fields | ({"within": self.within.values} if self.within else {})
+        )
 
     def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
-        return asked.position * self.shift, self.size
+        if not self.within:
+            return asked.position * self.shift, self.size
+        run = xp.group_of(self._firsts, asked.position)
+        offset = (asked.position - xp.take(self._firsts, run)) * self.shift
+        return xp.take(self.within, run) + offset, self.size
 
     def split(self, splitter: Splitter) -> Node:
         raise UnbatchedError

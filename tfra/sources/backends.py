@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ class Backend:
     read_in_bulk: Read | None = None
     read_ahead: Callable[..., tf.Tensor] | None = None
     decode_ahead: Callable[..., tf.Tensor] | None = None  # if it has anything to decode
-    has_strings: bool = False
+    keeps_a_core_busy: bool = False  # even with nothing to decode
 
     def past_the_page_cache(self, cached_percent: int) -> Backend:
         if not self.read_ahead:
@@ -56,7 +57,8 @@ def compiled_backend(
 ) -> Backend:
     compiled = ops.CompiledReader(layout, tensor_types(*columns), fetch)
     if fetch:
-        read = functools.partial(_shaped, compiled.read, columns)
+        in_runs = any(each.in_runs for each in layout.columns)
+        read = functools.partial(_shaped, compiled.read, () if in_runs else columns)
         return Backend("remote", numbers, read, _from_python(read, columns))
     used = [layout.formats[n] for each in layout.columns for n in np.unique(each.segments[:, 2])]
     return Backend(
@@ -90,5 +92,5 @@ def _shaped(read: Read, columns: Sequence[ColumnType], indices: np.ndarray) -> l
     shapes = (shape for column in columns for shape in column.packed_shapes())
     return [
         array if shape is None else array.reshape(len(indices), *shape)
-        for array, shape in zip(read(indices), shapes, strict=True)
+        for array, shape in itertools.zip_longest(read(indices), shapes)
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,31 +13,44 @@ import tensorflow as tf
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend, Read, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
+from tfra.sources.conversions import Conversion
 from tfra.sources.reader import Reader, Rows, objects
 
 
 class ColumnarReader(Reader):
     """`structure` is the record's nest, with a column's number at each leaf."""
 
-    def __init__(self, structure: Any, columns: Sequence[ColumnType], length: int) -> None:
+    def __init__(
+        self,
+        structure: Any,
+        columns: Sequence[ColumnType],
+        length: int,
+        conversions: Mapping[int, Conversion] | None = None,
+    ) -> None:
         self._structure, self.columns, self.length = structure, columns, length
         self.column_of_leaf: list[int] = tf.nest.flatten(structure)
         self._backends: list[Backend] = []
-        self.spec = self._packed([_spec(column) for column in columns])
-        self.stackable = not any(column.varies for column in columns)
+        self._conversions = conversions or {}
+        self._types = {
+            n: self._conversions[n].type if n in self._conversions else columns[n]
+            for n in sorted(self.column_of_leaf)
+        }
+        self.spec = self._packed({n: _spec(each) for n, each in self._types.items()})
+        self.stackable = not any(each.varies for each in self._types.values())
+        self._widths = [len(tensor_types(column)) for column in columns]
 
     def use_python(self, numbers: Sequence[int], read: Read) -> None:
         self._backends.append(python_backend(numbers, [self.columns[n] for n in numbers], read))
 
     @property
     def ragged(self) -> tuple[bool, ...]:
-        columns = (self.columns[n] for n in self.column_of_leaf)
+        columns = (self._types[n] for n in self.column_of_leaf)
         return tuple(column.kind == "arrays" and not column.shape for column in columns)
 
     def reads_in_parallel(self, request_bytes: int) -> bool:
         if not any(each.read_ahead for each in self._backends):
             return False  # Python runs one thread at a time.
-        decodes = any(each.decode_ahead or each.has_strings for each in self._backends)
+        decodes = any(each.decode_ahead or each.keeps_a_core_busy for each in self._backends)
         return decodes or super().reads_in_parallel(request_bytes)
 
     def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
@@ -46,27 +59,32 @@ class ColumnarReader(Reader):
         return indices
 
     def read(self, *indices: np.ndarray) -> Rows:
-        rows = {}
-        for backend in self._backends:
-            arrays = iter(backend.read(*indices))
-            for number in backend.columns:
-                rows[number] = _rows(self.columns[number], arrays, len(indices[0]))
-        return [rows[number] for number in self.column_of_leaf]
+        arrays = self._converted([each.read(*indices) for each in self._backends], indices[0])
+        count = len(indices[0])
+        return [_rows(self._types[n], iter(arrays[n]), count) for n in self.column_of_leaf]
 
     def read_tensors(self, *indices: tf.Tensor) -> Any:
-        stacks: dict[int, Any] = {}
-        for backend in self._backends:
-            tensors = iter(backend.read_tensors(*indices))
-            for number in backend.columns:
-                column = self.columns[number]
-                stacks[number] = _stack(column, [next(tensors) for _ in tensor_types(column)])
-        in_order = [stacks[number] for number in range(len(self.columns))]
-        return self._packed(in_order) if self.stackable else tuple(in_order)
+        read = [each.read_tensors(*indices) for each in self._backends]
+        tensors = self._converted(read, indices[0])
+        stacks = {n: _stack(each, tensors[n]) for n, each in self._types.items()}
+        return self._packed(stacks) if self.stackable else tuple(stacks.values())
+
+    def _converted(self, by_backend: list[Sequence[Any]], indices: Any) -> dict[int, Any]:
+        stored = {}
+        for backend, arrays in zip(self._backends, by_backend, strict=True):
+            at = 0
+            for n in backend.columns:
+                stored[n] = arrays[at : (at := at + self._widths[n])]
+        return stored | {
+            n: convert([array for each in convert.inputs for array in stored[each]], indices)
+            for n, convert in self._conversions.items()
+        }
 
     def record_from(self, row: Any) -> Any:
         if self.stackable:
             return row
-        return self._packed([tf.reshape(*x) if isinstance(x, tuple) else x for x in row])
+        leaves = (tf.reshape(*x) if isinstance(x, tuple) else x for x in row)
+        return self._packed(dict(zip(self._types, leaves, strict=True)))
 
     def layout_of(self, number: int) -> str:
         """For people: a column's name, if it has one, and how it is stored."""
@@ -74,14 +92,13 @@ class ColumnarReader(Reader):
 
     def paths(self, access: Access) -> list[str]:
         names = self._ways(access)
-        return [
-            f"{self.layout_of(n)}, {column}: {names[n]}" for n, column in enumerate(self.columns)
-        ]
+        names |= {n: names[each.inputs[0]] for n, each in self._conversions.items()}
+        return [f"{self.layout_of(n)}, {each}: {names[n]}" for n, each in self._types.items()]
 
     def _ways(self, access: Access) -> dict[int, str]:
         return {n: backend.name for backend in self._backends for n in backend.columns}
 
-    def _packed(self, by_number: Sequence[Any]) -> Any:
+    def _packed(self, by_number: Mapping[int, Any]) -> Any:
         return tf.nest.map_structure(lambda number: by_number[number], self._structure)
 
 

@@ -89,6 +89,16 @@ class ColumnType(NamedTuple):
         return [np.diff(ends, prepend=0), *[sizes] * self.varies]
 
 
+class Packing(NamedTuple):
+    """netCDF's attributes of one dataset."""
+
+    dtype: str  # of the values that are meant
+    scale: float = 1.0
+    offset: float = 0.0
+    missing: Sequence[float] = ()
+    seen_as: str = ""  # if the stored integers have the other signedness
+
+
 def number_type(dtype: np.dtype[Any]) -> str:
     """The name that NumPy and TensorFlow share for a type of numbers."""
     if dtype.itemsize in _TENSOR_SIZES.get(dtype.kind, ()):

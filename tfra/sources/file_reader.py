@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +19,9 @@ from tfra.sources.access import Access, Blocks, Pattern
 from tfra.sources.backends import Backend, compiled_backend
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
+from tfra.sources.conversions import Conversion
 from tfra.sources.files import DataFile
-from tfra.sources.reader import Reader
+from tfra.sources.reader import Names, Reader
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.stamps import FileStamp
@@ -42,23 +43,26 @@ class FileReader(ColumnarReader):
         lengths: Sequence[int],
         stamps: Sequence[FileStamp],
         stage: Stage,
+        conversions: Mapping[int, Conversion] | None = None,
     ) -> None:
         self.files, self.stamps = files, stamps
         self.stored_bytes = sum(stamp.size for stamp in stamps)
         self.starts = np.cumsum([0, *lengths], dtype=np.int64)
-        super().__init__(structure, columns, int(self.starts[-1]))
+        super().__init__(structure, columns, int(self.starts[-1]), conversions)
         self.python_reasons: list[str] = []
-        self.record_bytes = self._bytes_of(range(len(columns)))
+        self.record_bytes = self._bytes_of(self._types.values())
         self._staging = Staging(stage, self.title, stamps)
 
-    def _compiled(self, numbers: Sequence[int], layout: Layout) -> Backend:
+    def _compiled(
+        self, numbers: Sequence[int], layout: Layout, types: Sequence[ColumnType] = ()
+    ) -> Backend:
         remotes = [file.remote for file in self.files]
         fetch = functools.partial(fetch_ranges, remotes) if any(remotes) else None
-        return compiled_backend(numbers, [self.columns[n] for n in numbers], layout, fetch)
+        return compiled_backend(numbers, types or [self.columns[n] for n in numbers], layout, fetch)
 
-    def _bytes_of(self, numbers: Iterable[int]) -> int:
+    def _bytes_of(self, columns: Iterable[ColumnType]) -> int:
         """Strings and the like fill at most the files."""
-        sizes = [self.columns[n].fixed_bytes for n in numbers]
+        sizes = [each.fixed_bytes for each in columns]
         most = self.stored_bytes // max(1, self.length) if None in sizes else 0
         return max(most, sum(filter(None, sizes)))
 
@@ -67,7 +71,15 @@ class FileReader(ColumnarReader):
 
     def state(self) -> Any:
         stamps = [(each.path, each.size, each.mtime_ns, each.ctime_ns) for each in self.stamps]
-        return [stamps, self.columns, self.column_of_leaf, [unit.key for unit in self.units]]
+        return [
+            stamps,
+            list(self._types.values()),
+            self.column_of_leaf,
+            [unit.key for unit in self.units],
+        ]
+
+    def names(self) -> Names:
+        return Names([file.name for file in self.files], self.starts)
 
     # Choosing a path
 
@@ -77,7 +89,8 @@ class FileReader(ColumnarReader):
 
     def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
         columns = [self.columns[n] for n in backend.columns]
-        return Unit(backend, columns, key, self.starts, self._bytes_of(backend.columns), **costs)
+        costs.setdefault("record_bytes", self._bytes_of(columns))
+        return Unit(backend, columns, key, self.starts, **costs)
 
     def blocks(self) -> Blocks:
         size, rows = max(
@@ -114,7 +127,8 @@ class FileReader(ColumnarReader):
 
     def _bypass_page_cache(self, records: float, is_staged: bool) -> None:
         """Pages that are dropped before their next use cost more to keep than to read."""
-        size = min(records * self.record_bytes, np.inf if is_staged else self.stored_bytes)
+        size = records * sum(unit.record_bytes for unit in self.units)
+        size = size if is_staged else min(size, self.stored_bytes)
         if size > machine.memory():
             percent = int(50 * machine.memory() / size)
             self._backends = [each.past_the_page_cache(percent) for each in self._backends]

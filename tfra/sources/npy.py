@@ -22,14 +22,14 @@ from tfra.sources.staging import Stage
 
 
 class NpyReader(FileReader):
-    def __init__(self, files: Sequence[DataFile], stage: Stage) -> None:
-        arrays = _open_alike(files)
+    def __init__(self, files: Sequence[DataFile], is_whole: bool, stage: Stage) -> None:
+        arrays = _open_alike(files, is_whole)
         columns = arrays[0].columns()
         is_plain = not any(isinstance(_formats(arrays, path), str) for path in columns)
         if any(file.remote for file in files) and (
             arrays[0].fortran or not (is_plain and library.load())
         ):
-            arrays = _open_alike(files := [file.local() for file in files])
+            arrays = _open_alike(files := [file.local() for file in files], is_whole)
         self._arrays = arrays
         self._paths = paths = list(columns)
         lengths, stamps = [a.shape[0] for a in arrays], [a.stamp for a in arrays]
@@ -85,12 +85,12 @@ class NpyReader(FileReader):
         self._backends.append(backend)
 
 
-def _open_alike(files: Sequence[DataFile]) -> list[NpyFile]:
+def _open_alike(files: Sequence[DataFile], is_whole: bool) -> list[NpyFile]:
     arrays: list[NpyFile] = []
     fetch_heads(files)
     with progress("Indexing .npy files", len(files), "file") as bar:
         for file in files:
-            arrays.append(array := open_npy(file))
+            arrays.append(array := open_npy(file, is_whole))
             if array.columns() != (first := arrays[0]).columns():
                 raise ValueError(
                     f"{array.name} holds rows of {array.shape[1:]} {array.dtype}, but {first.name} "

@@ -80,7 +80,8 @@ class NpyFile(NamedTuple):
         )
 
 
-def open_npy(file: DataFile) -> NpyFile:
+def open_npy(file: DataFile, is_whole: bool = False) -> NpyFile:
+    """If it `is_whole`, it has one row: the array."""
     stamp = file.stamp()
     try:
         # It checks the file's size and refuses objects. No page of the map is touched.
@@ -95,10 +96,10 @@ def open_npy(file: DataFile) -> NpyFile:
         tokenize.TokenError,
     ) as error:
         raise ValueError(f"{file.name}: {_explain(file, error)}") from None
-    if not array.ndim:
+    if not (shape := (1,) * is_whole + array.shape):
         raise ValueError(f"{file.name}: it holds one value, not an array of records.")
     fortran = not array.flags.c_contiguous
-    return NpyFile(stamp, file.name, array.offset, array.shape, array.dtype, fortran)
+    return NpyFile(stamp, file.name, array.offset, shape, array.dtype, fortran)
 
 
 @contextmanager

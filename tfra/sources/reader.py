@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +17,15 @@ Rows = list[np.ndarray]
 
 Where a leaf is not dense and of one shape, its array is a vector of objects, one an element.
 """
+
+
+class Names(NamedTuple):
+    """What a source's records are called."""
+
+    files: Sequence[str]
+    starts: np.ndarray  # of each file, and of the end
+    groups: Any = ()  # the name, as bytes, of each `*` match
+    group_starts: np.ndarray | None = None  # None if each match is one record
 
 
 class Reader:
@@ -76,6 +85,9 @@ class Reader:
     def identity(self) -> dict[str, Any]:
         """What tells it from another of its kind, without reading any of it."""
         return {"records": self.length, "spec": self.spec}
+
+    def names(self) -> Names:
+        return Names([self.title], np.array([0, self.length]))
 
     def state(self) -> Any:
         """JSON that changes with its records, as far as that can be told without reading all."""

@@ -17,7 +17,6 @@ from tfra.messages import progress
 from tfra.sources.hdf5.opening import open_file
 from tfra.storing.atomic import FORMAT_VERSION, PathName, beside, output_path
 from tfra.storing.codecs import codec_named
-from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names
 from tfra.storing.table import Table, new_table
 from tfra.storing.values import objects
@@ -53,7 +52,7 @@ def write(
     target = output_path(path)
     with new_table(target, codec_named(compression), overwrite) as table:
         _fill(table, records, batched)
-    return _open(target)
+    return tfra.HDF5Dataset(target)
 
 
 def cache(
@@ -89,7 +88,7 @@ def cache(
                 with new_table(target, None, overwrite=True) as table:
                     _fill(table, make_records(), batched=False)
                     table.file.attrs[_CACHE_ATTRIBUTE] = wanted
-    return _open(target)
+    return tfra.HDF5Dataset(target)
 
 
 def _cached_version(path: Path) -> str | None:
@@ -166,12 +165,3 @@ def _prepare(
         for spec in specs.values()
     )
     return dataset.batch(min(4096, max(1, _BATCH_BYTES // max(1, record_bytes)))), True, varying
-
-
-def _open(path: Path) -> tfra.Dataset:
-    with open_file(str(path), str(path)) as file:
-        columns = nested_names(json.loads(file.attrs[STRUCTURE_ATTRIBUTE]))
-        as_bytes = [
-            name for name in tf.nest.flatten(columns) if BYTES_ATTRIBUTE in file[name].attrs
-        ]
-    return tfra.HDF5Dataset(path, columns, as_bytes=as_bytes)

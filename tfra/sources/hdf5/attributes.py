@@ -1,14 +1,38 @@
-"""Attributes of `*` records. They are small, so the index holds their values."""
+"""Facts that are stored beside the data: attributes and scalars. The index holds their values."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import h5py
 import numpy as np
 
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings
 from tfra.sources.hdf5 import datatypes
 from tfra.sources.hdf5.query import Strings
+
+
+def fact(value: Any, default: np.ndarray | None) -> np.ndarray:
+    """`value` is None where there is none. The default itself is returned where it stands in."""
+    if value is None or isinstance(value, h5py.Empty):
+        if default is None:
+            raise UnsupportedError("it is empty, without even a shape. `defaults` can fill it in")
+        return default
+    value = np.asarray(value)
+    if default is None:
+        return value
+    if value.size != default.size or value.dtype.names:
+        return default
+    if default.dtype.kind in "OSU":
+        is_text = all(isinstance(item, (str, bytes)) for item in value.flat)
+        return value.reshape(default.shape) if is_text else default
+    try:
+        with np.errstate(invalid="ignore"):
+            cast = value.astype(default.dtype).reshape(default.shape)
+    except (TypeError, ValueError):
+        return default
+    is_rounded = default.dtype.kind in "biu" and value.dtype.kind in "biuf"
+    return default if is_rounded and cast.ravel().tolist() != value.ravel().tolist() else cast
 
 
 def attribute_type(value: np.ndarray) -> ColumnType:
@@ -36,11 +60,16 @@ def require_exact(values: list[np.ndarray], dtype: str) -> None:
 def packed_attribute(type_: ColumnType, values: list[np.ndarray]) -> np.ndarray | Strings:
     if type_.kind == "strings":
         return Strings.of([text for value in values for text in as_strings(value).flat])
-    return np.array(values, type_.dtype)
+    return np.concatenate([value.ravel().astype(type_.dtype) for value in values])
 
 
-def attribute_values(packed: np.ndarray | Strings, type_: ColumnType, count: int) -> np.ndarray:
-    if not isinstance(packed, Strings):
-        return packed
-    shape: Any = (count, *type_.shape)
-    return np.array([packed[at] for at in range(len(packed))], object).reshape(shape)
+def attribute_values(
+    packed: np.ndarray | Strings, type_: ColumnType, count: int, shapes: Any
+) -> np.ndarray:
+    """A value for each of `count` groups, in the form of the type's `empty`."""
+    if isinstance(packed, Strings):
+        packed = np.array([packed[at] for at in range(len(packed))], object)
+    if not type_.varies:
+        return packed.reshape(count, *type_.shape)
+    pieces = np.split(packed, shapes.prod(axis=1).cumsum()[:-1])
+    return np.fromiter(map(np.reshape, pieces, shapes), object, count)

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 
 from tfra.native.layout import Format, Segment
-from tfra.sources.columns import UnsupportedError, field_paths
+from tfra.sources.columns import UnsupportedError, field_paths, require_moderate_size
 from tfra.sources.files import DataFile, absolute
-from tfra.sources.hdf5 import attributes, datatypes, names
+from tfra.sources.hdf5 import attributes, conventions, datatypes, names
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
@@ -27,6 +27,7 @@ class _Growing:
     column: IndexedColumn
     segments: array.array[int] = dataclasses.field(default_factory=lambda: array.array("q"))
     attributes: list[np.ndarray] = dataclasses.field(default_factory=list)
+    row_starts: list[np.ndarray] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class IndexBuilder:
     def __init__(self, files: Sequence[DataFile], query: Query) -> None:
         self.files, self.query = files, query
         self.stamps = [file.stamp() for file in files]
+        self.defaults = {name: np.array(value, dtype) for name, dtype, value in query.defaults}
         self.lengths = [0] * len(files)
         self._linked: dict[str, int] = {}
         self._needs: list[set[int]] = [set() for _ in files]
@@ -53,6 +55,8 @@ class IndexBuilder:
         self._formats: dict[Format, int] = {}
         self._tables: list[np.ndarray] = [np.empty(0, np.int64)]
         self._table_words = 0
+        self.is_whole = False
+        self._group_starts = array.array("q", [0])
         self._names: list[bytes] = []
         self._stars: list[bytes] = []
 
@@ -60,11 +64,54 @@ class IndexBuilder:
     def has_columns(self) -> bool:
         return bool(self._columns)
 
-    def name_record(self, name: str, stars: names.Stars) -> None:
-        self._names.append(names.encoded(name))
-        self._stars.append(names.encoded("/".join(stars)))
+    def end_group(self, number: int, length: int, name: str | None, stars: names.Stars) -> None:
+        self.lengths[number] += length
+        self._group_starts.append(self._group_starts[-1] + length)
+        if name is not None:
+            self._names.append(names.encoded(name))
+            self._stars.append(names.encoded("/".join(stars)))
 
-    def add_dataset(self, number: int, asked: int, place: Place, stored: StoredDataset) -> None:
+    def add_sparse(self, number: int, asked: int, place: Place, matrix: h5py.Group) -> None:
+        rows, width = conventions.sparse_shape(matrix) or (0, 0)
+        require_moderate_size([width], matrix["data"].dtype.itemsize)
+        for part in ("data", "indices"):
+            stored = StoredDataset(matrix[part], 0)
+            self.add_dataset(number, asked, Place(f"{place.path}/{part}"), stored, (part,), width)
+        starts = self._columns[asked, ("data",)].row_starts
+        before = starts[-1][-1] if starts else 0
+        starts.append(before + conventions.row_starts(matrix, rows))
+
+    def add_picked(
+        self, number: int, asked: int, found: names.Found, stored: StoredDataset
+    ) -> None:
+        """The columns of one block share one read."""
+        assert found.pick
+        places = [(each.column.place, each.column.asked) for each in self._columns.values()]
+        reader = next(
+            (n for n, (place, _) in enumerate(places) if place == found.place), len(places)
+        )
+        if reader == len(places) or places[reader][1] == asked:
+            self.add_dataset(number, asked, found.place, stored)
+        else:
+            first = list(self._columns.values())[reader].column
+            label = self.query.names[asked]
+            self._merged(IndexedColumn(asked, (), label, found.place, first.type, first.first_seen))
+        column = self._columns[asked, ()].column
+        if column.picked not in (None, picked := (reader, *found.pick)):
+            raise UnsupportedError(
+                f"it lies elsewhere than in {column.first_seen}. Store them alike"
+            )
+        column.picked = picked
+
+    def add_dataset(
+        self,
+        number: int,
+        asked: int,
+        place: Place,
+        stored: StoredDataset,
+        part: tuple[str, ...] = (),
+        width: int | None = None,
+    ) -> None:
         dtype = datatypes.numpy_type(stored.dataset)
         stored.check_readable()
         where = self._where(number, stored.dataset)
@@ -84,8 +131,18 @@ class IndexBuilder:
                 type_ = datatypes.column_type(value, stored.record_shape + dims, as_bytes)
             except UnsupportedError as error:
                 raise _blaming_field(error, subfield) from None
-            new = IndexedColumn(asked, subfield, label, place._replace(field=field), type_, where)
+            new = IndexedColumn(
+                asked,
+                part + subfield,
+                label,
+                place._replace(field=field),
+                type_,
+                where,
+                width=width,
+            )
             growing = self._merged(new)
+            if packing := conventions.packing_of(stored.dataset):
+                growing.column.packings.append((len(self._group_starts) - 1, packing))
             _count_costs(growing.column, stored, where)
             try:
                 if dtype.hasobject and not home.has_long_addresses:
@@ -101,11 +158,9 @@ class IndexBuilder:
                 Segment(stored.length, home.number, form_number, address, home.user_block)
             )
 
-    def add_attribute(self, number: int, asked: int, place: Place, owner: Any) -> None:
-        value = owner.attrs[place.attribute]
-        if isinstance(value, h5py.Empty):
-            raise UnsupportedError("it is empty, without even a shape")
-        value = np.asarray(value)
+    def add_fact(self, number: int, asked: int, place: Place, owner: Any, given: Any) -> None:
+        label = self.query.names[asked]
+        value = attributes.fact(given, default := self.defaults.get(label))
         type_, where = attributes.attribute_type(value), self._where(number, owner)
         known = self._columns.get((asked, ()))
         if known and known.column.type.kind == type_.kind == "numbers":
@@ -114,24 +169,25 @@ class IndexBuilder:
             attributes.require_exact([*earlier, value], dtype)
             known.column.type = known.column.type._replace(dtype=dtype)
             type_ = type_._replace(dtype=dtype)
-        label = self.query.names[asked]
-        growing = self._merged(IndexedColumn(asked, (), label, place, type_, where))
-        if (column := growing.column).type.varies:
-            reason = f'the attribute "{place.attribute}" varies in shape'
-            column.python_reason = f"{column.first_seen}: {reason}"
+        growing = self._merged(IndexedColumn(asked, (), label, place, type_, where, is_fact=True))
+        growing.column.given += value is not default
         self._home(number, owner)
         growing.attributes.append(value)
 
     def finish(self) -> HDF5Index:
-        segments, values = {}, {}
+        segments, values, shapes, row_starts = {}, {}, {}, {}
         for number, growing in enumerate(self._columns.values()):
-            if growing.column.python_reason:
-                continue
+            if growing.row_starts:
+                row_starts[number] = np.concatenate(
+                    [[0], *(each[1:] for each in growing.row_starts)]
+                )
+            if growing.column.type.varies and growing.attributes:
+                shapes[number] = np.array([each.shape for each in growing.attributes], np.int64)
             if growing.attributes:
                 values[number] = attributes.packed_attribute(
                     growing.column.type, growing.attributes
                 )
-            else:
+            elif growing.segments and not growing.column.python_reason:
                 rows = np.frombuffer(growing.segments, np.int64)
                 segments[number] = rows.reshape(-1, len(Segment._fields))
         return HDF5Index(
@@ -143,6 +199,10 @@ class IndexBuilder:
             np.concatenate(self._tables),
             segments,
             values,
+            shapes,
+            row_starts,
+            np.frombuffer(self._group_starts, np.int64),
+            self.is_whole,
             Strings.of(self._names),
             Strings.of(self._stars),
         )
@@ -150,9 +210,14 @@ class IndexBuilder:
     def _merged(self, new: IndexedColumn) -> _Growing:
         growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _Growing(new))
         column = growing.column
+        if (column.is_fact, column.width) != (new.is_fact, new.width) or (
+            column.place != new.place and not new.is_fact
+        ):
+            raise UnsupportedError(f"it is stored in another way than {column.first_seen}")
         merged = column.type.merged(new.type)
         if merged is None or (merged.varies and not self.query.variable_shape):
             advice = "Pass variable_shape=True" if merged else "Store them alike"
+            advice += ", or give a value in `defaults`" * new.is_fact
             field = f' in the field "{"/".join(new.subfield)}"' if new.subfield else ""
             raise UnsupportedError(
                 f"its records are {new.type}{field}, but those in {column.first_seen} are "

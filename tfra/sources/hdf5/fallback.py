@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -32,49 +33,64 @@ class PythonBackend:
         self._files, self._index, self._axis, self._columns = files, index, axis, columns
         self._starts = np.cumsum([0, *index.lengths], dtype=np.int64)
         self._kept: dict[tuple[int, int], np.ndarray | None] = {}
-        self._named = len(index.names) > 0
-        self._segment_of_file = np.cumsum(np.diff(self._starts) > 0) - 1
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
-        stacks = {n: column.type.empty(len(indices)) for n, column in self._columns.items()}
-        for number, which, rows in by_file(indices, self._starts):
+        stacks = {n: column.stored_type.empty(len(indices)) for n, column in self._columns.items()}
+        for number, in_file, _ in by_file(indices, self._starts):
             with _Visit(self._files[number], self._axis) as visit:
                 for stamp in (number, *self._index.needs[number]):
                     visit.enter_context(self._index.stamps[stamp].unchanged())
-                for n, column in self._columns.items():
-                    records = self._read(visit, n, number, rows)
-                    if column.type.varies or self._named:
-                        for at, record in zip(which, records, strict=True):
-                            stacks[n][at if column.type.varies else slice(at, at + 1)] = record
-                    elif len(which) == len(indices) and stacks[n].dtype == records.dtype:
-                        stacks[n] = records
-                    else:
-                        stacks[n][which] = records
+                for group, among, rows in by_file(indices[in_file], self._index.group_starts):
+                    self._read_group(visit, group, rows, stacks, in_file[among])
         return list(stacks.values())
 
+    def _read_group(
+        self,
+        visit: _Visit,
+        group: int,
+        rows: np.ndarray,
+        stacks: dict[int, np.ndarray],
+        which: np.ndarray,
+    ) -> None:
+        for n, column in self._columns.items():
+            records = self._read(visit, n, group, rows)
+            if column.type.varies or isinstance(records, list):
+                is_one = column.type.varies or column.width is not None
+                for at, record in zip(which, records, strict=True):
+                    stacks[n][at if is_one else slice(at, at + 1)] = record
+            elif len(which) == len(stacks[n]) and stacks[n].dtype == records.dtype:
+                stacks[n] = records
+            else:
+                stacks[n][which] = records
+
     def _read(self, visit: _Visit, n: int, number: int, rows: np.ndarray) -> Any:
-        column = self._columns[n]
-        if self._named:
-            first = int(self._starts[number])
-            return [visit.match(column, self._stars(first + row), row) for row in rows]
+        """`number` is the group's."""
+        column, index = self._columns[n], self._index
+        first, stop = index.group_starts[number : number + 2]
+        if len(index.stars):
+            stars = tuple(names.decoded(index.stars[number]).split("/"))
+            column = dataclasses.replace(column, place=column.place.filled(stars))
+        if index.is_whole:
+            row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
+            return [visit.part(column, ..., row)] * len(rows)
+        if column.width is not None:
+            starts = index.row_starts[n - (column.subfield[0] == "indices")][first:]
+            return [visit.part(column, slice(*starts[r : r + 2] - starts[0]), r) for r in rows]
         if (column.type.fixed_bytes or 0) * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
             plain = self._plain(n, number, rows)
         else:
             if (n, number) not in self._kept:
-                everything = np.arange(self._starts[number + 1] - self._starts[number])
+                everything = np.arange(stop - first)
                 self._kept[n, number] = self._plain(n, number, everything)
             plain = kept if (kept := self._kept[n, number]) is None else kept[rows]
         return visit.rows(column, rows) if plain is None else plain
-
-    def _stars(self, record: int) -> names.Stars:
-        return tuple(names.decoded(self._index.stars[record]).split("/"))
 
     def _plain(self, n: int, number: int, rows: np.ndarray) -> np.ndarray | None:
         """Numbers that lie in whole records need no h5py, and come several times faster."""
         segments = self._index.segments.get(n)
         if segments is None or self._columns[n].unwritten:
             return None
-        segment = Segment(*segments[self._segment_of_file[number]].tolist())
+        segment = Segment(*segments[number].tolist())
         form = self._index.formats[segment.format]
         whole = form.item_bytes == form.field_bytes and list(form.chunk[1:]) == list(form.shape[1:])
         if form.encoding != Encoding.NUMBER or form.filters or form.axis or not whole:
@@ -117,14 +133,12 @@ class _Visit(ExitStack):
             self._read[path] = np.concatenate(pieces, dtype=pieces[0].dtype)[back]
         return _values(column, self._read[path])
 
-    def match(self, column: IndexedColumn, stars: names.Stars, row: int) -> np.ndarray:
-        place = column.place.filled(stars)
-
+    def part(self, column: IndexedColumn, selection: Any, row: int) -> np.ndarray:
         def read(_: object) -> np.ndarray:
-            node = self._file[names.encoded(place.path)]
-            return np.asarray(node.attrs[place.attribute]) if place.attribute else node[...]
+            return self._file[names.encoded(column.place.path)][selection]
 
-        return _values(column, self._blaming(column, read, np.array([row])))
+        values = self._blaming(column, read, np.array([row]))
+        return values if column.width is not None else _values(column, values)
 
     def _blaming(
         self, column: IndexedColumn, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray

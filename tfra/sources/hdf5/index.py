@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,9 +14,9 @@ from tfra.diskcache.indexes import Index, cached_index
 from tfra.messages import progress
 from tfra.sources.columns import UnsupportedError
 from tfra.sources.files import DataFile, fetch_heads
-from tfra.sources.hdf5 import names
+from tfra.sources.hdf5 import conventions, names
 from tfra.sources.hdf5.builder import IndexBuilder
-from tfra.sources.hdf5.names import NoSuchColumnError, Place, Stars
+from tfra.sources.hdf5.names import Found, NoSuchColumnError, Place, Stars
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
@@ -39,7 +41,7 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
         if not builder.has_columns:
             number = bare.index(min(bare))
             with _opened(builder, number) as file:
-                _add_types_alone(builder, number, file)
+                _add_file(builder, number, file, even_if_empty=True)
         return builder.finish().to_cached()
 
     def worth_storing(index: Index) -> bool:
@@ -58,116 +60,180 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
 def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int) -> HDF5Index:
     """The same for a file that is open already, with no cache."""
     builder = IndexBuilder([data], Query([name], axis))
-    _add_rows(builder, 0, _find_rows(builder, 0, file))
+    _add_group(builder, 0, file, _plain_columns(builder, 0, file), even_if_empty=True)
     return builder.finish()
 
 
-def _add_file(builder: IndexBuilder, number: int, file: h5py.File) -> None:
-    with _blaming(builder.files[number], builder.query.names[0]):
-        by_pattern = _asks_for_matches(builder.query, file)
-    if by_pattern:
-        _add_matches(builder, number, file)
+def _add_file(
+    builder: IndexBuilder, number: int, file: h5py.File, even_if_empty: bool = False
+) -> None:
+    """The shapes and types of an empty part are often placeholders, so it is left out."""
+    data, query = builder.files[number], builder.query
+    with _blaming(data, query.names[0]):
+        patterns = [name for name in query.names if names.is_pattern(file, name)]
+    builder.is_whole = query.records == "files" or bool(patterns and query.records is None)
+    if builder.is_whole and query.axis != 0:
+        raise NoSuchColumnError("`axis` does not apply where each dataset is one record.")
+    if patterns and query.records == "files":
+        raise NoSuchColumnError('with `records="files"`, a column cannot have a `*`.')
+    plain = _plain_columns(builder, number, file, but=patterns)
+    if not patterns:
+        _add_group(builder, number, file, plain, even_if_empty=even_if_empty)
         return
-    rows = _find_rows(builder, number, file)
-    if rows[0][1].length:  # The shapes and types of an empty part are often placeholders.
-        _add_rows(builder, number, rows)
-
-
-def _add_types_alone(builder: IndexBuilder, number: int, file: h5py.File) -> None:
-    """No file has a record, so this one says what a record would be."""
-    if _asks_for_matches(builder.query, file):
-        name = builder.query.names[0]
-        raise NoSuchColumnError(f'nothing matches "{name}". {names.contents(file)}')
-    _add_rows(builder, number, _find_rows(builder, number, file))
-
-
-def _asks_for_matches(query: Query, file: h5py.File) -> bool:
-    patterns = [names.is_pattern(file, name) for name in query.names]
-    if any(patterns) and not all(patterns):
+    if not all(map(_is_fact, plain.values())):
         raise NoSuchColumnError(
             "a column with `*` cannot be paired with one without. Make two datasets and join "
             "them with `tfra.zip`, after checking the order in `keys()`."
         )
-    return all(patterns)
+    places, matches = _matches(builder, number, file, patterns)
+    if even_if_empty and not matches:
+        raise NoSuchColumnError(f'nothing matches "{patterns[0]}". {names.contents(file)}')
+    with progress(f"Indexing {data.name}", len(matches), "record") as bar:
+        for stars, name in matches.items():
+            own = dict(plain)
+            for pattern, place in places.items():
+                with _blaming(data, path := place.filled(stars).path):
+                    own[pattern] = Found(place, file[names.encoded(path)])
+            _add_group(builder, number, file, own, name, stars, even_if_empty)
+            bar.update()
 
 
-def _find_rows(
-    builder: IndexBuilder, number: int, file: h5py.File
-) -> list[tuple[Place, StoredDataset]]:
-    query, places = builder.query, []
-    datasets: dict[str, StoredDataset] = {}
-    for name in query.names:
+def _plain_columns(
+    builder: IndexBuilder, number: int, file: h5py.File, but: Sequence[str] = ()
+) -> dict[str, Found]:
+    found = {}
+    for name in (each for each in builder.query.names if each not in but):
         with _blaming(builder.files[number], name):
-            places.append(place := names.find(file, name))
-            dataset = file[names.encoded(place.path)]
-            datasets.setdefault(
-                place.path, StoredDataset(dataset, _record_axis(dataset, query.axis))
+            try:
+                found[name] = names.find(file, name)
+            except NoSuchColumnError:
+                if name not in builder.defaults:
+                    raise
+                found[name] = Found(Place(name), None)
+    return found
+
+
+def _matches(
+    builder: IndexBuilder, number: int, file: h5py.File, patterns: list[str]
+) -> tuple[dict[str, Place], dict[Stars, str]]:
+    """Each pattern's place; and, in order, the stars and the name of each match."""
+    found = {}
+    for name in patterns:
+        with _blaming(builder.files[number], name):
+            found[name] = names.matches(file, name, name in builder.defaults)
+    records = {stars: name for _, each in reversed(found.values()) for stars, name in each.items()}
+    for name, (_, matches) in found.items():
+        if lacking := [records[stars] for stars in records if stars not in matches]:
+            cure = ", or a value in `defaults`" * ("@" in name)
+            raise NoSuchColumnError(
+                f'"{name}" has no match for {len(lacking)} of {len(records)} records, such as '
+                f'"{lacking[0]}". Every record needs every column{cure}. {names.contents(file)}'
             )
-    if len({stored.length for stored in datasets.values()}) > 1:
-        sizes = ", ".join(f'"{path}" has {s.length} {s.shape}' for path, s in datasets.items())
+    ordered: list[Stars] = natsorted(sorted(records), key=records.__getitem__)
+    return {name: place for name, (place, _) in found.items()}, {s: records[s] for s in ordered}
+
+
+def _is_fact(found: Found) -> bool:
+    return (
+        found.place.attribute is not None
+        or found.node is None
+        or getattr(found.node, "shape", None) == ()
+    )
+
+
+def _add_group(
+    builder: IndexBuilder,
+    number: int,
+    file: h5py.File,
+    columns: dict[str, Found],
+    name: str | None = None,
+    stars: Stars = (),
+    even_if_empty: bool = False,
+) -> None:
+    data, axis = builder.files[number], builder.query.axis
+    stored: dict[str, StoredDataset] = {}  # by path
+    shapes: dict[str, tuple[int, ...]] = {}
+    labels = {each: _label(each, found, stars) for each, found in columns.items()}
+    for column, found in columns.items():
+        with _blaming(data, labels[column]):
+            is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
+            if _is_fact(found) and not is_own_record:
+                continue
+            if sparse := conventions.sparse_shape(found.node):
+                if axis or builder.is_whole:
+                    raise UnsupportedError("a sparse matrix is read only row by row")
+                shapes[found.place.path] = sparse
+            elif found.place.path not in stored:
+                stored[found.place.path] = _stored(found.node, None if builder.is_whole else axis)
+                shapes[found.place.path] = stored[found.place.path].shape
+    lengths = {shape[axis] for shape in shapes.values()} or {1}
+    if not (shapes or builder.is_whole):
+        with _blaming(data, builder.query.names[0]):
+            raise UnsupportedError(
+                "it is a scalar or an attribute, so it has no records. Name a column that has, or "
+                'pass records="files"'
+            )
+    if len(lengths) > 1:
+        sizes = ", ".join(f'"{path}" has {shape[axis]} {shape}' for path, shape in shapes.items())
         raise NoSuchColumnError(
-            f"the columns differ in length along axis {query.axis}: {sizes}. Read them as "
-            "separate datasets, or pass another `axis`."
+            f"the columns differ in length along axis {axis}{f' in {name}' if name else ''}: "
+            f"{sizes}. Read them as separate datasets, or pass another `axis`."
         )
-    return [(place, datasets[place.path]) for place in places]
+    if (length := lengths.pop()) or even_if_empty:
+        for asked, column in enumerate(builder.query.names):
+            with _blaming(data, labels[column]):
+                _add_column(builder, number, file, asked, columns[column], stored)
+        builder.end_group(number, length, name, stars)
 
 
-def _record_axis(dataset: h5py.Dataset, axis: int) -> int:
-    if not dataset.shape:
-        raise UnsupportedError("it is a scalar or empty dataset, so it has no records")
-    if not -dataset.ndim <= axis < dataset.ndim:
+def _add_column(
+    builder: IndexBuilder,
+    number: int,
+    file: h5py.File,
+    asked: int,
+    found: Found,
+    stored: dict[str, StoredDataset],
+) -> None:
+    place, node, pick = found
+    has_default = builder.query.names[asked] in builder.defaults
+    if place.attribute is not None:
+        if place.attribute not in node.attrs and not has_default:
+            raise UnsupportedError(
+                f"there is no such attribute, but: {', '.join(list(node.attrs)[:20]) or 'none'}. "
+                "If only some files lack it, give a value in `defaults`"
+            )
+        builder.add_fact(number, asked, place, node, node.attrs.get(place.attribute))
+    elif node is None:
+        builder.add_fact(number, asked, place, file, None)
+    elif isinstance(node, h5py.Dataset) and place.path not in stored:
+        value = functools.reduce(operator.getitem, place.field, node[...])
+        builder.add_fact(number, asked, place, node, value)
+    elif has_default:
+        raise UnsupportedError("`defaults` is for attributes, and scalars beside the rows")
+    elif isinstance(node, h5py.Group):
+        builder.add_sparse(number, asked, place, node)
+    elif pick:
+        builder.add_picked(number, asked, found, stored[place.path])
+    else:
+        builder.add_dataset(number, asked, place, stored[place.path])
+
+
+def _label(column: str, found: Found, stars: Stars) -> str:
+    if not (stars and "*" in column):
+        return column
+    attribute = found.place.attribute
+    return found.place.filled(stars).path + (f"@{attribute}" if attribute else "")
+
+
+def _stored(dataset: h5py.Dataset, axis: int | None) -> StoredDataset:
+    if dataset.shape is None:
+        raise UnsupportedError("it is empty, without even a shape")
+    if axis is not None and not -dataset.ndim <= axis < dataset.ndim:
         raise UnsupportedError(
             f"its shape {dataset.shape} has no axis {axis}. axis=-1 means the last axis of each "
             "column"
         )
-    return axis % dataset.ndim
-
-
-def _add_rows(builder: IndexBuilder, number: int, rows: list[tuple[Place, StoredDataset]]) -> None:
-    for asked, (place, stored) in enumerate(rows):
-        with _blaming(builder.files[number], builder.query.names[asked]):
-            builder.add_dataset(number, asked, place, stored)
-        builder.lengths[number] = stored.length
-
-
-def _add_matches(builder: IndexBuilder, number: int, file: h5py.File) -> None:
-    data, query = builder.files[number], builder.query
-    if query.axis != 0:
-        raise NoSuchColumnError("`axis` does not apply where each dataset is one record.")
-    found = []
-    for name in query.names:
-        with _blaming(data, name):
-            found.append(names.matches(file, name))
-    records = {stars: name for _, matches in reversed(found) for stars, name in matches.items()}
-    for name, (_, matches) in zip(query.names, found, strict=True):
-        if lacking := [records[stars] for stars in records if stars not in matches]:
-            raise NoSuchColumnError(
-                f'"{name}" has no match for {len(lacking)} of {len(records)} records, such as '
-                f'"{lacking[0]}". Every record needs every column. {names.contents(file)}'
-            )
-    ordered: list[Stars] = natsorted(sorted(records), key=records.__getitem__)
-    with progress(f"Indexing {data.name}", len(ordered), "record") as bar:
-        for stars in ordered:
-            for asked, (pattern, _) in enumerate(found):
-                _add_match(builder, number, file, asked, pattern, stars)
-            builder.name_record(records[stars], stars)
-            bar.update()
-    builder.lengths[number] = len(ordered)
-
-
-def _add_match(
-    builder: IndexBuilder, number: int, file: h5py.File, asked: int, pattern: Place, stars: Stars
-) -> None:
-    path = pattern.filled(stars).path
-    label = f"{path}@{pattern.attribute}" if pattern.attribute else path
-    with _blaming(builder.files[number], label):
-        node = file[names.encoded(path)]
-        if pattern.attribute:
-            builder.add_attribute(number, asked, pattern, node)
-        elif node.shape is None:
-            raise UnsupportedError("it is empty, without even a shape")
-        else:
-            builder.add_dataset(number, asked, pattern, StoredDataset(node, None))
+    return StoredDataset(dataset, axis and axis % dataset.ndim)
 
 
 @contextmanager

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from tfra.sources.columns import UnsupportedError
+from tfra.sources.hdf5 import conventions
 from tfra.sources.hdf5.datatypes import numpy_type
 from tfra.sources.hdf5.opening import HDF5_ERRORS
 
@@ -54,29 +56,69 @@ def is_pattern(file: h5py.File, name: str) -> bool:
     return "*" in name and name not in file
 
 
-def find(file: h5py.File, name: str) -> Place:
-    """A dataset, or a field of one."""
+class Found(NamedTuple):
+    place: Place
+    node: Any  # a dataset, a sparse matrix's group, or an attribute's owner
+    pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
+
+
+def find(file: h5py.File, name: str) -> Found:
     node: Any = file
     parts = name.split("/") if name else []
     for depth, part in enumerate(parts):
+        path, rest = "/".join(parts[:depth]), "/".join(parts[depth:])
+        if (
+            conventions.is_frame(node)
+            and not (_has(node, part) and (part != "values" or rest != part))
+            and "@" not in rest
+        ):
+            return _in_frame(node, path, rest)
         if not _has(node, part):
             break
         node = _opened(node, part)
         if isinstance(node, h5py.Dataset):
             path = "/".join(parts[: depth + 1])
-            return Place(path, _field(node, path, parts[depth + 1 :]))
+            return Found(Place(path, _field(node, path, parts[depth + 1 :])), node)
         if not isinstance(node, h5py.Group):
             break
     else:
+        if conventions.sparse_shape(node):
+            return Found(Place(name), node)
+        if conventions.is_categorical(node):
+            return find(file, f"{name}/codes")
         example = f"{name}/*".lstrip("/")
         raise NoSuchColumnError(
             f'"{name}" is a group. Name a dataset in it, or make each of them a record with '
             f'"{example}". {contents(node)}'
         )
+    owner, at, attribute = name.rpartition("@")
+    if at and (not (owner := normalized(owner)) or encoded(owner) in file):
+        return Found(Place(owner, attribute=attribute), file[encoded(owner or "/")])
     raise _missing(file, name)
 
 
-def matches(file: h5py.File, name: str) -> tuple[Place, dict[Stars, str]]:
+def _in_frame(frame: h5py.Group, path: str, name: str) -> Found:
+    columns, blocks = conventions.frame_columns(frame), conventions.pickled_blocks(frame)
+    if name not in columns:
+        others = (
+            " The names of its other columns exist only as a pickle, which tfra never opens. Write "
+            f'it with `data_columns=True`, or read a whole block, such as "{path}/{blocks[0]}".'
+            if blocks
+            else ""
+        )
+        listed = ", ".join(columns)
+        raise NoSuchColumnError(
+            f'the frame "{path}" has no column "{name}", but: {listed}.{others}'
+        )
+    if isinstance(column := columns[name], str):
+        raise UnsupportedError(column)
+    pick = (column.place, column.dtype) if column.dtype else None
+    return Found(Place(f"{path}/{column.dataset}", column.field), frame[column.dataset], pick)
+
+
+def matches(
+    file: h5py.File, name: str, has_default: bool = False
+) -> tuple[Place, dict[Stars, str]]:
     """A pattern's place, with its stars in; and each match's stars and name."""
     pattern, at, attribute = name.rpartition("@")
     if not at or "*" not in pattern or "/" in attribute:
@@ -84,7 +126,9 @@ def matches(file: h5py.File, name: str) -> tuple[Place, dict[Stars, str]]:
     parts = normalized(pattern).split("/")
     found, depths = {}, set()
     for node, stars, names, depth in _walk(file, parts, 0, (), ()):
-        if _is_match(node, parts[depth:], attribute):
+        if (has_default and attribute and not parts[depth:]) or _is_match(
+            node, parts[depth:], attribute
+        ):
             found[stars] = "/".join(names)
             depths.add(depth)
     depth = min(depths, default=len(parts))
@@ -112,8 +156,17 @@ def datasets_in(
             continue
         if isinstance(node, h5py.Dataset):
             yield f"{prefix}{name}", node
-        elif isinstance(node, h5py.Group) and node not in (*above, group):
+        elif (
+            isinstance(node, h5py.Group)
+            and node not in (*above, group)
+            and not is_bookkeeping(name, node)
+        ):
             yield from datasets_in(node, f"{prefix}{name}/", (*above, group))
+
+
+def is_bookkeeping(name: str, group: h5py.Group) -> bool:
+    """MATLAB's targets of references, and PyTables' indexes."""
+    return name in ("#refs#", "#subsystem#") or conventions.text_of(group, "CLASS") == "TINDEX"
 
 
 def _walk(
@@ -181,8 +234,6 @@ def _missing(file: h5py.File, name: str) -> NoSuchColumnError:
     known = [found for found, _ in itertools.islice(datasets_in(file), 2000)]
     close = difflib.get_close_matches(name, known, n=1)
     guess = f' Did you mean "{close[0]}"?' if close else ""
-    if "@" in name and not close:
-        guess = ' Attributes are read from `*` records only, as in "traces/*@magnitude".'
     return NoSuchColumnError(f'no dataset "{name}".{guess} {contents(file)}')
 
 

@@ -21,6 +21,8 @@ class Query(NamedTuple):
     axis: int = 0
     as_bytes: Sequence[str] = ()
     variable_shape: bool = False
+    records: str | None = None  # "files" or "rows"
+    defaults: Sequence[tuple[str, str, Any]] = ()  # a name, NumPy's type, and nested lists
 
 
 @dataclasses.dataclass
@@ -40,6 +42,16 @@ class IndexedColumn:
     decoded_bytes: int = 0  # by reading each record once, with no cache
     cached_bytes: int = 0  # that the cache must hold to avoid decoding anything twice
     chunk_rows: int = 0  # in the first file, if they are compressed
+    is_fact: bool = False  # it has one value for each group, which the index holds
+    given: int = 0  # how many of those are no default
+    packings: list[Any] = dataclasses.field(default_factory=list)  # a group, and its `Packing`
+    width: int | None = None  # of the sparse matrix whose values or column numbers it holds
+    picked: tuple[int, int | None, str] | None = None  # from which column, where, and as what
+
+    @property
+    def stored_type(self) -> ColumnType:
+        """Of a record. That of a sparse matrix is a run of its vector."""
+        return self.type if self.width is None else self.type._replace(kind="arrays")
 
 
 class Strings:
@@ -62,6 +74,8 @@ class Strings:
 
 @dataclasses.dataclass
 class HDF5Index:
+    """A group is a run of records: those of one file or, with a `*`, of one match."""
+
     stamps: list[FileStamp]  # of the files, and then of those that they lead to
     lengths: list[int]  # of each file
     needs: list[list[int]]  # for each file, the other stamps that it depends on
@@ -69,8 +83,12 @@ class HDF5Index:
     formats: list[Format]
     tables: np.ndarray  # of chunks
     segments: dict[int, np.ndarray]  # by column, unless Python reads it or it is an attribute
-    attributes: dict[int, np.ndarray | Strings]  # by column: the values of all records
-    names: Strings  # of `*` records
+    attributes: dict[int, np.ndarray | Strings]  # by column: the values of all groups, flat
+    shapes: dict[int, np.ndarray]  # of those, if they vary
+    row_starts: dict[int, np.ndarray]  # by sparse column: where each record's values begin
+    group_starts: np.ndarray
+    is_whole: bool  # whether each group's whole arrays are one record
+    names: Strings  # of `*` matches
     stars: Strings  # what their stars stand for
     tables_on_disk: tuple[FileStamp, int] | None = None
     stored: CacheFile | None = None
@@ -79,8 +97,9 @@ class HDF5Index:
         """What the compiled op needs to read the columns with these numbers."""
         names = [file.blamed for file in files] + [each.path for each in self.stamps[len(files) :]]
         columns = [
-            Column(self.columns[n].label, self.segments[n], self.columns[n].type.varies)
+            Column(each.label, self.segments[n], each.type.varies, each.width is not None)
             for n in numbers
+            for each in [self.columns[n]]
         ]
         stamps = list(zip(self.stamps, names, strict=True))
         return Layout(stamps, self.formats, columns, self.tables, self.tables_on_disk)
@@ -90,11 +109,15 @@ class HDF5Index:
         named: dict[str, Any] = {"tables": self.tables, "names": self.names, "stars": self.stars}
         named |= {f"segments {n}": each for n, each in self.segments.items()}
         named |= {f"attribute {n}": each for n, each in self.attributes.items()}
+        named |= {f"shapes {n}": each for n, each in self.shapes.items()}
+        named |= {f"row starts {n}": each for n, each in self.row_starts.items()}
+        named["group starts"] = self.group_starts
         for name, each in list(named.items()):
             if isinstance(each, Strings):
                 named |= {name: each.text, f"{name} ends": each.ends}
         meta = {"formats": self.formats, "lengths": self.lengths, "needs": self.needs}
-        return Index(self.stamps, meta | {"columns": list(map(vars, self.columns))}, named)
+        more = {"columns": list(map(vars, self.columns)), "is_whole": self.is_whole}
+        return Index(self.stamps, meta | more, named)
 
     @classmethod
     def from_cached(cls, index: Index) -> HDF5Index:
@@ -115,6 +138,10 @@ class HDF5Index:
             array("tables"),
             by_column("segments"),
             by_column("attribute"),
+            by_column("shapes"),
+            by_column("row starts"),
+            array("group starts"),
+            index.meta["is_whole"],
             array("names"),
             array("stars"),
             index.place_of("tables"),

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import operator
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.lookup import Lookup
 from tfra.messages import warn
 from tfra.native import library
 from tfra.native.layout import Format, Storage
@@ -20,19 +18,19 @@ from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
 from tfra.sources.file_reader import FileReader
 from tfra.sources.files import DataFile
-from tfra.sources.hdf5.attributes import attribute_values
 from tfra.sources.hdf5.decoders import decoder_works
 from tfra.sources.hdf5.fallback import PythonBackend
 from tfra.sources.hdf5.index import index_hdf5
+from tfra.sources.hdf5.meanings import HELD, by_sparse_rows, conversions_for, fact_backend
 from tfra.sources.hdf5.names import decoded, normalized
-from tfra.sources.hdf5.query import IndexedColumn, Query, Strings
+from tfra.sources.hdf5.query import IndexedColumn, Query
 from tfra.sources.hdf5.storage import FILTER_NAMES
+from tfra.sources.reader import Names
 from tfra.sources.staged import Unit
 from tfra.sources.staging import Stage
 from tfra.specs import require_shallow
 
 _TOLERABLE_WASTE = 10
-_HELD = "held in the index"
 
 
 class HDF5Reader(FileReader):
@@ -40,9 +38,13 @@ class HDF5Reader(FileReader):
         self,
         files: Sequence[DataFile],
         columns: Any,
+        *,
         axis: int,
         as_bytes: Sequence[str],
         variable_shape: bool,
+        records: str | None,
+        defaults: Mapping[str, Any],
+        decode: bool | None,
         backend: str,
         stage: Stage,
     ) -> None:
@@ -51,8 +53,10 @@ class HDF5Reader(FileReader):
         require_shallow(columns, "`columns`")
         nest = _as_nest(columns)
         names = list(dict.fromkeys(tf.nest.flatten(nest)))
-        query = Query(names, axis, sorted(map(normalized, as_bytes)), variable_shape)
-        self._axis, self.index = axis, index_hdf5(files, query)
+        as_bytes, filling = sorted(map(normalized, as_bytes)), _as_json(defaults, names)
+        self._defaults = filling
+        query = Query(names, axis, as_bytes, variable_shape, records, filling)
+        self._axis, self._decode, self.index = axis, decode, index_hdf5(files, query)
         if any(file.remote for file in files) and self._needs_h5py(backend):
             files = [file.local() for file in files]
             self.index = index_hdf5(files, query)
@@ -64,27 +68,34 @@ class HDF5Reader(FileReader):
 
         def numbers(name: str) -> Any:
             own = {n: c.subfield for n, c in enumerate(found) if names[c.asked] == name}
+            if sparse := own.keys() & self.index.row_starts:
+                return sparse.pop()
             return nested(list(own.values()), list(own))
 
-        structure, types = tf.nest.map_structure(numbers, nest), [column.type for column in found]
+        structure, types = (
+            tf.nest.map_structure(numbers, nest),
+            [each.stored_type for each in found],
+        )
         stage = False if backend == "python" and stage == "auto" else stage
-        super().__init__(files, structure, types, self.index.lengths, self.index.stamps, stage)
+        lengths, conversions = self.index.lengths, conversions_for(self.index, decode)
+        super().__init__(files, structure, types, lengths, self.index.stamps, stage, conversions)
         self._assign_backends(backend)
         _warn_of_unwritten(found)
         if (stage is False or not library.load()) and (waste := self._waste()):
             warn(waste)
 
-    def keys(self) -> Keys:
-        return Keys([file.name for file in self.files], self.starts, self.index.names)
+    def names(self) -> Names:
+        starts = None if self.index.is_whole else self.index.group_starts
+        return super().names()._replace(groups=self.index.names, group_starts=starts)
 
     def state(self) -> Any:
-        places = [column.place for column in self.index.columns]
-        return [*super().state(), places]
+        places = [(column.place, column.picked) for column in self.index.columns]
+        return [*super().state(), places, self._defaults, bool(self._decode)]
 
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
         layouts = dict.fromkeys(map(_in_words, self._formats_of(number)))
-        other = "an attribute" if column.place.attribute else "a layout that only h5py reads"
+        other = "a fact" if column.is_fact else "a layout that only h5py reads"
         return f'"{column.label}", {" or ".join(list(layouts)[:3]) or other}'
 
     def advice(self, access: Access) -> Iterable[str]:
@@ -98,27 +109,38 @@ class HDF5Reader(FileReader):
         """One for each dataset, so that other choices of columns can share what is staged."""
         groups: dict[tuple[str, str], list[int]] = {}
         for backend in self._backends:
-            for n in backend.columns if backend.name != _HELD else ():
-                groups.setdefault((backend.name, self.index.columns[n].place.path), []).append(n)
+            for n in backend.columns if backend.name != HELD else ():
+                column = self.index.columns[n]
+                stored = column.place.path if column.width is None else column.label
+                groups.setdefault((backend.name, stored), []).append(n)
         return [self._unit_of(numbers, name == "Python") for (name, _), numbers in groups.items()]
 
     def _unit_of(self, numbers: list[int], in_python: bool) -> Unit:
         columns = [self.index.columns[n] for n in numbers]
         first = columns[0]
-        return self._unit(
-            self._backend(numbers, in_python),
-            [self._axis, [column.place for column in columns]],
-            chunk_rows=max(1, first.chunk_rows),
-            waste=first.decoded_bytes / max(1, first.useful_bytes),
-            chunk_bytes=first.cached_bytes,
-        )
+        costs = {"chunk_rows": max(1, first.chunk_rows), "chunk_bytes": first.cached_bytes}
+        waste = first.decoded_bytes / max(1, first.useful_bytes)
+        if first.width is not None:  # whose chunks count values, not rows
+            values = max(1, int(self.index.row_starts[numbers[0]][-1]) // max(1, self.length))
+            size = -(-sum(each.useful_bytes for each in columns) // max(1, self.length))
+            rows, waste = max(1, 8 * first.chunk_rows // values), 1 + first.chunk_rows / values
+            costs = {
+                "record_bytes": size,
+                "chunk_rows": rows,
+                "chunk_bytes": sum(each.cached_bytes for each in columns),
+            }
+        key = [self._axis, self.index.is_whole, [column.place for column in columns]]
+        return self._unit(self._backend(numbers, in_python), key, waste=waste, **costs)
 
     def _backend(self, numbers: list[int], in_python: bool) -> Backend:
-        if not in_python:
-            return self._compiled(numbers, self.index.layout(self.files, numbers))
-        columns = {n: self.index.columns[n] for n in numbers}
-        read = PythonBackend(self.files, self.index, self._axis, columns)
-        return python_backend(numbers, [column.type for column in columns.values()], read)
+        index, columns = self.index, {n: self.index.columns[n] for n in numbers}
+        if in_python:
+            read = PythonBackend(self.files, index, self._axis, columns)
+            return python_backend(numbers, [self.columns[n] for n in numbers], read)
+        types = [column.type for column in columns.values()]
+        backend = self._compiled(numbers, index.layout(self.files, numbers), types)
+        starts = index.row_starts.get(numbers[0])
+        return backend if starts is None else by_sparse_rows(backend, starts)
 
     def _formats_of(self, number: int) -> list[Format]:
         segments = self.index.segments.get(number, np.empty((0, 3), int))
@@ -147,19 +169,20 @@ class HDF5Reader(FileReader):
                 raise ValueError(f'backend="native" cannot be used: {listed}.')
             warn(f"Reading through the Python backend, which is slower: {listed}.")
 
-        for number, packed in index.attributes.items():
-            table = Lookup(attribute_values(packed, self.columns[number], self.length))
-            reads = (functools.partial(each, table) for each in (_look_up, _look_up_tensors))
-            self._backends.append(Backend(_HELD, [number], next(reads), next(reads)))
-        stored = [n for n in numbers if n not in index.attributes]
-        compiled = [n for n in stored if may_compile and not reasons[n]]
-        if rest := [n for n in stored if n not in compiled]:
-            self._backends.append(self._backend(rest, in_python=True))
-        if compiled:
-            self._backends.append(self._backend(compiled, in_python=False))
+        self._backends += [fact_backend(index, number) for number in index.attributes]
+        together: dict[tuple[bool, str], list[int]] = {}
+        for n, column in enumerate(index.columns):
+            if not column.is_fact and (column.picked or [n])[0] == n:
+                sparse = "" if column.width is None else column.label
+                own = [m for m in numbers if index.columns[m].label == sparse] if sparse else [n]
+                in_python = not may_compile or any(reasons[m] for m in own)
+                together.setdefault((in_python, sparse), []).append(n)
+        self._backends += [self._backend(each, python) for (python, _), each in together.items()]
 
     def _waste(self) -> str | None:
-        datasets = {c.place.path: c for c in self.index.columns if c.useful_bytes}.values()
+        datasets = {
+            c.place.path: c for c in self.index.columns if c.useful_bytes and c.width is None
+        }.values()
         decoded = sum(column.decoded_bytes for column in datasets)
         useful = sum(column.useful_bytes for column in datasets)
         cached = sum(column.cached_bytes for column in datasets)
@@ -176,37 +199,18 @@ class HDF5Reader(FileReader):
         )
 
 
-class Keys(Sequence[tuple[str, int | str]]):
-    """Each record's file, and its row or name. They are made as they are asked for."""
-
-    def __init__(self, files: list[str], starts: np.ndarray, names: Strings) -> None:
-        self._files, self._starts, self._names = files, starts, names
-
-    def __len__(self) -> int:
-        return int(self._starts[-1])
-
-    @overload
-    def __getitem__(self, at: int) -> tuple[str, int | str]: ...
-    @overload
-    def __getitem__(self, at: slice) -> list[tuple[str, int | str]]: ...
-    def __getitem__(self, at: int | slice) -> Any:
-        record = range(len(self))[at]
-        if isinstance(record, range):
-            return [self[each] for each in record]
-        file = int(self._starts.searchsorted(record, side="right")) - 1
-        if len(self._names):
-            return self._files[file], decoded(self._names[record])
-        return self._files[file], record - int(self._starts[file])
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Sequence)
-            and len(self) == len(other)
-            and all(map(operator.eq, self, other))
-        )
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} keys, from {self[:3]}>"
+def _as_json(defaults: Mapping[str, Any], names: Sequence[str]) -> list[tuple[str, str, Any]]:
+    listed = []
+    for name, given in sorted(defaults.items()):
+        value = np.asarray(given)
+        if normalized(name) not in names or value.dtype.kind not in "biufSU":
+            raise ValueError(
+                f"`defaults` has {name!r}: {given!r}. Give a number or a string, for one of the "
+                f"columns {list(names)}."
+            )
+        value = np.char.decode(value) if value.dtype.kind == "S" else value
+        listed.append((normalized(name), value.dtype.str, value.tolist()))
+    return listed
 
 
 def _as_nest(columns: Any) -> Any:
@@ -224,14 +228,6 @@ def _in_words(form: Format) -> str:
     if form.storage == Storage.CONTIGUOUS:
         return "contiguous"
     return " ".join([f"chunks {tuple(form.chunk)}", *(FILTER_NAMES[n] for n, _ in form.filters)])
-
-
-def _look_up(table: Lookup, indices: np.ndarray) -> list[np.ndarray]:
-    return [table.values[indices]]
-
-
-def _look_up_tensors(table: Lookup, indices: tf.Tensor) -> list[tf.Tensor]:
-    return [tf.gather(table.tensor, indices)]
 
 
 def _warn_of_unwritten(columns: list[IndexedColumn]) -> None:

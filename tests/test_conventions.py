@@ -1,0 +1,240 @@
+"""Files that xarray, AnnData and pandas wrote, against what those read; and facts as columns."""
+
+import json
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import tensorflow as tf
+import xarray as xr
+from range_server import serving
+from support import listed, plain, write_h5
+
+import tfra
+from tfra.cli import main
+
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
+WAYS = [{"backend": "native"}, {"backend": "python"}, {"stage": True}]
+
+
+def assert_reads(data, expected):
+    """By index, and in a pipeline."""
+    for got in (data[:], next(iter(data.batch(len(data))))):
+        for ours, theirs in zip(*map(tf.nest.flatten, (got, expected)), strict=True):
+            np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+
+
+def info(capsys, path):
+    capsys.readouterr()
+    assert main(["info", "--json", str(path)]) == 0
+    return json.loads(capsys.readouterr().out)[0]
+
+
+def write_grid(path, **encoding):
+    values = np.random.default_rng(0).uniform(250, 300, (9, 4, 4))
+    values[2, 1] = np.nan
+    coordinates = {"lat": range(4), "lon": range(4), "level": range(4), "time": range(9)}
+    grid = xr.Dataset({"t": (("time", "lat", "lon"), values)}, coordinates)
+    grid.to_netcdf(path, engine="netcdf4", encoding={"t": encoding})
+    with xr.open_dataset(path) as written:
+        return written["t"].values
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {"dtype": "i2", "scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32767},
+        {
+            "dtype": "i2",
+            "scale_factor": np.float32(0.1),
+            "add_offset": np.float32(9),
+            "_FillValue": 0,
+        },
+        {"dtype": "i4", "scale_factor": np.float32(0.1), "missing_value": -1, "zlib": True},
+        {"dtype": "i1", "scale_factor": 1.5, "_Unsigned": "true", "_FillValue": -1},
+        {"dtype": "i2", "_FillValue": -9},
+        {"dtype": "f4", "_FillValue": 1e20},
+    ],
+)
+def test_each_files_own_packing_equals_xarrays(encoding):
+    other = encoding | {key: encoding[key] * 2 for key in {"scale_factor"} & set(encoding)}
+    expected = np.concatenate([write_grid("a.nc", **encoding), write_grid("b.nc", **other)])
+    for how in WAYS:
+        assert_reads(tfra.HDF5Dataset("*.nc", "t", decode=True, **how), expected)
+
+
+def test_packing_warns_and_info_tells(capsys, recwarn):
+    write_grid("a.nc", dtype="i2", scale_factor=0.01, _FillValue=0)
+    recwarn.clear()
+    assert tfra.HDF5Dataset("a.nc", "t", decode=False).element_spec.dtype == tf.int16
+    tfra.HDF5Dataset("a.nc", "t")
+    assert ["is packed" in str(each.message) for each in recwarn] == [True]
+    told = info(capsys, "a.nc")
+    assert (told["records"], told["python"]) == (9, "tfra.HDF5Dataset('a.nc', 't', decode=True)")
+
+
+def test_packed_files_of_the_corpus_equal_xarrays(corpus):
+    for path, name in (("Unidata__netcdf4-python/2017*", "HT"), ("fsspec__kerchunk/air.nc", "air")):
+        with xr.open_dataset(path := next(corpus.glob(path))) as file:
+            assert_reads(tfra.HDF5Dataset(path, name, decode=True), file[name].values)
+
+
+def write_cells(path, seed=0, form="csr", compression=None):
+    x = scipy.sparse.random(500, 100, 0.1, "lil", "f4", seed)
+    x[[0, 7, 499]] = 0
+    kinds = pd.Categorical(np.random.default_rng(seed).choice(["b", "t", "nk"], 500))
+    obs = pd.DataFrame({"kind": kinds}, index=list(map(str, range(500))))
+    anndata.AnnData(x.asformat(form), obs).write_h5ad(path, compression=compression)
+    return x.toarray(), kinds.codes
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_anndata(compression, capsys, tmp_path):
+    both = [write_cells(f"{n}.h5ad", n, compression=compression) for n in range(2)]
+    expected = tuple(map(np.concatenate, zip(*both, strict=True)))
+    order = np.random.default_rng(0).permutation(1000)
+    with serving(tmp_path, 0) as server:
+        for at, how in [
+            *((".", how) for how in WAYS),
+            (server.url, {}),
+            (server.url, {"stage": False}),
+        ]:
+            data = tfra.HDF5Dataset(f"{at}/*.h5ad", ("X", "obs/kind"), **how).select(order)
+            assert_reads(data, tuple(each[order] for each in expected))
+    told = info(capsys, "0.h5ad")
+    assert (told["records"], told["python"]) == (
+        500,
+        "tfra.HDF5Dataset('0.h5ad', ('X', 'obs/kind'))",
+    )
+
+
+def test_sparse_matrices_that_cannot_be_read():
+    write_cells("a.h5ad", form="csc")
+    with pytest.raises(ValueError, match=r"CSC.*tocsr"):
+        tfra.HDF5Dataset("a.h5ad", "X")
+    write_cells("a.h5ad")
+    with h5py.File("a.h5ad", "r+") as file:
+        file["X/indices"][0] = 100
+    for read in (lambda data: data[1], listed):
+        with pytest.raises(tf.errors.OpError):
+            read(tfra.HDF5Dataset("a.h5ad", "X"))
+    with h5py.File("a.h5ad", "r+") as file:
+        file["X/indptr"][5] = 10**9
+    with pytest.raises(ValueError, match="wild `indptr`"):
+        tfra.HDF5Dataset("a.h5ad", "X")
+
+
+def test_pandas(capsys):
+    frame = pd.DataFrame(np.random.default_rng(0).random((7, 3)), columns=["a", "b b", "é"])
+    frame = frame.assign(n=np.arange(7, dtype="i2"), ok=frame["a"] > 0.5, text="x")
+    names = ["é", "n", "a", "ok"]
+    for path, how in (("fixed.h5", {}), ("table.h5", {"format": "table", "data_columns": True})):
+        frame.to_hdf(path, key="df", **how)
+        for way in WAYS:
+            data = tfra.HDF5Dataset(path, [f"df/{name}" for name in names], **way)
+            assert_reads(data, tuple(frame[name].to_numpy() for name in names))
+        told = info(capsys, path)
+        assert told["records"] == len(eval(told["python"])) == 7
+    with pytest.raises(ValueError, match="stored it as a pickle"):
+        tfra.HDF5Dataset("fixed.h5", "df/text")
+    frame[["é", "a", "b b"]].to_hdf("other.h5", key="df")
+    with pytest.raises(ValueError, match="Store them alike"):
+        tfra.HDF5Dataset(["fixed.h5", "other.h5"], "df/a")
+    frame.to_hdf("blocks.h5", key="df", format="table")
+    with pytest.raises(ValueError, match=r"only as a pickle.*data_columns=True"):
+        tfra.HDF5Dataset("blocks.h5", "df/a")
+
+
+@pytest.mark.parametrize("how", WAYS)
+def test_facts_repeat_over_their_rows(how):
+    for n, rows in enumerate([2, 0, 3]):
+        with h5py.File(
+            write_h5(f"{n}.h5", x=np.ones((rows, 2)) * n, dose=n / 2, mask=[n, 1]), "r+"
+        ) as file:
+            file.attrs["site"], file["x"].attrs["gain"] = f"s{n}", [n, 7]
+    data = tfra.HDF5Dataset("?.h5", ("x", "@site", "x@gain", "dose"), **how)
+    assert listed(data) == [([0, 0], b"s0", [0, 7], 0)] * 2 + [([2, 2], b"s2", [2, 7], 1)] * 3
+    whole = tfra.HDF5Dataset(
+        "[02].h5", ("x", "mask", "@site"), records="files", variable_shape=True, **how
+    )
+    assert listed(whole) == [([[0, 0]] * 2, [0, 1], b"s0"), ([[2, 2]] * 3, [2, 1], b"s2")]
+    with pytest.raises(ValueError, match=r"0.h5.*no such attribute, but: site.*defaults"):
+        tfra.HDF5Dataset("?.h5", ("x", "@sight"))
+
+
+def test_defaults_fill_in(capsys):
+    with h5py.File("a.h5", "w") as file:
+        for n, value in enumerate([1.5, "", None, 3, "2.5", [1, 2], *[None] * 44]):
+            file[f"data/t{n}"] = np.zeros((5, 3))
+            file[f"data/t{n}"].attrs.update({} if value is None else {"p": value})
+    for default, expected in (
+        (-1.0, [1.5, -1, -1, 3, 2.5, -1]),
+        (0, [0, 0, 0, 3, 0, 0]),
+        ("?", [b"?", b"", b"?", b"?", b"2.5", b"?"]),
+    ):
+        data = tfra.HDF5Dataset("a.h5", ("data/*", "data/*@p"), defaults={"data/*@p": default})
+        assert (len(data), plain(data[:6][1])) == (50, expected)
+    assert data.select(["t3", ("a.h5", "t1")]).keys() == [("a.h5", "t3"), ("a.h5", "t1")]
+    with pytest.warns(UserWarning, match='No file has a value for "@q"'):
+        tfra.HDF5Dataset("a.h5", ("data/*", "@q"), defaults={"@q": 0})
+    told = info(capsys, "a.h5")
+    assert (told["records"], told["python"]) == (50, "tfra.HDF5Dataset('a.h5', 'data/*')")
+
+
+@pytest.mark.parametrize("how", WAYS)
+def test_the_rows_of_many_groups(how):
+    with h5py.File("a.h5", "w") as file:
+        for n, rows in ((10, 2), (2, 1), (3, 0)):
+            file[f"p{n}/x"], file[f"p{n}/age"] = np.arange(rows) + 100 * n, n
+    data = tfra.HDF5Dataset("a.h5", ("p*/x", "p*/age"), records="rows", **how)
+    assert listed(data) == [(200, 2), (1000, 10), (1001, 10)]
+    assert [name for _, name in data.keys()] == ["p2/0", "p10/0", "p10/1"]  # noqa: SIM118
+    assert listed(data.select([("a.h5", "p10/1"), "p2"])) == [(1001, 10), (200, 2)]
+    assert listed(data.sliding_windows(2, within="group")) == [([1000, 1001], [10, 10])]
+    assert sorted(map(len, data.split([0.5, 0.5], groups="group"))) == [1, 2]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_one_npy_file_a_record(backend, order):
+    images = np.arange(48).reshape(4, 3, 4)
+    for n, image in enumerate(images):
+        np.save(f"{n}.npy", np.asarray(image, order=order))
+    assert_reads(tfra.NpyDataset("*.npy", records="files"), images)
+
+
+def test_a_file_that_tfra_wrote_needs_no_columns():
+    records = [({"image": b"\0png", "name": "é"}, n) for n in range(3)]
+    assert listed(tfra.write("a.h5", records)) == listed(tfra.HDF5Dataset("a.h5"))
+    assert plain(tfra.HDF5Dataset("a.h5")[2]) == ({"image": b"\0png", "name": "é".encode()}, 2)
+    with pytest.raises(ValueError, match=r"name the `columns`.*has: x"):
+        tfra.HDF5Dataset(write_h5("b.h5", x=[1]))
+
+
+def test_info_lists_candidates_where_it_cannot_tell(capsys):
+    told = info(capsys, write_h5("a.h5", train=np.ones((95, 4)), test=np.ones((5, 4))))
+    assert (told["records"], told["python"], len(told["candidates"])) == (None, None, 2)
+    with h5py.File(write_h5("b.mat", x=np.ones((6, 20)), y=np.ones((1, 20))), "r+") as file:
+        cells = [file.create_dataset(f"#refs#/{n}", data=np.ones((3, 1))).ref for n in "abcdef"]
+        file["names"] = np.array([cells], h5py.ref_dtype)
+        for name in ("x", "y"):
+            file[name].attrs["MATLAB_class"] = np.bytes_("double")
+    assert info(capsys, "b.mat")["python"] == "tfra.HDF5Dataset('b.mat', ('x', 'y'), axis=-1)"
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_info_and_verify_agree_on_the_whole_corpus(corpus, capsys):
+    known = {"energy_complex.h5": 14, "adata_v0.7.8.h5ad": 30, "air.nc": 124, "array.mat": None}
+    for path in sorted(corpus.glob("*/*")):
+        told = info(capsys, path)
+        assert told["records"] == known.get(path.name, told["records"]), path
+        for line in told["candidates"]:
+            count, _, code = line.partition(" records: ")
+            assert f"{len(eval(code)):,}" == count, path
+        if told["records"] is not None:
+            assert len(eval(told["python"])) == told["records"], path
+            main(["verify", str(path)])
+            assert f", {told['records']:,} records at" in capsys.readouterr().out, path

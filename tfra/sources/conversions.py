@@ -1,0 +1,116 @@
+"""What turns stored values into the ones that are meant. Each is written once for NumPy and graphs.
+
+They come after staging, which so holds the compact, stored form.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.lookup import Lookup
+from tfra.sources.columns import ColumnType, Packing
+
+
+class Conversion:
+    type: ColumnType  # of the result
+    inputs: Sequence[int]  # the stored columns that it is made from
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        """From the packed arrays of the inputs to those of the result."""
+        raise NotImplementedError
+
+
+class Unpack(Conversion):
+    """`packings` are by group, where those have any, and `starts` says where each group begins."""
+
+    def __init__(
+        self, number: int, stored: ColumnType, packings: dict[int, Packing], starts: np.ndarray
+    ) -> None:
+        each = [packings.get(group, Packing(stored.dtype)) for group in range(len(starts) - 1)]
+        dtype = np.result_type(*{packing.dtype for packing in each})
+        self.inputs, self.type, self._stored = [number], stored._replace(dtype=dtype.name), stored
+        self._starts, most = Lookup(starts), max(len(packing.missing) for packing in each)
+        self._seen_as = next(filter(None, (packing.seen_as for packing in each)), "")
+        rows = [
+            [p.scale, p.offset, bool(p.seen_as), *p.missing, *[np.nan] * (most - len(p.missing))]
+            for p in each
+        ]
+        self._table = Lookup(np.array(rows).astype(dtype))
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        xp, dtype, (values, *shapes) = _module(indices), self.type.dtype, arrays
+        rows = look_up(self._table, group_of(self._starts, indices))
+        if shapes:
+            sizes = (np.prod if xp is np else tf.reduce_prod)(
+                xp.reshape(shapes[0], [-1, len(self.type.shape)]), 1
+            )
+            rows = xp.repeat(rows, sizes, 0)
+        values = xp.reshape(values, [-1, 1 if shapes else max(1, math.prod(self.type.shape))])  # type: ignore[arg-type]
+        scale, offset, is_other, *missing = (rows[:, n, None] for n in range(rows.shape[1]))
+        meant = _cast(values, dtype)
+        if self._seen_as:
+            meant = xp.where(is_other > 0, _cast(_cast(values, self._seen_as), dtype), meant)
+        for each in missing:
+            meant = xp.where(meant == each, np.array(np.nan, dtype), meant)
+        if np.dtype(dtype).kind == "f":
+            meant = meant * scale + offset
+        return [xp.reshape(meant, [-1] if shapes else [-1, *self.type.shape]), *shapes]
+
+
+class Pick(Conversion):
+    """One of the columns that pandas keeps side by side; with no `place`, the only one."""
+
+    def __init__(self, number: int, stored: ColumnType, place: int | None, dtype: str) -> None:
+        self.inputs, self.type = [number], ColumnType("numbers", dtype, ())
+        self._width, self._place = stored.shape[0] if stored.shape else 1, place or 0
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        block = _module(indices).reshape(arrays[0], [-1, self._width])
+        return [_cast(block[:, self._place], self.type.dtype)]
+
+
+class Densify(Conversion):
+    """The rows of a sparse matrix, from their values and their column numbers."""
+
+    def __init__(self, numbers: Sequence[int], dtype: str, width: int) -> None:
+        self.inputs, self.type, self._width = numbers, ColumnType("numbers", dtype, (width,)), width
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        values, lengths, columns, _ = arrays
+        if tf.is_tensor(indices):
+            rows = tf.cast(
+                tf.ragged.row_splits_to_segment_ids(tf.concat([[0], tf.cumsum(lengths)], 0)),
+                tf.int64,
+            )
+            places = tf.stack([rows, tf.cast(columns, tf.int64)], 1)
+            return [tf.scatter_nd(places, values, [tf.size(indices, tf.int64), self._width])]
+        if len(columns) and not 0 <= columns.min() <= columns.max() < self._width:
+            raise OSError(
+                f"A sparse row has a column outside 0 to {self._width - 1}. It is damaged."
+            )
+        dense = np.zeros((len(indices), self._width), self.type.dtype)
+        np.add.at(dense, (np.arange(len(indices)).repeat(lengths), columns), values)
+        return [dense]
+
+
+def look_up(table: Lookup, rows: Any) -> Any:
+    return tf.gather(table.tensor, rows) if tf.is_tensor(rows) else table.values[rows]
+
+
+def group_of(starts: Lookup, indices: Any) -> Any:
+    if tf.is_tensor(indices):
+        return tf.searchsorted(starts.tensor, indices, "right", tf.int64) - 1
+    return starts.values.searchsorted(indices, "right") - 1
+
+
+def _module(indices: Any) -> Any:
+    return tf if tf.is_tensor(indices) else np
+
+
+def _cast(values: Any, dtype: str) -> Any:
+    return tf.cast(values, dtype) if tf.is_tensor(values) else values.astype(dtype)

@@ -1,0 +1,81 @@
+"""The columns that are more than stored rows: facts, sparse rows, and packed or picked values."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.lookup import Lookup
+from tfra.messages import warn
+from tfra.sources.backends import Backend, python_backend
+from tfra.sources.columns import Packing
+from tfra.sources.conversions import Conversion, Densify, Pick, Unpack, group_of, look_up
+from tfra.sources.hdf5.attributes import attribute_values
+from tfra.sources.hdf5.conventions import is_packed
+from tfra.sources.hdf5.query import HDF5Index
+
+HELD = "held in the index"
+
+
+def conversions_for(index: HDF5Index, decode: bool | None) -> dict[int, Conversion]:
+    conversions: dict[int, Conversion] = {}
+    for n, column in enumerate(index.columns):
+        packings = {group: Packing(*fields) for group, fields in column.packings}
+        if n in index.row_starts:
+            conversions[n] = Densify([n, n + 1], column.type.dtype, column.width or 0)
+        elif column.picked:
+            conversions[n] = Pick(column.picked[0], column.type, *column.picked[1:])
+        elif packings and decode:
+            conversions[n] = Unpack(n, column.type, packings, index.group_starts)
+        elif decode is None and any(map(is_packed, packings.values())):
+            warn(
+                f"{column.first_seen} is packed with `scale_factor` or `add_offset`, and tfra "
+                "gives the stored numbers. Pass decode=True for the real ones, or decode=False."
+            )
+        if column.is_fact and not column.given:
+            warn(f'No file has a value for "{column.label}", so every record gets its default.')
+    return conversions
+
+
+def fact_backend(index: HDF5Index, number: int) -> Backend:
+    type_, groups = index.columns[number].type, len(index.group_starts) - 1
+    values = attribute_values(index.attributes[number], type_, groups, index.shapes.get(number))
+    read = functools.partial(_facts, Lookup(values), Lookup(index.group_starts))
+    if type_.varies:
+        return dataclasses.replace(python_backend([number], [type_], read), name=HELD)
+    return Backend(HELD, [number], read, read)
+
+
+def _facts(values: Lookup, starts: Lookup, indices: Any) -> list[Any]:
+    return [look_up(values, group_of(starts, indices))]
+
+
+def by_sparse_rows(vectors: Backend, row_starts: np.ndarray) -> Backend:
+    """From a backend of runs of a matrix's two vectors, one of its rows."""
+    starts = Lookup(row_starts)
+
+    def runs(indices: Any) -> Any:
+        xp, first = tf if tf.is_tensor(indices) else np, look_up(starts, indices)
+        return xp.reshape(xp.stack([first, look_up(starts, indices + 1) - first], 1), [-1])
+
+    def reading(read: Callable[..., Any], indices: Any, **options: Any) -> list[Any]:
+        values, columns = read(pairs := runs(indices), **options)
+        flat = tf.reshape if tf.is_tensor(indices) else np.reshape
+        return [flat(values, [-1]), pairs[1::2], flat(columns, [-1]), pairs[1::2]]
+
+    def ahead(read_ahead: Callable[..., Any], indices: tf.Tensor, **options: Any) -> tf.Tensor:
+        with tf.control_dependencies([read_ahead(runs(indices), **options)]):
+            return tf.identity(indices)
+
+    ways = dict.fromkeys(["read", "read_tensors", "read_in_bulk"], reading)
+    changes: Any = {
+        name: functools.partial(wrap, getattr(vectors, name))
+        for name, wrap in (ways | dict.fromkeys(["read_ahead", "decode_ahead"], ahead)).items()
+        if getattr(vectors, name)
+    }
+    return dataclasses.replace(vectors, keeps_a_core_busy=True, **changes)
