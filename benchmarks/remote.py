@@ -1,7 +1,7 @@
 """Streams 4 GB through a cache of 0.5 GB, from a server on 127.0.0.1 that adds 30 ms a request.
 
-Run `python -m benchmarks.remote [http] [s3] [mosaic]`. `s3` needs moto and s3fs, and `mosaic`
-installs Mosaic Streaming in an environment of its own.
+Run `python -m benchmarks.remote [http] [gigabit] [s3] [mosaic]`. `gigabit` holds the server to
+125 MB/s, `s3` needs moto and s3fs, and `mosaic` installs Mosaic Streaming in its own environment.
 """
 
 from __future__ import annotations
@@ -39,12 +39,17 @@ def main() -> None:
     _write_files()
     print("| reader | records/s | of a download | first batch, s | memory, MB | cache, MB | χ² |")
     print("|---|---:|---:|---:|---:|---:|---:|")
-    for part in sys.argv[1:] or ("http", "s3", "mosaic"):
-        with (_s3 if part == "s3" else _http)() as (url, bytes_sent):
+    for part in sys.argv[1:] or ("http", "gigabit", "s3", "mosaic"):
+        with (
+            _s3() if part == "s3" else _http(125 if part == "gigabit" else np.inf) as (
+                url,
+                bytes_sent,
+            )
+        ):
             download = _download_rate(url)
             figures = _mosaic(url) if part == "mosaic" else _tfra(url)
             rate, first, memory, cache, chi = figures
-            name = "Mosaic Streaming, HTTP" if part == "mosaic" else f"tfra, {part.upper()}"
+            name = "Mosaic Streaming, HTTP" if part == "mosaic" else f"tfra, {part}"
             print(
                 f"| {name} | {rate:,.0f} | {rate / download:.2f}× | {first:.1f} | "
                 f"{memory / 1e6:,.0f} | {cache / 1e6:,.0f} | {chi:.2f} |",
@@ -88,8 +93,8 @@ def _server(*arguments: Any) -> Iterator[tuple[str, Callable[[], int]]]:
             server.kill()
 
 
-def _http() -> Any:
-    return _server("examples/range_server.py", FOLDER / "site")
+def _http(megabytes_a_second: float = np.inf) -> Any:
+    return _server("examples/range_server.py", FOLDER / "site", "30", f"{megabytes_a_second}")
 
 
 _MOTO = """

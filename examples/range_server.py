@@ -1,6 +1,6 @@
 """A stand-in for an object store: serves a folder on 127.0.0.1, by range and with a delay.
 
-python examples/range_server.py FOLDER [MILLISECONDS]
+python examples/range_server.py FOLDER [MILLISECONDS [MEGABYTES_A_SECOND]]
 """
 
 import contextlib
@@ -43,6 +43,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
     def send_body(self, file, start, size):
         self.server.sent.append(size)
+        with self.server.link:
+            time.sleep(size / self.server.bytes_a_second)
         if size:
             self.connection.sendfile(file, start, size)
 
@@ -52,6 +54,7 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 class Server(http.server.ThreadingHTTPServer):
     request_queue_size = 256
+    link, bytes_a_second = threading.Lock(), float("inf")
 
     def handle_error(self, *_):
         pass  # Clients hang up.
@@ -71,6 +74,7 @@ def serving(folder, delay=0.03, handler=Handler):
 
 if __name__ == "__main__":
     with serving(sys.argv[1], float(sys.argv[2]) / 1000 if sys.argv[2:] else 0.03) as running:
+        running.bytes_a_second = float(sys.argv[3]) * 1e6 if sys.argv[3:] else float("inf")
         print(running.url, flush=True)
         for _ in sys.stdin:  # Each line asks how many bytes have been sent.
             print(sum(running.sent), flush=True)

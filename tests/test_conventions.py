@@ -227,10 +227,11 @@ def test_info_lists_candidates_where_it_cannot_tell(capsys):
 
 @pytest.mark.filterwarnings("ignore")
 def test_info_and_verify_agree_on_the_whole_corpus(corpus, capsys):
-    known = {"energy_complex.h5": 14, "adata_v0.7.8.h5ad": 30, "air.nc": 124, "array.mat": None}
+    known = {"energy_complex.h5": None, "adata_v0.7.8.h5ad": 30, "air.nc": 124, "array.mat": None}
     for path in sorted(corpus.glob("*/*")):
         told = info(capsys, path)
         assert told["records"] == known.get(path.name, told["records"]), path
+        assert "_i_table" not in str(told)
         for line in told["candidates"]:
             count, _, code = line.partition(" records: ")
             assert f"{len(eval(code)):,}" == count, path

@@ -44,10 +44,7 @@ def test_groups_stay_whole_and_the_folds_are_as_even_as_scikit_learns(count):
         assert sorted(np.concatenate([val for _, val in pairs])) == list(range(len(groups)))
         classes = labels * (0 if stratify is None else 1)
         bar = unevenness([val for _, val in theirs.split(groups, labels, groups)], classes)
-        assert (
-            unevenness([val for _, val in pairs], classes)
-            <= bar * 1.1 + 2 + (len(groups) / 5000) ** 2
-        )
+        assert unevenness([val for _, val in pairs], classes) <= bar * 1.1 + 2
     other_seeds = [
         members(data.split([0.8, 0.2], groups=groups.astype(str), seed=n))[1] for n in range(4)
     ]

@@ -127,6 +127,7 @@ void FilesInUse::need(size_t number, File& file, View part) {
 
 void FilesInUse::fetch_needed() {
   constexpr int64_t kCheaperThanARequest = 16 << 10;
+  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older headers lack
   static const uintptr_t page = sysconf(_SC_PAGESIZE);
   std::sort(needed_.begin(), needed_.end(), [](const Range& a, const Range& b) {
     return std::tie(a.file, a.offset) < std::tie(b.file, b.offset);
@@ -143,6 +144,7 @@ void FilesInUse::fetch_needed() {
   for (const Range& each : joined) {
     const uintptr_t lead = reinterpret_cast<uintptr_t>(each.to) % page;
     if (mprotect(each.to - lead, lead + each.size, PROT_READ | PROT_WRITE)) throw std::bad_alloc();
+    madvise(each.to - lead, lead + each.size, kPopulate);  // quicker than a fault for each page
   }
   if (!joined.empty()) fetch_(joined);
 }

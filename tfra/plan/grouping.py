@@ -40,7 +40,7 @@ def parts_of_groups(
 
     excess = -np.array([apportion(int(n), shares) for n in np.bincount(label, counts)]).T
     np.add.at(excess, (parts[group], label), counts)
-    tried = np.sort(order[:_GROUPS_TRIED])
+    tried = np.sort(permute(np.arange(min(len(sizes), _GROUPS_TRIED)), len(sizes), key, 1))
     table, held = np.zeros((len(tried), width), np.int64), np.isin(group, tried)
     table[tried.searchsorted(group[held]), label[held]] = counts[held]
     parts[tried] = _exchanged(

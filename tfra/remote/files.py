@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfra.remote.retrying import TIMEOUT_SECONDS, ChangedError, retried
 from tfra.remote.urls import without_secrets
 from tfra.stamps import REMOTE, FileStamp
@@ -108,7 +110,7 @@ def fetch_ranges(files: Sequence[Any], ranges: Sequence[tuple[int, int, memoryvi
             if len(content) != len(room):
                 file.require_unchanged()
                 raise OSError(f"{len(content):,} bytes came, of {len(room):,}")
-            room[:] = content
+            np.copyto(np.asarray(room), np.frombuffer(content, np.uint8))  # which frees the GIL
 
         retried(file.name, request)
 

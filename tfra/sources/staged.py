@@ -25,7 +25,7 @@ from tfra.sources.backends import Backend, tensor_types
 from tfra.sources.columns import ColumnType
 
 _LARGEST_BLOCK_BYTES = 1 << 30
-_REQUESTS_AT_ONCE = 32
+_REQUESTS_AT_ONCE = 24
 _REMEMBERED_BLOCKS = 512
 
 
@@ -106,8 +106,9 @@ class Staged:
 
     def _ask_for(self, indices: np.ndarray) -> np.ndarray:
         """Starts on their blocks, and does not wait."""
+        firsts = self._blocks.firsts(indices).tolist()
         with self._lock:
-            for first in dict.fromkeys(self._blocks.firsts(indices).tolist()):
+            for first in dict.fromkeys(firsts):
                 if first not in self._asked:
                     self._asked[first] = None
                     with contextlib.suppress(RuntimeError):  # The interpreter is ending.

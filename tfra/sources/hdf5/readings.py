@@ -176,7 +176,7 @@ def _netcdf(variables: dict[str, Any], axis: int) -> Readings:
         options: dict[str, Any] = {"axis": axis} if axis else {}
         if packed := [name for name in columns if conventions.packing_of(variables[name])]:
             notes.append(
-                f"{', '.join(packed)}: packed, or with missing values. decode=True gives real values."
+                f"{', '.join(packed)}: packed or masked. decode=True gives the real values."
             )
             options["decode"] = True
         found.append(Reading(columns, length, options))
