@@ -6,7 +6,7 @@ OP := tfra/native/libtfra.so
 CXX_FILES := $(wildcard ops/*.cc ops/*/*.cc ops/*/*.h)
 OP_FILES := $(filter-out ops/checks/%,$(CXX_FILES))
 
-.PHONY: demo test test-install lint bench op check-tools
+.PHONY: demo test test-backends test-install lint bench docs wheel op check-tools
 
 demo: op
 	$(BIN)/python examples/quickstart.py
@@ -14,6 +14,12 @@ demo: op
 
 test: op .venv/has-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+# In an environment of its own, since TensorFlow imports JAX wherever it finds it.
+test-backends: op
+	$(PYTHON) -m venv .venv/backends
+	.venv/backends/bin/python -m pip install --quiet --editable '.[backends]'
+	.venv/backends/bin/python -m pytest -m backends $(ARGS)
 
 test-install: op .venv/has-test
 	$(BIN)/python -m pytest -m downloads $(ARGS)
@@ -27,6 +33,14 @@ lint: .venv/has-lint
 
 bench: op .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict --site-dir build/site
+
+# auditwheel fails if the op needs a library that not every Linux has, and tags the wheel.
+wheel: .venv/has-wheel
+	$(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 op: $(OP)
 

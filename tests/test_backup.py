@@ -408,3 +408,41 @@ def test_a_run_that_stopped_early_stays_stopped(stopper):
 def test_the_folder_may_be_removed_in_mid_fit(folder):
     remove = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: shutil.rmtree(folder))
     assert len(Script().run(remove).steps) == 6
+
+
+@pytest.mark.parametrize("endless", [False, True])
+def test_a_new_batch_size_at_an_epochs_end(endless):
+    def fit(size, epochs, crash=()):
+        model, log = compiled(tf.distribute.get_strategy())
+        data = records().shuffle(seed=0).repeat(None if endless else 1).batch(size, True)
+        train = data.map(lambda x, y: (x, y))
+        backup = tfra.BackupAndRestore(
+            "backup", 1 if crash else "epoch", False, False, dataset=train
+        )
+        steps = {"steps_per_epoch": 20 // size} if endless else {}
+        model.fit(train, epochs=epochs, callbacks=[log, backup, *crash], verbose=0, **steps)
+        return [number for _, parts in log.steps for number in parts[0]]
+
+    fit(10, 1)
+    assert fit(4, 2) == list(map(int, tfra.Dataset.range(20).shuffle(seed=0).at_epoch(1)))
+    with pytest.raises(CrashError):
+        fit(4, 3, [crash_at("on_train_batch_end", 2)])
+    with pytest.raises(ValueError, match=r"batch\(size=4"):
+        fit(2, 3)
+
+
+def test_a_map_with_stateful_draws_warns():
+    noisy = Script(lambda: shuffled().map(lambda x, y: (x + tf.random.normal([4]), y)))
+    with pytest.warns(UserWarning, match="whose state no backup holds.*random_map"):
+        noisy.run()
+
+
+def test_a_keras_whose_names_have_moved_gets_one_clear_error(monkeypatch):
+    def forget(self, logs=None):
+        del self.model._initial_epoch
+
+    train, (model, _) = shuffled(), compiled(tf.distribute.get_strategy())
+    callbacks = [keras.callbacks.Callback(), tfra.BackupAndRestore("backup", dataset=train)]
+    monkeypatch.setattr(callbacks[0], "on_train_begin", forget.__get__(callbacks[0]))
+    with pytest.raises(RuntimeError, match=r"_initial_epoch`, which Keras 3.* does not have"):
+        model.fit(train, callbacks=callbacks, verbose=0)

@@ -1,5 +1,6 @@
 """Installing outside the checkout. Tests marked `downloads` run under `make test-install`."""
 
+import importlib.metadata
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support import run_python
 
 ROOT = Path(__file__).parent.parent
@@ -26,7 +28,7 @@ ORDER = "[4, 3, 1, 8, 5, 0, 2, 9, 6, 7]"
 
 
 def call(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=3000, **options)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     return done.stdout
 
@@ -72,12 +74,33 @@ def test_with_no_compiler_it_installs_and_says_how_to_get_the_op(dist, tmp_path)
     assert output.count("Python backend") == output.count("install a C++17 compiler") == 1
 
 
+def oldest_allowed():
+    wanted = map(Requirement, importlib.metadata.requires("tfra"))
+    floors = (
+        (each.name, bound.version) for each in wanted if not each.marker for bound in each.specifier
+    )
+    return [f"{name}=={version}.*" for name, version in floors]
+
+
+@pytest.mark.downloads
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("versions", ["oldest", "newest"])
+def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tmp_path, versions):
+    pins = oldest_allowed() if versions == "oldest" else []
+    tools = ["pytest", "pytest-timeout", "hypothesis", "tensorboard"]
+    python = environment(tmp_path, *dist.glob("*.whl"), *pins, *tools)
+    shutil.copytree(ROOT / "tests", tmp_path / "tests")
+    files = [f"tests/test_{name}.py" for name in ("backup", "backup_processes", "training")]
+    call(python, "-m", "pytest", "-q", "-k", "not keras_2", *files, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "env")
+
+
 @pytest.mark.downloads
 @pytest.mark.timeout(2400)
-@pytest.mark.parametrize("how", ["wheel", "wheel on TensorFlow 2.16", "git"])
+@pytest.mark.parametrize("how", ["wheel", "git"])
 def test_the_demo_runs_in_a_new_environment(dist, tmp_path, how):
     source = f"git+{ROOT.as_uri()}" if how == "git" else next(dist.glob("*.whl"))
-    python = environment(tmp_path, source, *["tensorflow==2.16.*"] * ("2.16" in how))
+    python = environment(tmp_path, source)
     assert run_python(READ.format(backend="native"), python, cwd=tmp_path).strip() == ORDER
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     for name in ("quickstart.py", "multi_worker.py"):

@@ -1,13 +1,18 @@
 """Keras and custom loops on real workers, against one process with no strategy."""
 
 import itertools
+import os
+from pathlib import Path
 
 import clusters
+import keras
 import numpy as np
 import pytest
-from jobs.models import LENGTH, arrays
+from jobs.models import LENGTH, arrays, flat_weights
 from jobs.training import DIVERGING
 from support import write_h5
+
+import tfra
 
 EXACT = ["even", "weighted_dicts", "steps_without_repeat", "fixed_size_map", "twice"]
 COMPARED = [*EXACT, "counted_reads", "inference"]
@@ -15,7 +20,7 @@ ALONE = [*COMPARED, "plain_arrays"]
 DISTRIBUTED = [*ALONE, "unseeded", "filtered", "sequence", "custom_loop", "users_reduce"]
 DISTRIBUTED += ["rebatched_sequence", "own_optimizer"]
 OF_WORKERS = ["stubborn_sequence", "escaped", "augmented", "refusals"]
-OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", *DIVERGING]
+OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", "shared_paths", *DIVERGING]
 EVERYTHING = list(range(LENGTH))
 
 
@@ -158,7 +163,7 @@ def test_a_sequence_gives_each_replica_a_batch(run):
     steps = run.steps("sequence")
     assert len(steps) == 2 * (13 // run.replicas)
     assert all({*map(len, parts)} <= {7, 8} for _, parts in steps[: 13 // run.replicas - 1])
-    looks = 4 * len(run.workers)  # two to infer the spec, and two to compare
+    looks = 5 * len(run.workers)  # three to infer the spec, and two to compare
     assert sum(len(outcome["asked"]) for outcome in run["sequence"]) <= 2 * 13 + looks
     assert not any(run.warnings("sequence", "differs between workers"))
 
@@ -193,6 +198,31 @@ def test_workers_that_differ_are_told_how(workers):
     for errors in workers["refusals"]:
         assert {name: text for name, text in expected.items() if text in errors[name]} == expected
     assert all(workers.warnings("stubborn_sequence", "differs between workers"))
+
+
+def test_one_path_gets_one_whole_file(workers, path):
+    chief, other = workers["shared_paths"]
+    folder = Path(chief["folder"])
+    assert ("Epoch 2/2" in chief["printed"], other["printed"]) == (True, "")
+    names = [
+        "best.keras",
+        "board",
+        "last.weights.h5",
+        "log.csv",
+        "model.keras",
+        "own-0.csv",
+        "own-1.csv",
+    ]
+    assert sorted(os.listdir(folder)) == names
+    assert len((folder / "log.csv").read_text().splitlines()) == 3
+    assert len(list(folder.glob("board/train/*"))) == 1
+    for name in ("best.keras", "model.keras"):
+        model = keras.saving.load_model(folder / name)
+        assert flat_weights(model).tolist() == chief["weights"]
+    model.load_weights(folder / "last.weights.h5")
+    assert flat_weights(model).tolist() == chief["weights"]
+    in_order = tfra.HDF5Dataset(path, "x").block_shuffle(4, 8, seed=0)[:]
+    np.testing.assert_allclose(other["rows"], model(in_order), atol=1e-5)
 
 
 def test_keras_2_fits_on_two_workers(path):

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tfra.storing.records import cache, write
     from tfra.storing.writer import Writer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BackupAndRestore",

@@ -19,6 +19,7 @@ from tfra.plan.sequence import sequence
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.zip import zip_plans
+from tfra.sources.arrays import ArrayReader, is_array_store
 from tfra.sources.files import DataFile, Files, resolve
 from tfra.sources.hdf5.reader import HDF5Reader
 from tfra.sources.items import ItemReader
@@ -178,22 +179,26 @@ class NpyDataset(_FileDataset):
 from_tensor_slices = Dataset.from_tensor_slices
 
 
-def from_indexable(obj: Any, *, element_spec: Any = None, workers: int = 1) -> Dataset:
+def from_indexable(
+    obj: Any, *, element_spec: Any = None, workers: int = 1, stage: Stage = "auto"
+) -> Dataset:
     """`obj[i]`, for any object with `__len__` and `__getitem__`, such as a PyTorch dataset.
 
         data = tfra.from_indexable(Samples(), workers=4).shuffle()
 
-    A pass calls `__getitem__` on threads of its own, so it must not rely on yours.
+    A batch takes one call if it has `__getitems__`, or is an array with `shape` and `dtype`, as in
+    Zarr and xarray. A pass calls it on threads of its own, so it must not rely on yours.
 
     Args:
         obj: Its items are arrays, numbers or strings, in tuples and dicts.
         element_spec: Needed only if the first and the last item do not show all shapes and types.
         workers: How many threads call `__getitem__` at a time.
+        stage: As for `HDF5Dataset`, if it is an array. Changes to it are then not seen.
     """
-    length = _length(obj, "from_indexable")
-    return Dataset(
-        Source(ItemReader(obj, length, element_spec, integer(workers, "workers", least=1)))
-    )
+    workers = integer(workers, "workers", least=1)
+    if element_spec is None and is_array_store(obj):
+        return Dataset(Source(ArrayReader(obj, setting(stage))))
+    return Dataset(Source(ItemReader(obj, _length(obj, "from_indexable"), element_spec, workers)))
 
 
 def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = None) -> Dataset:
@@ -206,7 +211,8 @@ def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = N
     Args:
         seq: Its length must stay the same from epoch to epoch.
         element_spec: Needed only if the first and the last batch do not show all shapes and types.
-        workers: How many threads call `__getitem__` at a time. By default, `seq.workers`.
+        workers: How many threads call `__getitem__` at a time. By default, `seq.workers`. They are
+            processes if `seq.use_multiprocessing` is set.
     """
     counts_batches = hasattr(type(seq), "num_batches")
     length = batches_in(seq) if counts_batches else _length(seq, "from_sequence")

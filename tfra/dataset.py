@@ -12,14 +12,16 @@ import tensorflow as tf
 import tfra
 from tfra import explaining, splitting
 from tfra.agreement.contents import content_key
+from tfra.agreement.processes import own_part
 from tfra.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
+from tfra.augmenting import seeded_function
 from tfra.caching import cached
 from tfra.diskcache.entries import digest
 from tfra.indexing import Indexer
 from tfra.keys import Keys, are_keys, positions_of
 from tfra.labels import classes_of, mask_of
 from tfra.lowering import collating
-from tfra.lowering.passes import lower, lower_for_iterator
+from tfra.lowering.passes import fixed_at, lower, lower_for_iterator
 from tfra.messages import warn
 from tfra.offindex.filtered import one_by_one
 from tfra.offindex.stream import Followed, Stream
@@ -30,10 +32,12 @@ from tfra.plan.block_shuffle import block_shuffle
 from tfra.plan.collate import Collate, stacking
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.from_epoch import FromEpoch
 from tfra.plan.hint import Hint
 from tfra.plan.map import traced_map
 from tfra.plan.node import Node
 from tfra.plan.pairing import warn_of_other_orders
+from tfra.plan.randomness import Randomness
 from tfra.plan.repeat import repeat
 from tfra.plan.select import addressable_length, select
 from tfra.plan.shuffle import shuffle
@@ -45,6 +49,7 @@ from tfra.sources.memory import MemoryReader
 from tfra.tf_private.building import no_autograph
 from tfra.tf_private.inspecting import labelled
 from tfra.tf_private.iterating import iterate
+from tfra.tf_private.keras import is_peeking, is_sharding_for_processes
 
 
 class Dataset(Followed):
@@ -87,7 +92,7 @@ class Dataset(Followed):
 
     @no_autograph
     def __iter__(self) -> Iterator[Any]:
-        return iterate(self._built(lower_for_iterator))
+        return iterate(self._built(_lowered_for_a_look if is_peeking() else lower_for_iterator))
 
     @no_autograph
     def __len__(self) -> int:
@@ -491,6 +496,21 @@ class Dataset(Followed):
         numbers = range(first := integer(start, "start"), first + self._plan.length)
         return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
+    @no_autograph
+    def rebatch(
+        self, batch_size: Any, drop_remainder: bool = False, name: str | None = None
+    ) -> tf.data.Dataset:
+        """The rows of the batches, in batches of another size, as in `batches.rebatch(32)`.
+
+        It leaves the index level, except where `keras.distribution` calls it.
+
+        Args:
+            batch_size: One, or several to take in turn.
+            drop_remainder: Leaves out a short last batch.
+        """
+        stream = super().rebatch(batch_size, drop_remainder, name)
+        return _Rebatched(stream, self._plan) if is_sharding_for_processes() else stream
+
     # New methods
 
     @no_autograph
@@ -525,6 +545,18 @@ class Dataset(Followed):
             k: The number of the pass, from 0.
         """
         return Dataset(AtEpoch(self._plan, integer(k, "k", least=0)))
+
+    @no_autograph
+    def from_epoch(self, k: int) -> Dataset:
+        """Passes that count on from `k`, as in `model.fit(batches.from_epoch(5), initial_epoch=5)`.
+
+        Call it last, since later steps count from 0. `tfra.BackupAndRestore` does not need it.
+
+        Args:
+            k: The number of the first pass, from 0.
+        """
+        counter = Randomness("from_epoch", seed=0, upstream=0)
+        return Dataset(FromEpoch(self._plan, integer(k, "k", least=0), counter))
 
     @no_autograph
     def select(self, indices_or_mask: Any) -> Dataset:
@@ -648,11 +680,14 @@ class Dataset(Followed):
         Put it before `batch`, or its results depend on the number of replicas.
 
         Args:
-            fn: Takes an element, whole, and a seed for `tf.random.stateless_*`.
+            fn: Takes an element, whole, and a seed for `tf.random.stateless_*`. Or a Keras layer,
+                whose draws then come from that seed. Of a tuple, a layer gets the first part.
             seed: Makes those seeds the same in every run.
         """
         randomness = new_randomness("random_map", seed_or_none(seed), self._plan)
-        return Dataset(traced_map(self._plan, fn, randomness, parallel_calls=tf.data.AUTOTUNE))
+        return Dataset(
+            traced_map(self._plan, seeded_function(fn), randomness, parallel_calls=tf.data.AUTOTUNE)
+        )
 
     def _batch(self, size: int, drop_remainder: bool, how: Collate) -> Dataset:
         size = integer(size, "batch_size", least=1)
@@ -668,6 +703,22 @@ class Dataset(Followed):
                 "validation records would leak into training. Use `split`, before `shuffle`."
             )
         return count
+
+
+class _Rebatched(Stream):
+    """What Keras shards next."""
+
+    def __init__(self, stock: tf.data.Dataset, whole: Node) -> None:
+        self._whole = whole
+        super().__init__(stock)
+
+    def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
+        return Dataset(own_part(self._whole, num_shards, index))
+
+
+def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:
+    """Keras's, at the shapes. It uses up no epoch."""
+    return lower_for_iterator(plan, start_pass=fixed_at({}), peeking=True)
 
 
 def _lowered_for_tf_data(plan: Node) -> tf.data.Dataset:

@@ -1,9 +1,12 @@
 """Ways to train. Starting workers is slow, so one start runs them all."""
 
+import contextlib
+import io
 import itertools
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -127,7 +130,7 @@ def escaped(data, strategy):
 
     rows = data.take(24).map(lambda x, _: x)
     captured, stock = rows.shuffle(), tf.data.Dataset
-    buffered = rows.cache().shuffle(24, seed=0)
+    buffered = rows.batch(1).unbatch().shuffle(24, seed=0)
     halves = [rows.take(12), rows.skip(12)]
     pipelines = {
         "buffer": buffered,
@@ -155,8 +158,8 @@ def escaped(data, strategy):
 def counted_alone(data, strategy):
     rows = data.take(24).map(lambda x, _: x)
     passes = []
-    for shuffled in (rows.shuffle(), rows.filter(lambda _: True).shuffle(24, seed=0)):
-        batches = shuffled.cache().batch(6)
+    for shuffled in (rows.shuffle(), rows.batch(1).unbatch().shuffle(24, seed=0)):
+        batches = shuffled.filter(lambda _: True).cache().batch(6)
         distributed = tfra.distribute(batches, strategy)
         if WORKER == 0:
             list(batches)
@@ -322,8 +325,8 @@ def users_reduce(data, strategy):
 
 
 def refusals(data, strategy):
-    list(filled := data.shuffle().cache().batch(6))
-    peeked = data.filter(lambda *_: True).shuffle(50, seed=0).cache().batch(6)
+    list(filled := data.shuffle().filter(lambda *_: True).cache().batch(6))
+    peeked = data.batch(1).unbatch().shuffle(50, seed=0).cache().batch(6)
     if WORKER == 0:
         next(iter(peeked))
     datasets = {
@@ -333,7 +336,7 @@ def refusals(data, strategy):
         "batch": data.batch(6 * (WORKER + 1)),
         "shard": data.shard(3, WORKER).batch(6),
         "content": tfra.from_tensor_slices(np.arange(9) + WORKER).batch(6),
-        "buffer": data.shuffle().cache().shuffle(10).batch(6),
+        "buffer": data.shuffle().batch(1).unbatch().shuffle(10).batch(6),
         "cache": filled,
         "unbatched": data,
         "small batch": data.batch(1),
@@ -346,3 +349,24 @@ def refusals(data, strategy):
         except ValueError as error:
             errors[name] = str(error)
     return errors
+
+
+def shared_paths(data, strategy):
+    folder = Path(data.keys()[0][0]).parent / "shared"
+    folder.mkdir(exist_ok=True)
+    with strategy.scope():
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+        model.compile("adam", "mse")
+    callbacks = [
+        keras.callbacks.ModelCheckpoint(folder / "best.keras"),
+        keras.callbacks.ModelCheckpoint(folder / "last.weights.h5", save_weights_only=True),
+        keras.callbacks.CSVLogger(folder / "log.csv", append=True),
+        keras.callbacks.CSVLogger(folder / f"own-{WORKER}.csv"),
+        keras.callbacks.TensorBoard(folder / "board"),
+    ]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        model.fit(data.block_shuffle(4, 8).batch(12), epochs=2, callbacks=callbacks, verbose=2)
+    model.save(folder / "model.keras")
+    echo = model.predict(data.block_shuffle(4, 8, seed=0).map(lambda x, _: x).batch(12), verbose=0)
+    outcome = {"folder": str(folder), "printed": printed.getvalue(), "rows": echo}
+    return outcome | {"weights": flat_weights(model)}

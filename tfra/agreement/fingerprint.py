@@ -111,7 +111,7 @@ def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:
     """A damaged record is for training to report, which may skip it or never come to it."""
     try:
         rows = reader.read(indices)
-    except (tf.errors.DataLossError, OSError):
+    except (tf.errors.DataLossError, OSError, RuntimeError):
         for half in np.array_split(indices, 2) if len(indices) > 1 else ():
             yield from _readable_bytes(reader, half)
     else:

@@ -8,7 +8,7 @@ from typing import Any
 
 import keras
 
-from tfra.agreement.cluster import Cluster
+from tfra.agreement.processes import cluster_of
 from tfra.arguments import integer
 from tfra.backup import snapshot
 from tfra.backup.position import Position
@@ -60,7 +60,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         if not isinstance(dataset, Dataset):
             raise TypeError(
                 f"`dataset` must have random access, but is a {type(dataset).__name__}. Methods "
-                "such as `filter` and `cache` end it: pick records with `select` instead."
+                "such as `filter` and `unbatch` end it: pick records with `select` instead."
             )
         if backup_dir and is_url(backup_dir := os.fsdecode(backup_dir)):
             raise ValueError(f"{backup_dir}: a save needs an atomic rename. Use a mounted folder.")
@@ -91,11 +91,12 @@ class _Keeper(keras.callbacks.Callback):
         super().__init__()
         self.set_model(model := backup.model)
         self._backup = backup
-        self._cluster = Cluster(model.distribute_strategy)
+        self._cluster = cluster_of(model)
         replicas = self._cluster.replicas
         self._position = Position(backup._dataset, replicas, model.steps_per_execution)
         self._others = _saved_callbacks(backup._others, self._position.fit.callbacks)
         self._saves = Saves(backup.backup_dir, 1 + bool(backup.double_checkpoint), self._cluster)
+        self._is_due = False
         self._resumed: Save | None = None
         self._logs: dict[str, Any] = {}
         self._before_validation: Save | None = None
@@ -151,6 +152,10 @@ class _Keeper(keras.callbacks.Callback):
         return bool(self._stopped_of)
 
     def _save_if(self, due: bool) -> None:
+        self._is_due |= due
+        if not self._position.fit.can_resume_after(self._position.step):
+            return
+        due, self._is_due = self._is_due, False
         stopping = self._cluster.any(self._termination.asked)
         if due or stopping:
             self._saves.add(self._snapshot())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ from tfra.messages import warn
 from tfra.plan.epochs import epochs_a_pass, randomness_in
 from tfra.plan.hint import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Node
+from tfra.plan.node import Node, walk
+from tfra.plan.part import Part
 from tfra.plan.randomness import Randomness
 from tfra.plan.sequence import seed_random_starts
 from tfra.plan.source import sources_in
@@ -37,6 +39,7 @@ class Position:
             )
         self.feed, self._validation = feed, _feed_of(self.fit.validation)
         self._fingerprint = fingerprint(feed.plan)
+        _warn_of_unsaved_draws(feed.plan)
         self._stepping = {
             "steps_per_epoch": self.fit.steps_per_epoch and int(self.fit.steps_per_epoch),
             "steps_per_execution": steps_per_execution,
@@ -122,6 +125,9 @@ class Position:
         if version > VERSION:
             return f"its fingerprint has version {version}, for which you must upgrade tfra"
         own = fingerprint_1(self.feed.plan, len(lines) + 100) if version == 1 else self._fingerprint
+        countable = not saved["records"] or self.feed.steps.counts_records_exactly
+        if lines != own and not saved["step"] and countable and _resized(lines, own) == own:
+            return None  # Only the batch size is new, and no epoch is under way.
         if lines != own:
             return differences(lines, own, "the backup", "the dataset")
         for name, value in self._stepping.items():
@@ -146,8 +152,9 @@ class Position:
             return step
         again = records - records_before(self.feed.steps, step - 1)
         warn(
-            f"The backup stopped before a last batch that is too short for {self._replicas} "
-            f"replicas. It joins the batch before it, whose {again} records are used once more."
+            f"The backup stopped inside a batch of this run, so {again} records are used once "
+            "more. Either the batch size is new, or a last batch is too short for "
+            f"{self._replicas} replicas and joins the one before it."
         )
         return step - 1
 
@@ -182,7 +189,29 @@ def _feed_of(dataset: Any) -> Feed | None:
 
 def _only_maps(plan: Node, origin: Node) -> bool:
     """Keras applies `class_weight` with `map` and `prefetch`."""
+    plan = plan.whole if isinstance(plan, Part) else plan
     return plan is origin or (isinstance(plan, (Map, Hint)) and _only_maps(plan.child, origin))
+
+
+def _resized(lines: list[str], like: list[str]) -> list[str]:
+    """With the other fingerprint's batch sizes, also in the shapes of later maps."""
+    resized, sizes = [], {}
+    for line, other in zip(lines, like, strict=False):
+        if all(found := [re.match(r"\w*batch\((?:size=)?(\d+)", each) for each in (line, other)]):
+            old, new = (each[1] for each in found if each)
+            line, sizes[old] = line.replace(old, new, 1), new
+        resized.append(re.sub(r"(?<=\[)\d+", lambda size: sizes.get(size[0], size[0]), line))
+    return resized + lines[len(like) :]
+
+
+def _warn_of_unsaved_draws(plan: Node) -> None:
+    for node in walk(plan):
+        if isinstance(node, Map) and node.function.draws_with_state:
+            warn(
+                f"`{node.label()}` draws random numbers whose state no backup holds, so a resumed "
+                "run gets other values than an unbroken one. Give `random_map` the Keras layer, or "
+                "a function that uses `tf.random.stateless_*`."
+            )
 
 
 def _random_states(plan: Node) -> list[dict[str, Any]]:

@@ -43,7 +43,7 @@ def metric_variables(model: keras.Model) -> dict[str, Any]:
 
 def create_variables(model: keras.Model, batch: Any) -> None:
     """Keras makes most of them in the first step. Tracing that step makes them and runs nothing."""
-    if model.run_eagerly:
+    if model.run_eagerly or not _is_tensorflow():
         keras_private.build_symbolically(model, batch)
     else:
         step = functools.partial(model.distribute_strategy.run, model.train_step, (batch,))
@@ -52,7 +52,12 @@ def create_variables(model: keras.Model, batch: Any) -> None:
 
 def read(variables: Mapping[str, Any], cluster: Cluster) -> Arrays:
     with cluster.strategy.scope():  # where a metric reads as the sum over all replicas
-        return {name: np.asarray(tf.convert_to_tensor(each)) for name, each in variables.items()}
+        return {
+            name: np.asarray(
+                keras.ops.convert_to_numpy(tf.convert_to_tensor(each) if _is_tensorflow() else each)
+            )
+            for name, each in variables.items()
+        }
 
 
 def misfit(variables: Mapping[str, Any], arrays: Arrays) -> str | None:
@@ -71,6 +76,9 @@ def assign(variables: Mapping[str, Any], arrays: Arrays, cluster: Cluster) -> No
         value = arrays[name]
         if value.dtype.kind == "V":  # how NumPy stores bfloat16
             value = value.view(variable.dtype)
+        if not _is_tensorflow():
+            variable.assign(value)
+            continue
         summed = (variable.synchronization, variable.aggregation) == ("on_read", "sum")
         for number, copy in enumerate(cluster.strategy.experimental_local_results(variable.value)):
             is_first = number == cluster.index == 0
@@ -119,6 +127,10 @@ def decoded(value: Any, arrays: Arrays) -> Any:
         return arrays[content][()] if kind == "array" else float(content)
     containers = {"list": list, "tuple": tuple, "dict": dict}
     return containers[kind](decoded(item, arrays) for item in content)
+
+
+def _is_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"
 
 
 class _NotPlainError(TypeError):

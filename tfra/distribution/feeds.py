@@ -40,9 +40,9 @@ class Feed:
         """Those of the pass that was opened last, as long as it has not started."""
         return {each: each.epoch for each in epochs_a_pass(self.plan)}
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Iterator[Any]:
-        """The rest of a pass. It uses up no epoch."""
-        return closed_at_exit(iter(self._parts([0], step, fixed_at(epochs))))
+    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Any:
+        """The rest of a pass, as a dataset. It uses up no epoch."""
+        return self._parts([0], step, fixed_at(epochs))
 
     def sample(self, step: int = 0) -> Any:
         """A batch to learn shapes from. It is read only if the spec leaves them open."""
@@ -94,9 +94,8 @@ class ReplicaFeed(Feed):
     def next_epochs(self) -> dict[Randomness, int]:
         return {each: counter.epoch for each, counter in self._counters.items()}
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Iterator[Any]:
-        self._rest = self._spread(step, fixed_at(epochs))  # which holds its Python callbacks
-        return closed_at_exit(iter(self._rest))
+    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Any:
+        return self._spread(step, fixed_at(epochs))
 
     def sample(self, step: int = 0) -> Any:
         if self.cuts_whole_batches:

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.distribution import sharing_paths
 from tfra.distribution.distributed import distribute_by_index, reads_through_tfra
 from tfra.tf_private import keras as keras_private
 from tfra.tf_private.building import no_autograph
@@ -61,3 +62,8 @@ class MultiWorkerMirroredStrategy(_ShardsByIndex, tf.distribute.MultiWorkerMirro
         cluster_resolver: Says who the workers are. By default, `TF_CONFIG` does.
         communication_options: As in TensorFlow's.
     """
+
+    def __init__(self, cluster_resolver: Any = None, communication_options: Any = None) -> None:
+        super().__init__(cluster_resolver, communication_options)
+        if self.num_replicas_in_sync > 1:
+            sharing_paths.install(MultiWorkerMirroredStrategy)

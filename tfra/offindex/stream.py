@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from tfra.offindex.handover import check_handover, require_whole_files_in, warn_of_buffer
+from tfra.plan.epochs import epochs_a_pass
 from tfra.tf_private import inspecting
 from tfra.tf_private.building import LazyDataset, no_autograph
 from tfra.tf_private.iterating import iterate
+from tfra.tf_private.keras import is_peeking
 
 
 class Followed(LazyDataset):
@@ -48,7 +51,14 @@ class Stream(Followed):
     @no_autograph
     def __iter__(self) -> Iterator[Any]:
         require_whole_files_in(self)
-        return iterate(self._stock)
+        if not is_peeking():
+            return iterate(self._stock)
+        plans = inspecting.plans_in(self)
+        before = [(each, each.epoch) for plan in plans for each in epochs_a_pass(plan)]
+        first = list(itertools.islice(iterate(self._stock), 1))
+        for each, epoch in before:  # Keras's look at the shapes uses up no epoch.
+            each.adopt(each.key, epoch)
+        return iter(first)
 
     def __repr__(self) -> str:
         return f"<{self._stock!r}, made from tfra's but with no random access>"

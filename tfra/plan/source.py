@@ -49,7 +49,8 @@ class Source(Node):
     @cached_property
     def request_size(self) -> int:
         fitting = max(1, min(256, _REQUEST_BYTES // max(1, self.largest_read)))
-        return max(self.reader.threads, min(8, fitting)) if self.reader.threads else fitting
+        one_by_one = self.reader.threads and not self.reader.reads_in_bulk
+        return max(self.reader.threads or 1, min(8, fitting) if one_by_one else fitting)
 
     @cached_property
     def blocks(self) -> Blocks:

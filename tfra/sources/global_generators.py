@@ -6,6 +6,7 @@ A sequence's hooks run on a pipeline's thread, at a moment that the user's threa
 from __future__ import annotations
 
 import functools
+import os
 import random
 import sys
 import threading
@@ -62,6 +63,10 @@ class _Turns:
     """A lock on both generators. While a thread but `owner` has it, the user's states are in."""
 
     def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # The thread that held it is gone there.
+
+    def _reset(self) -> None:
         self.set_aside: Any = None
         self.owner, self._lock, self._depth = 0, threading.RLock(), 0
 

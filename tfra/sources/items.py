@@ -2,39 +2,68 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-import traceback
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.sources.access import Access
+from tfra.sources.callers import Callers, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
+from tfra.sources.reader import Rows, objects
+from tfra.tf_private.building import batched_spec, parsed, serialized, unbatched_spec
 
 _GUESSED_ITEM_BYTES = 256 << 10
+_TEXT = ColumnType("strings", "string", ())
+_COMPOSITES = (tf.RaggedTensor, tf.SparseTensor)
 
 
 class ItemReader(ColumnarReader):
     kind, gives_batches = "items", False
 
-    def __init__(self, items: Any, length: int, spec: Any, workers: int) -> None:
+    def __init__(
+        self, items: Any, length: int, spec: Any, workers: int, in_processes: bool = False
+    ) -> None:
         self.items, self.threads = items, workers
+        self.reads_in_bulk = has_getitems(items)
         examples = self._examples(length) if spec is None else []
-        columns = _infer(examples, self.gives_batches) if examples else _declared(spec)
+        kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
+        # Ragged and sparse tensors travel serialized.
+        self._composites = {
+            n: each for n, each in enumerate(kinds) if isinstance(each, tf.TypeSpec)
+        }
+        columns = [_TEXT if n in self._composites else each for n, each in enumerate(kinds)]
         nest = examples[0] if examples else _as_nest(spec, tf.TypeSpec)
         structure = tf.nest.pack_sequence_as(nest, range(len(columns)))
         super().__init__(structure, columns, length)
+        self.spec = self._with_composites(self.spec, lambda _, spec: spec)
+        self.stackable &= not self._composites
+        self.callers = Callers(items, workers, in_processes)
         guess = _GUESSED_ITEM_BYTES
         self.record_bytes = sum(column.fixed_bytes or guess for column in columns)
         self.record_bytes = max([self.record_bytes, *map(_bytes, examples)])
-        self.use_python(
-            range(len(columns)), self._calling(_Fetcher(items, structure, columns, workers))
-        )
+        fetch = _Fetcher(self.callers, self.title, structure, columns, self._composites)
+        self.use_python(range(len(columns)), self._calling(fetch))
+
+    def read(self, *indices: np.ndarray) -> Rows:
+        rows = super().read(*indices)
+        for n, spec in self._composites.items():
+            rows[n] = objects([parsed(text, spec) for text in rows[n]])
+        return rows
+
+    def record_from(self, row: Any) -> Any:
+        return self._with_composites(super().record_from(row), parsed)
+
+    def _with_composites(self, nest: Any, make: Callable[[Any, Any], Any]) -> Any:
+        leaves = tf.nest.flatten(nest)
+        for n, spec in self._composites.items():
+            leaves[n] = make(leaves[n], spec)
+        return tf.nest.pack_sequence_as(nest, leaves)
 
     def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
         return fetch
@@ -42,7 +71,9 @@ class ItemReader(ColumnarReader):
     def _examples(self, length: int) -> list[Any]:
         if not length:
             raise ValueError(f"{self.title} is empty, so pass `element_spec` to say what it holds.")
-        return [read_item(self.items, index) for index in sorted({0, length - 1})]
+        # Keras looks at the first two batches.
+        looked_at = {0, min(int(self.gives_batches), length - 1), length - 1}
+        return [read_item(self.items, index) for index in sorted(looked_at)]
 
     @property
     def title(self) -> str:
@@ -65,36 +96,48 @@ class ItemReader(ColumnarReader):
 
 
 def _bytes(item: Any) -> int:
-    leaves = tf.nest.flatten(item)
+    leaves = map(np.asarray, tf.nest.flatten(item, expand_composites=True))
     return sum(sum(map(len, x.flat)) if x.dtype == object else x.nbytes for x in leaves)
 
 
 class _Fetcher:
     """Calls `__getitem__`, and sorts what comes into columns."""
 
-    def __init__(self, items: Any, structure: Any, columns: list[ColumnType], workers: int) -> None:
-        self._items, self._structure, self._columns = items, structure, columns
-        self._map: Any = ThreadPoolExecutor(workers, "tfra").map if workers > 1 else map
+    def __init__(
+        self,
+        callers: Callers,
+        title: str,
+        structure: Any,
+        columns: list[ColumnType],
+        composites: Mapping[int, Any],
+    ) -> None:
+        self._callers, self._title = callers, title
+        self._structure, self._columns, self._composites = structure, columns, composites
         self._lock = threading.Lock()  # Each branch of a pipeline reads on a thread of its own.
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
         stacks = [column.empty(len(indices)) for column in self._columns]
         with self._lock:
-            items = list(self._map(self._leaves, indices.tolist()))
+            items = self._callers.items_at(indices.tolist(), _plain_item)
+        items = list(map(self._leaves, indices.tolist(), items))
         for row, leaves in enumerate(items):
             for stack, column, leaf in zip(stacks, self._columns, leaves, strict=True):
                 stack[row] = leaf if column.varies else leaf[()]
         return stacks
 
-    def _leaves(self, index: int) -> list[np.ndarray]:
-        item = read_item(self._items, index)
+    def _leaves(self, index: int, item: Any) -> list[np.ndarray]:
         try:
             if _outline(item) != _outline(self._structure):
                 raise ValueError(f"it holds {_outline(item)} for {_outline(self._structure)}.")
-            return list(map(self._fitted, self._columns, tf.nest.flatten(item)))
+            leaves = tf.nest.flatten(item)
+            for n, spec in self._composites.items():
+                if not spec.is_compatible_with(leaf := _as_composite(leaves[n])):
+                    raise ValueError(f"it has {tf.type_spec_from_value(leaf)} in place of {spec}.")
+                leaves[n] = np.array(serialized(leaf, spec).numpy(), object)
+            return list(map(self._fitted, self._columns, leaves))
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"{type(self._items).__name__}[{index}] does not fit the element spec: {error} "
+                f"{self._title}[{index}] does not fit the element spec: {error} "
                 "Pass an `element_spec` that covers every item, with None for sizes that differ."
             ) from None
 
@@ -113,17 +156,25 @@ class _Fetcher:
 
 
 def read_item(items: Any, index: int) -> Any:
-    try:
-        return _as_nest(items[index], ())
-    except Exception as error:
-        # TensorFlow passes on only the text, and would take a StopIteration for the end.
-        name = f"{type(items).__name__}[{index}]"
-        raise RuntimeError(f"{name} raised {error!r}\n\n{traceback.format_exc()}") from error
+    return tf.nest.map_structure(_as_composite, get_item(items, index, _plain_item))
+
+
+def _plain_item(item: Any) -> Any:
+    """It runs no op of TensorFlow, so a forked process may call it."""
+    return _as_nest(item, _COMPOSITES)
+
+
+def _as_composite(leaf: Any) -> Any:
+    if not hasattr(leaf, "tocoo"):
+        return leaf
+    matrix = leaf.tocoo()  # SciPy's
+    places = np.stack([matrix.row, matrix.col], 1).astype(np.int64)
+    return tf.sparse.reorder(tf.SparseTensor(places, matrix.data, matrix.shape))
 
 
 def _as_nest(item: Any, leaf_types: Any) -> Any:
     """Tuples and dicts of arrays. A list of scalars is an array, and any other list a tuple."""
-    if isinstance(item, leaf_types):
+    if isinstance(item, leaf_types) or hasattr(item, "tocoo"):
         return item
     if isinstance(item, Mapping):
         return {key: _as_nest(value, leaf_types) for key, value in item.items()}
@@ -154,7 +205,7 @@ def _is_array(item: list[Any]) -> bool:
     return scalars and len(_is_text(item)) <= 1
 
 
-def _infer(examples: list[Any], batches: bool) -> list[ColumnType]:
+def _infer(examples: list[Any], batches: bool) -> list[Any]:
     def column(leaf: np.ndarray | None) -> ColumnType:
         if leaf is None or (batches and not leaf.ndim):
             what = "None" if leaf is None else "a scalar, which is no batch"
@@ -164,21 +215,35 @@ def _infer(examples: list[Any], batches: bool) -> list[ColumnType]:
             return ColumnType("strings", "string", shape)
         return ColumnType("numbers", number_type(leaf.dtype), shape)
 
-    def covering(*leaves: np.ndarray) -> ColumnType:
-        first, last = column(leaves[0]), column(leaves[-1])
-        if first.kind == last.kind == "numbers":
-            dtype = np.result_type(first.dtype, last.dtype).name
-            first, last = first._replace(dtype=dtype), last._replace(dtype=dtype)
-        if merged := first.merged(last):
+    def composite(leaf: Any) -> tf.TypeSpec:
+        spec = tf.type_spec_from_value(leaf)
+        return batched_spec(unbatched_spec(spec), None) if batches else spec
+
+    def covering(first: ColumnType, later: ColumnType) -> ColumnType:
+        if first.kind == later.kind == "numbers":
+            dtype = np.result_type(first.dtype, later.dtype).name
+            first, later = first._replace(dtype=dtype), later._replace(dtype=dtype)
+        if merged := first.merged(later):
             return merged
-        raise ValueError(f"The first item holds {first} where the last holds {last}.")
+        raise ValueError(f"The first item holds {first} where a later one holds {later}.")
 
-    tf.nest.assert_same_structure(examples[0], examples[-1])
-    return list(map(covering, *map(tf.nest.flatten, examples)))
+    def kind(*leaves: Any) -> Any:
+        if not isinstance(leaves[0], _COMPOSITES):
+            return functools.reduce(covering, map(column, leaves))
+        first, *others = map(composite, leaves)
+        if (spec := first.most_specific_common_supertype(others)) is None:
+            raise ValueError(f"The first item holds {first} where a later one holds {others[-1]}.")
+        return spec
+
+    for example in examples:
+        tf.nest.assert_same_structure(examples[0], example)
+    return list(map(kind, *map(tf.nest.flatten, examples)))
 
 
-def _declared(spec: Any) -> list[ColumnType]:
-    def column(leaf: Any) -> ColumnType:
+def _declared(spec: Any) -> list[Any]:
+    def column(leaf: Any) -> Any:
+        if isinstance(leaf, (tf.RaggedTensorSpec, tf.SparseTensorSpec)):
+            return leaf
         if not isinstance(leaf, tf.TensorSpec) or leaf.shape.rank is None:
             raise TypeError(
                 f"`element_spec` must hold `tf.TensorSpec`s of known rank, not {leaf!r}."

@@ -43,6 +43,9 @@ class Reader:
     threads: int | None = None
     """How many records it fetches side by side, if it must be called once at a time, in order."""
 
+    reads_in_bulk = False
+    """Whether, for all its `threads`, many records cost it about as much as one."""
+
     records_ahead = 0
     """How far `read_ahead` must be ahead of `read_tensors`, if that is farther than usual."""
 

@@ -29,7 +29,9 @@ class SequenceReader(ItemReader):
         self.has_hooks = bool(self._epochs.hooks)
         self.start_is_seeded = False
         install_lock()  # now, while the user's thread is not drawing
-        super().__init__(sequence, length, spec, workers)
+        in_processes = workers > 1 and bool(getattr(sequence, "use_multiprocessing", False))
+        super().__init__(sequence, length, spec, workers, in_processes)
+        self._epochs.on_change = self.callers.note_change
 
     def first_item_digest(self) -> str:
         """It should be the same in every process, but nothing can insist on that."""
@@ -83,6 +85,7 @@ class _Epochs:
         self.hooks = [name for name in _HOOKS if _is_overridden(sequence, name)]
         self.lock = threading.Lock()
         self.is_paused = False
+        self.on_change: Callable[[], None] = lambda: None
         self._current: int | None = None
 
     def reorder_before_first(self) -> None:
@@ -109,6 +112,7 @@ class _Epochs:
             self._current = reached
 
     def _run(self, epoch: int, hooks: list[str]) -> None:
+        self.on_change()
         with seeded(scramble(self.key) + epoch):
             for name in hooks:
                 getattr(self._sequence, name)()

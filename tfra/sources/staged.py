@@ -156,7 +156,11 @@ class Staged:
         indices, backend = self._blocks.block_at(first), self._unit.backend
         try:
             return self._sealed(indices, (backend.read_in_bulk or backend.read)(indices))
-        except (OSError, tf.errors.OpError) as error:  # Its records alone will tell what is wrong.
+        except (
+            OSError,
+            RuntimeError,
+            tf.errors.OpError,
+        ) as error:  # Its records alone will tell what is wrong.
             self._failures += 1
             if backend.name != "remote" or isinstance(error, tf.errors.DataLossError):
                 self._unreadable.add(first)

@@ -22,7 +22,7 @@ from tfra.stamps import FileStamp
 
 Stage = bool | Literal["auto"]
 
-_TOLERABLE_WASTE = 4
+TOLERABLE_WASTE = 4
 _LARGEST_RING_BYTES = 8 << 30
 _WORDS: dict[str, Stage] = {"auto": "auto", "true": True, "1": True, "false": False, "0": False}
 
@@ -38,6 +38,9 @@ def setting(stage: Any) -> Stage:
 
 
 class Staging:
+    may_stream = False
+    """Whether a copy of only the latest blocks is of use, as it is for remote files."""
+
     def __init__(self, stage: Stage, title: str, stamps: Sequence[FileStamp]) -> None:
         self.stage, self._title, self._stamps = stage, title, stamps
         self._is_remote = any(each.is_remote for each in stamps)
@@ -57,6 +60,9 @@ class Staging:
             return dict.fromkeys(
                 range(len(units)), "is remote" if self._is_remote else "was asked for"
             )
+        return self._reasons(units, access)
+
+    def _reasons(self, units: Sequence[Unit], access: Access) -> dict[int, str]:
         if access.pattern != Pattern.AT_RANDOM:
             return {}
         overflows = sum(unit.chunk_bytes for unit in units) > library.cache_budget()
@@ -68,7 +74,7 @@ class Staging:
                 return (
                     f"is on a network file system ({self.mount}), where each record is a round trip"
                 )
-            if overflows and unit.waste > _TOLERABLE_WASTE:
+            if overflows and unit.waste > TOLERABLE_WASTE:
                 return f"has chunks that make a shuffle decode {unit.waste:,.0f}× the bytes it uses"
             return (
                 "is read by Python, several times more slowly"
@@ -100,7 +106,7 @@ class Staging:
             entries = [self._entry(unit, is_ring=False) for unit in units]
             needed, capacities = sum(unit.staged_bytes for unit in units), [0] * len(units)
             if needed > (room := room_for(root, entries)):
-                if not self._is_remote or access.pattern == Pattern.AT_RANDOM:
+                if not (self._is_remote or self.may_stream) or access.pattern == Pattern.AT_RANDOM:
                     raise OSError(
                         f"it takes {byte_size(needed)}, and {root} has room for {byte_size(room)}"
                     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -132,6 +133,19 @@ class TracedMap:
     @property
     def calls_python(self) -> bool:
         return any("PyFunc" in op.type for op in operations_of(self.graph))
+
+    @property
+    def draws_with_state(self) -> bool:
+        """By TensorFlow's stateful ops, or by a generator that keeps its seed in a variable."""
+        kinds = {op.type: op.op_def.is_stateful for op in operations_of(self.graph)}
+        draws = [
+            stateful
+            for kind, stateful in kinds.items()
+            if re.search("Random|Normal$|Multinomial|DistortedBoundingBox", kind)
+        ]
+        return any(draws) or (
+            bool(draws) and bool({"AssignVariableOp", "RngReadAndSkip"} & set(kinds))
+        )
 
     @property
     def captures_symbols(self) -> bool:

@@ -5,18 +5,42 @@ Keras tells neither a strategy nor a callback what it iterates over, so this loo
 
 from __future__ import annotations
 
+import copy
 import itertools
+import math
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
+
+from tfra.python_calls import closed_at_exit
 
 
 def is_peeking(directly: bool = False) -> bool:
     """Whether Keras is taking a first batch only to learn its shapes."""
     frames = _outside_tfra()
     looked_at = itertools.islice(frames, 1) if directly else frames
-    return _keras_frame("_maybe_symbolic_build", looked_at) is not None
+    names = ("_maybe_symbolic_build", "_symbolic_build")
+    return any(each.f_code.co_name in names and _package(each) == "keras" for each in looked_at)
+
+
+def is_sharding_for_processes() -> bool:
+    """Whether the caller is `keras.distribution`, which is about to rebatch and shard."""
+    caller = next(_outside_tfra())
+    return _package(caller) == "keras" and caller.f_code.co_name.endswith("distribute_dataset")
+
+
+def require_names(owner: Any, *names: str) -> None:
+    """Writing to a name that Keras no longer reads would give other records, in silence."""
+    if moved := [name for name in names if not hasattr(owner, name)]:
+        import keras
+
+        raise RuntimeError(
+            f"tfra relies on `{type(owner).__name__}.{moved[0]}`, which Keras {keras.__version__} "
+            "does not have. Upgrade tfra, or install an earlier Keras."
+        )
 
 
 def is_predicting() -> bool:
@@ -31,7 +55,8 @@ def correct_step_count(batches: int, distributed: Any) -> None:
     count = steps if steps >= 0 else None
     caller = [next(_outside_tfra())]
     if frame := _keras_frame("__init__", iter(caller)):
-        epochs = frame.f_locals["self"]
+        require_names(epochs := frame.f_locals["self"], "data_adapter", "_num_batches")
+        require_names(epochs.data_adapter, "_dataset")
         epochs.data_adapter._dataset, epochs._num_batches = distributed, count
         if epochs.steps_per_epoch == batches:
             epochs.steps_per_epoch = count
@@ -42,6 +67,23 @@ def correct_step_count(batches: int, distributed: Any) -> None:
 
 def build_symbolically(model: Any, batch: Any) -> None:
     model._symbolic_build(data_batch=batch)
+
+
+@contextmanager
+def seeds_from(next_seed: Callable[[], Any]) -> Iterator[None]:
+    """On this thread, every seed generator of Keras gives `next_seed()` and keeps its state."""
+    from keras.random import SeedGenerator
+
+    usual, thread = SeedGenerator.next, threading.get_ident()
+
+    def chosen(generator: Any, *args: Any, **kwargs: Any) -> Any:
+        return next_seed() if threading.get_ident() == thread else usual(generator, *args, **kwargs)
+
+    SeedGenerator.next = chosen
+    try:
+        yield
+    finally:
+        SeedGenerator.next = usual
 
 
 class _Resumption(NamedTuple):
@@ -63,7 +105,14 @@ class Fit:
             )
         self._model, self._callbacks = names["self"], names["callbacks"]
         self._epochs = names["epoch_iterator"]
-        self.dataset = self._epochs._get_iterator()
+        require_names(self._epochs, "_get_iterator", "_enumerate_iterator", "data_adapter")
+        require_names(self._epochs, "_current_iterator", "_steps_seen")
+        require_names(self._callbacks, "_async_train", "_async_test")
+        require_names(self._model, "_initial_epoch")
+        self._backend = sys.modules["keras"].backend.backend()
+        self.dataset = getattr(self._epochs.data_adapter, "_dataset", None)
+        if self._backend == "tensorflow":
+            self.dataset = self._epochs._get_iterator()
         self.validation, self.steps_per_epoch = names.get("val_x"), names["steps_per_epoch"]
         self._on_pass = on_pass
         self._resumption: _Resumption | None = None
@@ -89,13 +138,29 @@ class Fit:
         goes_on = self._epochs.steps_per_epoch and self._epochs._current_iterator is not None
         return self._epochs._steps_seen if goes_on or not between_epochs else 0
 
+    def can_resume_after(self, step: int) -> bool:
+        """On JAX, `fit` fails in an epoch that has no step left."""
+        if self._backend != "jax" or not step:
+            return True
+        pass_is_over = (
+            self._epochs._steps_seen >= (self._epochs._num_batches or math.inf)
+            or not self._epochs._steps_seen
+        )
+        return not (pass_is_over or step >= (self._epochs.steps_per_epoch or math.inf))
+
     def start_at_epoch(self, epoch: int | None) -> None:
         self._model._initial_epoch = epoch
 
-    def resume(
-        self, step: int, into_pass: int, iterator: Iterator[Any], on_start: Callable[[], None]
-    ) -> None:
-        """The first epoch starts at `step`, on `iterator`, which is `into_pass` steps along."""
+    def resume(self, step: int, into_pass: int, rest: Any, on_start: Callable[[], None]) -> None:
+        """The first epoch starts at `step`, on the dataset `rest`, which is `into_pass` along."""
+        if self._backend != "tensorflow":  # Keras converts its batches.
+            epochs = copy.copy(self._epochs)
+            epochs.data_adapter = copy.copy(epochs.data_adapter)
+            epochs.data_adapter._dataset = rest
+            rest = epochs._get_iterator()
+        self._rest, iterator = rest, iter(rest)  # The dataset holds its Python callbacks.
+        if self._backend == "tensorflow":
+            closed_at_exit(iterator)
         self._epochs._current_iterator, self._epochs._steps_seen = iterator, into_pass - step
         first = step if self._epochs.steps_per_epoch else into_pass
         self._resumption = _Resumption(first, iterator, on_start)

@@ -1,0 +1,130 @@
+"""Keras's layers and sequences, and array stores, as ordinary scripts use them."""
+
+import os
+
+import keras
+import numpy as np
+import pytest
+import scipy.sparse
+import tensorflow as tf
+import xarray as xr
+import zarr
+from support import listed, numbers, plain
+
+import tfra
+
+pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
+
+def test_a_layers_draws_come_from_the_position():
+    def augmented():
+        layers = [keras.layers.RandomFlip(), keras.layers.RandomTranslation(0.3, 0.3)]
+        images = np.arange(16, dtype="f4").reshape(1, 4, 4, 1).repeat(20, 0)
+        data = tfra.from_tensor_slices((images, np.arange(20)))
+        return data.random_map(keras.Sequential([*layers, keras.layers.GaussianNoise(1)]), seed=0)
+
+    first, second = listed(data := augmented()), listed(data)
+    assert [label for _, label in first] == list(range(20))
+    assert len({str(image) for image, _ in first + second}) == 40
+    assert listed(augmented().at_epoch(1).skip(15)) == second[15:]
+    assert not data._plan.function.draws_with_state
+    noise = keras.layers.GaussianNoise(1)
+    for draw in (lambda _: noise(tf.ones(2), training=True), lambda _: tf.random.uniform([])):
+        assert numbers(3).map(draw)._plan.function.draws_with_state
+
+
+def test_from_epoch_goes_on_counting():
+    data = numbers(20).shuffle().repeat(2).batch(8)
+    listed(data)
+    later = data.from_epoch(3)
+    assert [listed(later), listed(later)] == [listed(data.at_epoch(k)) for k in (3, 4)]
+    with pytest.raises(ValueError, match="order changes"):
+        later.select([0])
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, make, **options):
+        super().__init__(**options)
+        self.make, self.epoch = make, 0
+
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return self.make(index, self.epoch)
+
+    def on_epoch_end(self):
+        self.epoch += 1
+
+
+def test_batches_that_are_ragged_sparse_or_padded_to_any_length():
+    def make(index, _):
+        length = [3, 5, 7, 4, 3][index]
+        ragged = tf.RaggedTensor.from_row_lengths(np.arange(length), [1, length - 1])
+        matrix = scipy.sparse.eye(2, 9, index, format="csr")
+        return (
+            np.ones((2, length)),
+            ragged,
+            matrix,
+            tf.sparse.from_dense([[index], [0]]),
+        ), np.ones(2)
+
+    def dense(x, y):
+        return x[0], x[1], tf.sparse.to_dense(x[2]), tf.sparse.to_dense(x[3])
+
+    data = tfra.from_sequence(Batches(make)).map(dense)
+    expected = [
+        (a.tolist(), b.to_list(), c.toarray().tolist(), [[n], [0]])
+        for n in range(5)
+        for (a, b, c, _), _ in [make(n, 0)]
+    ]
+    assert listed(data) == expected
+    assert plain(data[2]) == expected[2]
+
+
+def test_processes_see_each_epochs_state_and_draw_their_own_numbers():
+    def make(index, epoch):
+        return np.array([index, epoch, os.getpid(), np.random.randint(2**40)])
+
+    rows = np.array(
+        listed(tfra.from_sequence(Batches(make, workers=2, use_multiprocessing=True)).repeat(2))
+    )
+    assert rows[:, :2].tolist() == [[n, epoch] for epoch in (0, 1) for n in range(5)]
+    assert os.getpid() not in rows[:, 2]
+    assert len(set(rows[:, 3])) == 10
+
+
+def test_getitems_reads_a_batch_in_one_call():
+    calls = []
+
+    class Table(list):
+        def __getitems__(self, indices):
+            calls.append(len(indices))
+            return [self[n] for n in indices]
+
+    class Doubled(Table):
+        def __getitem__(self, index):
+            return super().__getitem__(index) * 2
+
+    assert listed(tfra.from_indexable(Table(range(9))).batch(5)) == [[0, 1, 2, 3, 4], [5, 6, 7, 8]]
+    assert listed(tfra.from_indexable(Doubled(range(3))).batch(5)) == [[0, 2, 4]]
+    assert calls == [5, 4]
+
+
+def test_array_stores(caplog):
+    values = np.random.default_rng(0).integers(0, 999, (3000, 200)) / 8
+    stored = zarr.open("a.zarr", mode="w", shape=values.shape, chunks=(400, 200), dtype="f8")
+    stored[:] = values
+    packing = {"dtype": "i2", "scale_factor": 0.125, "_FillValue": -1, "chunksizes": (400, 200)}
+    xr.Dataset({"t": (("a", "b"), values)}).to_netcdf("a.nc", encoding={"t": packing})
+    np.save("a.npy", values)
+    with xr.open_dataset("a.nc") as grid:
+        for store, staged in ((stored, True), (grid["t"], True), (np.load("a.npy", "r"), False)):
+            data = tfra.from_indexable(store).enumerate()
+            assert ("staged" in data.shuffle().explain()) == staged
+            assert not staged or "block_size=400" in repr(data.block_shuffle(window=2))
+            for order in (data, data.shuffle(), data.block_shuffle(window=2)):
+                rows, read = next(iter(order.batch(3000)))
+                np.testing.assert_array_equal(read, values[rows])
+    stored[:] = 0
+    assert not next(iter(tfra.from_indexable(stored).shuffle().batch(99))).numpy().any()

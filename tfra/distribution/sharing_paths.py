@@ -1,0 +1,90 @@
+"""Lets every worker run one script that saves and logs to one path.
+
+Keras 3 has no hook for this, so three of its public methods are wrapped. They act as before
+unless the model was made under tfra's strategy, with several workers.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tfra.agreement.cluster import Cluster
+from tfra.remote.urls import is_url
+
+
+@functools.cache
+def install(strategy_class: type) -> None:
+    import keras
+
+    def cluster_of(model: Any) -> Cluster | None:
+        strategy = getattr(model, "distribute_strategy", None)
+        cluster = Cluster(strategy) if isinstance(strategy, strategy_class) else None
+        return cluster if cluster and cluster.size > 1 else None
+
+    for owner, name, instead in (
+        (keras.Model, "save", _saved_whole),
+        (keras.Model, "save_weights", _saved_whole),
+        (keras.callbacks.CallbackList, "__init__", _logged_once),
+    ):
+        setattr(owner, name, _wrapped(getattr(owner, name), instead, cluster_of))
+
+
+def _wrapped(method: Any, instead: Any, cluster_of: Callable[[Any], Cluster | None]) -> Any:
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        cluster = cluster_of(bound.arguments.get("model", args[0]))
+        return instead(method, bound, cluster) if cluster else method(*args, **kwargs)
+
+    return call
+
+
+def _saved_whole(save: Any, call: inspect.BoundArguments, cluster: Cluster) -> Any:
+    """Each worker writes a file of its own and renames it, so none has to wait for another."""
+    given = call.arguments["filepath"]
+    is_local = isinstance(given, (str, os.PathLike)) and not is_url(str(given))
+    if not (is_local and call.arguments.get("overwrite", True)):
+        return save(*call.args, **call.kwargs)
+    target = Path(given).resolve()
+    with tempfile.TemporaryDirectory(prefix=".tfra-", dir=target.parent) as folder:
+        call.arguments["filepath"] = os.path.join(folder, Path(given).name)
+        result = save(*call.args, **call.kwargs)
+        for written in (each for each in Path(folder).rglob("*") if each.is_file()):
+            place = target.parent / written.relative_to(folder)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            written.replace(target if written == Path(call.arguments["filepath"]) else place)
+    return result
+
+
+def _logged_once(make_list: Any, call: inspect.BoundArguments, cluster: Cluster) -> None:
+    """Of the workers that log to one path, the first does. The chief shows the progress."""
+    import keras
+
+    callbacks = keras.tree.flatten(call.arguments.get("callbacks") or [])
+    settings = {keras.callbacks.CSVLogger: "filename", keras.callbacks.TensorBoard: "log_dir"}
+    paths = {
+        (place, setting): os.path.abspath(getattr(each, setting))
+        for place, each in enumerate(callbacks)
+        for kind, setting in settings.items()
+        if isinstance(each, kind)
+    }
+    taken = {
+        path for each in cluster.exchange(list(paths.values()))[: cluster.index] for path in each
+    }
+    for (place, setting), path in paths.items():
+        if path in taken:  # It still has to run, since reading a metric takes all workers.
+            callbacks[place] = unseen = copy.copy(callbacks[place])
+            unseen.tfra_folder = tempfile.TemporaryDirectory(prefix="tfra-")
+            setattr(unseen, setting, os.path.join(unseen.tfra_folder.name, "log"))
+    call.arguments["callbacks"] = callbacks
+    call.arguments["add_progbar"] = call.arguments.get("add_progbar", False) and not cluster.index
+    make_list(*call.args, **call.kwargs)
