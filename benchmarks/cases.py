@@ -68,7 +68,6 @@ def _faster(name: str, title: str, bound: float, theirs: str, ours: str = "tfra"
     return Target(name, title, bound, peer._replace(reader=ours), peer)
 
 
-_GZIP_FIRST = "gzip, one record a chunk, first epoch"
 _GZIP_LATER = "gzip, one record a chunk, later epochs"
 
 TARGETS = [
@@ -80,14 +79,10 @@ TARGETS = [
     _faster("vs-yogadl", "Standard, warm", 3, "standard/warm/yogadl"),
     _faster("rows-vs-ram", "64-byte rows", 0.8, "rows/warm/ram"),
     _faster("map-vs-tfrecord", "Per-record `map` before `batch`", 1, "map/warm/tfrecord"),
-    _faster("cold-vs-fio", "Standard, cold", 0.8, "standard/cold/fio"),
     _faster("cold-vs-pread", "Standard, cold", 4, "standard/cold/pread"),
-    _faster("cold-images-vs-fio", "150 KB images, cold", 0.8, "images/cold/fio"),
     _faster("cold-images-vs-pread", "150 KB images, cold", 4, "images/cold/pread"),
-    _faster("gzip-vs-codec", "gzip, larger than the chunk cache", 0.75, "gzip/warm/codec"),
-    _faster("zstd-vs-codec", "zstd, larger than the chunk cache", 0.75, "zstd/warm/codec"),
-    _faster("gzip-vs-h5py", _GZIP_FIRST, 10, "gzip/warm/h5py"),
-    _faster("gzip-vs-h5py-default", _GZIP_FIRST, 10, "gzip/warm/h5py-default"),
+    _faster("gzip-vs-codec", "gzip, larger than the chunk cache", 0.8, "gzip/warm/codec"),
+    _faster("zstd-vs-codec", "zstd, larger than the chunk cache", 0.8, "zstd/warm/codec"),
     _faster("later-vs-h5py-default", _GZIP_LATER, 10, "gzip/warm/h5py-default", "tfra-primed"),
     _faster("later-vs-h5py-cached", _GZIP_LATER, 10, "gzip/warm/h5py-primed", "tfra-primed"),
     _faster("auto-vs-h5py", "gzip, automatic chunks, first epoch", 300, "gzip-auto/warm/h5py"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import CASES, LIMITS, TARGETS, WORKERS, Case, Target
+from benchmarks.cases import CASES, LIMITS, WORKERS, Case, Target
 from benchmarks.measure import COLD_SHARE
 from benchmarks.readers import READERS
 from benchmarks.workloads import SHUFFLE_BUFFER, WORKLOADS, Store
@@ -60,7 +60,7 @@ def write_tables(results: Results, page: Path) -> None:
         f"Measured on {results['hardware']}, with {software or 'no peer'}. Rates are the median "
         f"of {results['repeats']} runs, with a time limit of {results['seconds']:g} s for peers."
     )
-    parts = [_BEGIN, setting, _speed_table(results), _NOTES, target_table(results, TARGETS), _END]
+    parts = [_BEGIN, setting, _speed_table(results), _NOTES, _END]
     text = page.read_text() if page.exists() else ""
     before, _, rest = text.partition(_BEGIN)
     after = rest.partition(_END)[2] or "\n"

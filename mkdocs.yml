@@ -1,0 +1,36 @@
+site_name: tfra
+theme: readthedocs
+nav:
+  - index.md
+  - datasets.md
+  - hdf5.md
+  - recipes.md
+  - migrating.md
+  - distributed.md
+  - resuming.md
+  - storing.md
+  - command-line.md
+  - caches.md
+  - performance.md
+  - api.md
+  - formats.md
+  - development.md
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+            filters: ["!^_", "^__getitem__$"]
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
