@@ -9,6 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from forking import Forked
+
 TIMEOUT = 400
 
 
@@ -25,10 +27,15 @@ class Workers:
             if count:
                 task = {"type": "worker", "index": index}
                 settings["TF_CONFIG"] = json.dumps({"cluster": cluster, "task": task})
-            command = [sys.executable, "-m", "jobs", job, json.dumps(arguments), path]
-            with path.with_suffix(".log").open("w") as log:
-                options = {"cwd": Path(__file__).parent, "stdout": log, "stderr": log}
-                self.processes.append(subprocess.Popen(command, env=settings, **options))
+            command = ["-m", "jobs", job, json.dumps(arguments), path]
+            log, here = path.with_suffix(".log"), Path(__file__).parent
+            log.touch()
+            if not environment:
+                self.processes.append(Forked(command, log, here, settings))
+                continue
+            with log.open("w") as output:  # Its variables have to be set before any import.
+                options = {"cwd": here, "env": settings, "stdout": output, "stderr": output}
+                self.processes.append(subprocess.Popen([sys.executable, *command], **options))
 
     def __enter__(self):
         return self

@@ -1,3 +1,4 @@
+import importlib
 import os
 import tempfile
 from pathlib import Path
@@ -10,6 +11,8 @@ _CACHE = tempfile.TemporaryDirectory(prefix="tfra-tests-")
 os.environ["TFRA_CACHE_DIR"] = _CACHE.name
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+importlib.import_module("preloaded")
 
 hypothesis.settings.register_profile(
     "seeded",

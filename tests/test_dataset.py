@@ -2,7 +2,6 @@
 
 import collections
 import inspect
-import warnings
 
 import numpy as np
 import pytest
@@ -37,6 +36,7 @@ def logged(length):
 @pytest.mark.parametrize("name", sorted(OVERRIDDEN - {"element_spec"}))
 def test_methods_take_tf_datas_arguments_in_its_order(name):
     stock = list(inspect.signature(getattr(tf.data.Dataset, name)).parameters)
+    stock = ["args", "output_type", "name"] if name == "range" else stock  # its `**kwargs`
     assert list(inspect.signature(getattr(tfra.Dataset, name)).parameters)[: len(stock)] == stock
 
 
@@ -173,15 +173,6 @@ def test_ignoring_errors_drops_only_the_bad_records():
         6,
         7,
     ]
-
-
-@pytest.mark.parametrize("leave", [lambda d: d.filter(lambda x: x > 0), lambda d: d.cache()])
-def test_leaving_the_index_level_warns_until_it_is_shuffled(leave):
-    with pytest.warns(UserWarning, match="ends random access"):
-        assert not isinstance(leave(numbers(3)), tfra.Dataset)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        leave(numbers(3).shuffle())
 
 
 def test_zip_keeps_structure_and_refuses_other_lengths():

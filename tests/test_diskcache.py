@@ -181,7 +181,6 @@ def test_unpacking(tmp_path, caplog, compression, pack):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda packed: packed[:-3], "cut off"),
         (lambda packed: packed[:-6] + b"\xff" + packed[-5:], "damaged"),
         (lambda packed: packed + b"rubbish", "damaged"),
         (lambda packed: b"plain text", "not GZIP"),

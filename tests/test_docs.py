@@ -1,13 +1,12 @@
 """The code and the links in the README and the docs, and the examples."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import run_python, write_h5
+from forking import output_of
+from support import write_h5
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,10 +19,7 @@ def code_of(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page) + "\nprint('the end')")
-    output = run_python(
-        "import runpy; runpy.run_path('page.py', run_name='__main__')", cwd=tmp_path
-    )
-    assert output.endswith("the end\n")
+    assert "\nthe end\n" in "\n" + output_of("page.py", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -37,10 +33,7 @@ def test_the_links_lead_somewhere(page):
 
 
 def run_example(name, *arguments, cwd):
-    command = [sys.executable, ROOT / "examples" / name, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=500, cwd=cwd)
-    assert done.returncode == 0, done.stderr[-4000:]
-    return done.stdout
+    return output_of(ROOT / "examples" / name, *arguments, cwd=cwd)
 
 
 def accuracies(output):

@@ -98,12 +98,12 @@ def test_waste_that_the_cache_cannot_absorb_gets_one_warning(tmp_path, monkeypat
     write("a b.h5", x=IN_16_CHUNKS, fine=IN_16_CHUNKS | {"chunks": (5, 16, 16)}, dwarfed=dwarfed)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        tfra.HDF5Dataset("a b.h5", "x")
+        tfra.HDF5Dataset("a b.h5", "x", stage=False)
         monkeypatch.setenv("TFRA_CACHE_MB", "0.5")
-        tfra.HDF5Dataset("a b.h5", "fine")
+        tfra.HDF5Dataset("a b.h5", "fine", stage=False)
     for name, factor in [("x", "250"), ("dwarfed", "1,000")]:
         with pytest.warns(UserWarning, match=f"{factor}×.*tfra convert 'a b.h5' repacked") as got:
-            tfra.HDF5Dataset("a b.h5", name)
+            tfra.HDF5Dataset("a b.h5", name, stage=False)
         assert len(got) == 1
 
 

@@ -138,7 +138,7 @@ def test_explain_names_each_path_and_cure_and_reads_nothing(monkeypatch):
         file.create_dataset("x", data=np.ones((400, 8)), chunks=(200, 8), compression="gzip")
         file.create_dataset("y", data=np.arange(400), scaleoffset=0)
     with pytest.warns(UserWarning):
-        data = tfra.HDF5Dataset("a.h5", ("x", "y"))
+        data = tfra.HDF5Dataset("a.h5", ("x", "y"), stage=False)
     read = library.load().functions.tfra_records_read()
     text = data.shuffle().map(lambda x, y: tf.numpy_function(abs, [y], y.dtype)).explain()
     assert library.load().functions.tfra_records_read() == read

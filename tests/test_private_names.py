@@ -84,7 +84,7 @@ def test_a_traced_map_knows_what_it_does():
 
 def test_what_a_stock_dataset_does_can_be_told():
     ours = numbers(4)
-    assert any(each is ours for each in inspecting.upstream(ours.enumerate().batch(2)))
+    assert any(each is ours for each in inspecting.upstream(ours.window(2).batch(2)))
     tf.random.set_seed(None)
     assert not building.has_global_seed()
     assert [inspecting.stock_seeds(d) for d in (RANGE, RANGE.shuffle(2))] == [None, (0, 0)]

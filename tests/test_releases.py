@@ -67,9 +67,12 @@ def test_an_old_cache_is_read_or_rebuilt(name, monkeypatch):
     assert as_json(listed(programs.INDEXED[name]())) == pinned("indexed")[name]
 
 
-@pytest.mark.parametrize("name", ["matches.h5", "plain.tfrecord"])
-def test_an_old_index_that_is_current_gives_the_right_records(name, monkeypatch):
-    """A checkout has other paths and times, so the old index takes on those of a new one."""
+def test_an_old_index_that_is_current_gives_the_right_records(monkeypatch):
+    """A checkout has other paths and times, so the old index takes on those of a new one.
+
+    Old indexes of HDF5 files have other keys than today's, and are never looked up.
+    """
+    name = "plain.tfrecord"
     shutil.copy(PINNED / "indexed" / name, ".")
     monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
     programs.INDEXED[name]()

@@ -126,9 +126,20 @@ class TFRecordDataset(_FileDataset):
     """
 
     @no_autograph
-    def __new__(cls, filenames: Any, *args: Any, stage: Stage = "auto", **kwargs: Any) -> Any:
+    def __new__(
+        cls,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        stage: Stage = "auto",
+    ) -> Any:
         if FILE_BY_FILE.get() and is_symbolic(filenames):
-            return tf.data.TFRecordDataset(filenames, *args, **kwargs)
+            return tf.data.TFRecordDataset(
+                filenames, compression_type, buffer_size, num_parallel_reads, name
+            )
         return super().__new__(cls)
 
     def __init__(

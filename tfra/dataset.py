@@ -215,14 +215,20 @@ class Dataset(Followed):
         return Dataset(zip_plans(tf.nest.pack_sequence_as(nest, cut)))
 
     @staticmethod
-    def list_files(*args: Any, **kwargs: Any) -> tf.data.Dataset:
+    def list_files(
+        file_pattern: Any,
+        shuffle: bool | None = None,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> tf.data.Dataset:
         """`tfra.list_files`, as in `tfra.Dataset.list_files("train-*")`. It shuffles by default.
 
         Args:
-            *args: Those of `tfra.list_files`.
-            **kwargs: The same, by name.
+            file_pattern: A glob or a URL, or several.
+            shuffle: False gives the names in sorted order.
+            seed: Makes the orders the same in every run.
         """
-        return tfra.list_files(*args, **kwargs)
+        return tfra.list_files(file_pattern, shuffle, seed, name)
 
     # tf.data's methods
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def sync(path: Path) -> None:
     """Flushes a closed file, or a folder's list of names."""
@@ -30,7 +32,7 @@ def reporting_no_room(name: object) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:
-        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        for code in NO_ROOM:
             is_bare = error.args == (code, os.strerror(code))
             if is_bare or f"errno = {code}, error message" in str(error):
                 raise OSError(

@@ -106,7 +106,8 @@ class FileReader(ColumnarReader):
         return dict(zip((unit.backend for unit in units), opened, strict=False))
 
     def prepared(self, access: Access) -> Reader:
-        ready, staged = copy.copy(self), self.staged(access)
+        staged = self.staged(access)
+        ready = copy.copy(self)  # only now, so that it shares `units`
         is_streamed = access.pattern != Pattern.AT_RANDOM
         if staged:
             covered = {n for unit in self.units for n in unit.backend.columns}

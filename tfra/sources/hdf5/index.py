@@ -227,7 +227,7 @@ def _label(column: str, found: Found, stars: Stars) -> str:
 
 def _stored(dataset: h5py.Dataset, axis: int | None) -> StoredDataset:
     if dataset.shape is None:
-        raise UnsupportedError("it is empty, without even a shape")
+        raise UnsupportedError("it has no shape, and so no records")
     if axis is not None and not -dataset.ndim <= axis < dataset.ndim:
         raise UnsupportedError(
             f"its shape {dataset.shape} has no axis {axis}. axis=-1 means the last axis of each "

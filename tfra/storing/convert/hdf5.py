@@ -10,6 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tfra.durable import NO_ROOM
 from tfra.messages import progress
 from tfra.sources.hdf5.opening import open_file
 from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Chunking
@@ -210,4 +211,6 @@ def _explained(name: str, path: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
+            raise  # the output's fault, not the source's
         raise OSError(f"{name}: cannot convert {path!r}: {error}") from None

@@ -1,0 +1,63 @@
+"""Real processes that start at once, since they are forked from one that has imported TensorFlow.
+
+They skip the interpreter's exit, so tests of that use `support.run_python`.
+"""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["preloaded"])
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+
+
+class Forked:
+    """`python ARGUMENTS > log 2>&1`, with as much of `subprocess.Popen` as the tests use."""
+
+    def __init__(self, arguments, log, cwd, env):
+        self._process = _CONTEXT.Process(
+            target=_run, args=(list(map(str, arguments)), log, cwd, dict(env))
+        )
+        self._process.start()
+        self.kill = self._process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        if self.poll() is None:
+            self.kill()
+            raise subprocess.TimeoutExpired(self._process.name, timeout)
+        return self.poll()
+
+
+def output_of(*arguments, cwd, timeout=500):
+    log = Path(cwd).with_name(f"{Path(cwd).name}.log")
+    assert Forked(arguments, log, cwd, os.environ).wait(timeout) == 0, log.read_text()[-4000:]
+    return log.read_text()
+
+
+def _run(arguments, log, cwd, env):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    np.random.seed()  # as in any new process
+    if arguments[0] == "-m":
+        sys.argv = arguments[1:]
+        runpy.run_module(arguments[1], run_name="__main__")
+    else:
+        sys.argv = arguments
+        sys.path.insert(0, os.path.dirname(arguments[0]))
+        runpy.run_path(arguments[0], run_name="__main__")
