@@ -410,14 +410,14 @@ def test_the_folder_may_be_removed_in_mid_fit(folder):
     assert len(Script().run(remove).steps) == 6
 
 
-@pytest.mark.parametrize("endless", [False, True])
-def test_a_new_batch_size_at_an_epochs_end(endless):
+@pytest.mark.parametrize(("endless", "save_freq"), [(False, 1), (True, "epoch")])
+def test_a_new_batch_size_at_an_epochs_end(endless, save_freq):
     def fit(size, epochs, crash=()):
         model, log = compiled(tf.distribute.get_strategy())
         data = records().shuffle(seed=0).repeat(None if endless else 1).batch(size, True)
         train = data.map(lambda x, y: (x, y))
         backup = tfra.BackupAndRestore(
-            "backup", 1 if crash else "epoch", False, False, dataset=train
+            "backup", 1 if crash else save_freq, False, False, dataset=train
         )
         steps = {"steps_per_epoch": 20 // size} if endless else {}
         model.fit(train, epochs=epochs, callbacks=[log, backup, *crash], verbose=0, **steps)

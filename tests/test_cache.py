@@ -137,3 +137,14 @@ for step, batch in enumerate(data.cache("c").batch(10)):
 def test_a_file_of_tf_datas_own_cache_still_opens():
     assert listed(tf.data.Dataset.range(5, 8).cache("old")) == [5, 6, 7]
     assert listed(numbers(3).cache("old")) == [5, 6, 7]
+
+
+def test_a_table_that_a_branch_looks_up_is_seen():
+    def numbered(words):
+        start = tf.lookup.KeyValueTensorInitializer(words, tf.range(2, dtype=tf.int64))
+        table = tf.lookup.StaticHashTable(start, -1)
+        data = tfra.from_tensor_slices(["a", "b"])
+        found = data.map(lambda s: tf.cond(s != "", lambda: table.lookup(s), lambda: np.int64(-1)))
+        return listed(found.cache("c"))
+
+    assert [numbered(["a", "b"]), numbered(["b", "a"])] == [[0, 1], [1, 0]]

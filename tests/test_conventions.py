@@ -67,6 +67,14 @@ def test_each_files_own_packing_equals_xarrays(encoding):
         assert_reads(tfra.HDF5Dataset("*.nc", "t", decode=True, **how), expected)
 
 
+def test_a_packed_scalar_is_decoded_too():
+    packing = {"dtype": "i2", "scale_factor": 0.01, "add_offset": 275.0, "_FillValue": 0}
+    xr.Dataset({"t": ("time", [1, 2]), "s": 273.15}).to_netcdf("a.nc", encoding={"s": packing})
+    with xr.open_dataset("a.nc") as file:
+        expected = file["t"].values, file["s"].values.repeat(2)
+    assert_reads(tfra.HDF5Dataset("a.nc", ("t", "s"), decode=True), expected)
+
+
 def test_packing_warns_and_info_tells(capsys, recwarn):
     write_grid("a.nc", dtype="i2", scale_factor=0.01, _FillValue=0)
     recwarn.clear()
@@ -128,6 +136,34 @@ def test_sparse_matrices_that_cannot_be_read():
         tfra.HDF5Dataset("a.h5ad", "X")
 
 
+def test_files_whose_numbers_mean_other_things_are_not_joined_in_silence(recwarn):
+    for name, kinds, genes, unit in (("a", "bt", "xy", "s"), ("b", "tn", "yx", "ns")):
+        obs = pd.DataFrame({"kind": pd.Categorical(list(kinds))}, ["0", "1"])
+        x = np.eye(2, dtype="f4")
+        cells = anndata.AnnData(x, obs, pd.DataFrame(index=list(genes)))
+        cells.write_h5ad(f"{name}.h5ad")
+        obs["time"] = pd.to_datetime(["2020", "2021"]).as_unit(unit)
+        obs.to_hdf(f"{name}.h5", key="table", format="table", data_columns=True)
+        obs[["time"]].to_hdf(f"{name}.h5", key="fixed")
+    for kind, column, difference in (
+        ("h5ad", "obs/kind", "categories"),
+        ("h5ad", "X", "genes"),
+        ("h5", "table/kind", "categories"),
+        ("h5", "table/time", "units of time"),
+        ("h5", "fixed/time", "units of time"),
+    ):
+        recwarn.clear()
+        tfra.HDF5Dataset([f"a.{kind}"] * 2, column)
+        assert not recwarn
+        with pytest.warns(UserWarning, match=f"a.{kind} and b.{kind} have different {difference}"):
+            tfra.HDF5Dataset(f"?.{kind}", column)
+    cells.X = scipy.sparse.csr_matrix(x)
+    cells.write_h5ad("sparse.h5ad")
+    for names in (["b.h5ad", "sparse.h5ad"], ["sparse.h5ad", "b.h5ad"]):
+        with pytest.raises(ValueError, match="stored in another way"):
+            tfra.HDF5Dataset(names, "X")
+
+
 def test_pandas(capsys):
     frame = pd.DataFrame(np.random.default_rng(0).random((7, 3)), columns=["a", "b b", "é"])
     frame = frame.assign(n=np.arange(7, dtype="i2"), ok=frame["a"] > 0.5, text="x")
@@ -144,6 +180,12 @@ def test_pandas(capsys):
     frame[["é", "a", "b b"]].to_hdf("other.h5", key="df")
     with pytest.raises(ValueError, match="Store them alike"):
         tfra.HDF5Dataset(["fixed.h5", "other.h5"], "df/a")
+    frame.assign(more=0.5).to_hdf("other.h5", key="df")
+    with pytest.raises(ValueError, match="its frame has other columns"):
+        tfra.HDF5Dataset(["fixed.h5", "other.h5"], "df/a", variable_shape=True)
+    for how in ({"records": "files"}, {"axis": -1}):
+        with pytest.raises(ValueError, match="only row by row"):
+            tfra.HDF5Dataset("fixed.h5", "df/a", **how)
     frame.to_hdf("blocks.h5", key="df", format="table")
     with pytest.raises(ValueError, match=r"only as a pickle.*data_columns=True"):
         tfra.HDF5Dataset("blocks.h5", "df/a")
@@ -173,7 +215,7 @@ def test_defaults_fill_in(capsys):
             file[f"data/t{n}"].attrs.update({} if value is None else {"p": value})
     for default, expected in (
         (-1.0, [1.5, -1, -1, 3, 2.5, -1]),
-        (0, [0, 0, 0, 3, 0, 0]),
+        (0, [1.5, 0, 0, 3, 2.5, 0]),
         ("?", [b"?", b"", b"?", b"?", b"2.5", b"?"]),
     ):
         data = tfra.HDF5Dataset("a.h5", ("data/*", "data/*@p"), defaults={"data/*@p": default})
@@ -217,6 +259,16 @@ def test_a_file_that_tfra_wrote_needs_no_columns():
 def test_info_lists_candidates_where_it_cannot_tell(capsys):
     told = info(capsys, write_h5("a.h5", train=np.ones((95, 4)), test=np.ones((5, 4))))
     assert (told["records"], told["python"], len(told["candidates"])) == (None, None, 2)
+    parts = {f"{part}/{name}": np.ones((9, 2)) for part in ("train", "test") for name in "xy"}
+    table = {f"feature{n}": np.ones((9, 4)) for n in range(6)} | {"label": np.ones(9)}
+    for columns, count in ((parts, 3), (table, 2)):
+        told = info(capsys, write_h5("a.h5", **columns))
+        assert (told["python"], len(told["candidates"])) == (None, count)
+    pairs = {f"{name}{n}": np.ones((16, 16)) for name in ("image", "mask") for n in range(8)}
+    with h5py.File(write_h5("a.h5", **pairs), "r+") as file:
+        file["image0"].attrs["scale_factor"] = 0.5
+    told = info(capsys, "a.h5")
+    assert told["python"] == "tfra.HDF5Dataset('a.h5', ('image*', 'mask*'), decode=True)"
     with h5py.File(write_h5("b.mat", x=np.ones((6, 20)), y=np.ones((1, 20))), "r+") as file:
         cells = [file.create_dataset(f"#refs#/{n}", data=np.ones((3, 1))).ref for n in "abcdef"]
         file["names"] = np.array([cells], h5py.ref_dtype)

@@ -102,10 +102,12 @@ def test_the_names_are_tf_datas(files):
 def test_other_functions_run_as_in_tf_data(files):
     for n in range(3):
         write_h5(f"{n}.h5", x=np.arange(3) + 10 * n)
+    first = {of: listed(of.Dataset.list_files(files, False))[0] for of in (tfra, tf.data)}
     functions = [
         lambda of: lambda f: of.TFRecordDataset(f).take(2),
         lambda of: lambda f: of.TFRecordDataset(f).map(lambda r: tf.strings.substr(f, -1, 1) + r),
         lambda of: tf.data.TFRecordDataset,
+        lambda of: lambda f: of.TFRecordDataset(f).map(lambda r: (r, f == first[of])),
     ]
     for function in functions:
         with pytest.warns(UserWarning, match="runs as in tf.data") as given:
@@ -119,6 +121,44 @@ def test_other_functions_run_as_in_tf_data(files):
     assert listed(ours) == [1, 11, 2, 12, 21, 22]
     with pytest.raises(ValueError, match='no dataset "y"'):
         tfra.list_files("*.h5").flat_map(lambda f: tfra.HDF5Dataset(f, "y"))
+
+    def with_a_draw(name):
+        draw = tf.random.uniform([])
+        return tfra.TFRecordDataset(name).map(lambda _: draw)
+
+    with pytest.warns(UserWarning, match="runs as in tf.data"):
+        assert len(set(listed(tfra.list_files(files).flat_map(with_a_draw)))) > 1
+
+
+def test_files_are_chosen_by_take_skip_and_filter(files):
+    for choose in (
+        lambda names: names.take(2).prefetch(1),
+        lambda names: names.cache().skip(1),
+        lambda names: names.filter(lambda name: tf.strings.regex_full_match(name, ".*[02].*")),
+    ):
+        ours = choose(tfra.list_files(files, False)).flat_map(tfra.TFRecordDataset)
+        stock = choose(tf.data.Dataset.list_files(files, False)).flat_map(tf.data.TFRecordDataset)
+        assert plain(ours[:]) == listed(stock)
+    names = tfra.list_files(files)
+    with pytest.warns(UserWarning, match="keeps the same files in every epoch"):
+        parts = [tfra.TFRecordDataset(each).map(parse) for each in (names.take(1), names.skip(1))]
+    assert sorted(listed(parts[0]) + listed(parts[1])) == list(range(1000))
+
+
+def test_steps_that_a_shuffle_spoils_warn_off_the_index_level_too(files):
+    records = tfra.list_files(files).flat_map(tfra.TFRecordDataset)
+    kept = numbers(9).filter(lambda x: x > 0).shuffle(3)
+    kept.take(5)
+    for step, message in (
+        (lambda: records.window(3), "`window` gets unrelated records"),
+        (lambda: kept.shard(2, 0), "shards would overlap"),
+        (lambda: kept.skip(5), "would leak"),
+        (lambda: kept.cache(), "keeps the first epoch's order"),
+    ):
+        with pytest.warns(UserWarning, match=message):
+            last = step()
+    with pytest.warns(UserWarning, match="mixes only a buffer"):
+        last.shuffle(2)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +182,6 @@ def test_these_stay_at_the_index_level(make):
     [
         lambda d: d.batch(2).unbatch(),
         lambda d: d.filter(lambda x: x > 0).take(5),
-        lambda d: d.filter(lambda x: x > 0).cache(),
         lambda d: d.concatenate(tf.data.Dataset.range(2)),
         lambda d: d.repeat().enumerate(),
         lambda d: d.window(2).flat_map(lambda each: each),

@@ -1,9 +1,12 @@
 """Keras's layers and sequences, and array stores, as ordinary scripts use them."""
 
+import collections
 import os
 
 import keras
+import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import tensorflow as tf
@@ -28,6 +31,8 @@ def test_a_layers_draws_come_from_the_position():
     assert len({str(image) for image, _ in first + second}) == 40
     assert listed(augmented().at_epoch(1).skip(15)) == second[15:]
     assert not data._plan.function.draws_with_state
+    pair = collections.namedtuple("Pair", "x y")(np.ones((2, 3, 3, 1), "f4"), [5, 6])
+    assert tfra.from_tensor_slices(pair).random_map(keras.layers.RandomFlip())[1].y == 6
     noise = keras.layers.GaussianNoise(1)
     for draw in (lambda _: noise(tf.ones(2), training=True), lambda _: tf.random.uniform([])):
         assert numbers(3).map(draw)._plan.function.draws_with_state
@@ -40,6 +45,8 @@ def test_from_epoch_goes_on_counting():
     assert [listed(later), listed(later)] == [listed(data.at_epoch(k)) for k in (3, 4)]
     with pytest.raises(ValueError, match="order changes"):
         later.select([0])
+    with pytest.raises(ValueError, match=r"skip\(k \* steps_per_epoch\)"):
+        data.repeat().from_epoch(3)
 
 
 class Batches(keras.utils.PyDataset):
@@ -128,3 +135,35 @@ def test_array_stores(caplog):
                 np.testing.assert_array_equal(read, values[rows])
     stored[:] = 0
     assert not next(iter(tfra.from_indexable(stored).shuffle().batch(99))).numpy().any()
+
+
+def test_what_only_looks_like_an_array_gives_its_own_items():
+    class Normalized:
+        rows = np.array([[1, 9], [1, 2], [3, 9]], float)
+        shape, dtype = rows.shape, rows.dtype
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return self.rows[index] / self.rows[index].max()
+
+    words = zarr.open("a.zarr", mode="w", shape=3, dtype=">f4")
+    words[:] = [1, 2, 3]
+    for items in (Normalized(), pd.Series([5, 6, 7], [0, 2, 1]), words):
+        assert listed(tfra.from_indexable(items).batch(3)) == [
+            [items[n].tolist() for n in range(3)]
+        ]
+
+
+def test_netcdf4s_variables_are_masked_and_read_one_at_a_time():
+    values = np.random.default_rng(0).integers(0, 99, (400, 50)) / 2
+    values[1, 1] = np.nan
+    chunks = {"chunksizes": (40, 50), "zlib": True, "_FillValue": -1}
+    encoding = {"a": chunks, "b": chunks | {"dtype": "i2", "scale_factor": 0.5}}
+    xr.Dataset(dict.fromkeys("ab", (("t", "x"), values))).to_netcdf("a.nc", encoding=encoding)
+    with netCDF4.Dataset("a.nc") as file:
+        a, b = (tfra.from_indexable(file[name]) for name in "ab")
+        assert "chunks of 40 rows" in a.explain()
+        for rows, read in tfra.zip(a, b).enumerate().shuffle().batch(64):
+            np.testing.assert_array_equal(read, [values[rows]] * 2)

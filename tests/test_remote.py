@@ -240,11 +240,13 @@ def test_data_over_the_cap_streams_within_it(served, root, monkeypatch):
     monkeypatch.setenv("TFRA_CACHE_DISK_GB", "0.02")
     size = write_wide(rows=12_000)
     data = tfra.HDF5Dataset(f"{served.url}/wide.h5", ("x", "y"))
-    for each in (data.block_shuffle(window=4), data):
+    for each in (data.block_shuffle(window=4), data.block_shuffle(32, 32), data):
         served.sent.clear()
         assert sorted(labels_of(each)) == list(range(12_000))
         assert sum(served.sent) < size * 1.15
         assert sum(path.stat().st_size for path in root.rglob("data")) <= 20e6
+    with pytest.warns(UserWarning, match="room for fewer than two"):
+        labels_of(data.block_shuffle(window=32).take(1))
     with pytest.warns(UserWarning, match="cannot be staged.*`block_shuffle`"):
         assert len(labels_of(data.shuffle().take(50))) == 50
 

@@ -1,6 +1,10 @@
 """Splits and windows that cannot leak, and keys. scikit-learn's splitters set the bar."""
 
+import os
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, TimeSeriesSplit
 from support import listed, numbers, plain, write_h5
@@ -156,3 +160,35 @@ def test_keys_follow_every_transform_and_select_takes_them():
         both.select([("0.h5", 30)])
     with pytest.raises(TypeError, match="before that step"):
         data.batch(2).keys()
+
+
+def test_splits_that_leak_or_are_empty_say_so():
+    data = files(10, 10, 10, 10)
+    data.sliding_windows(5, within="file").split([0.5, 0.5], groups="file")
+    with pytest.warns(UserWarning, match="windows overlap.*`within`"):
+        data.sliding_windows(5).split([0.5, 0.5], groups="file")
+    with pytest.warns(UserWarning, match=r"is empty.*\[40, 0, 0\]"):
+        data.split([0.9, 0.05, 0.05], groups="file", shuffle=False)
+    with pytest.raises(ValueError, match="Cannot share 1 group"):
+        data.split([0.5, 0.5], groups="group", stable=True)
+
+
+def test_files_of_the_same_names_in_a_new_folder_move_no_stable_part():
+    for site in "ab":
+        os.mkdir(site)
+        for n in range(12):
+            np.save(f"{site}/{n}.npy", [n + 100 * (site == "b")])
+    before, after = (
+        plain(tfra.NpyDataset(each).split([0.5, 0.5], groups="file", stable=True)[0][:])
+        for each in ("a/*", "?/*")
+    )
+    assert before == [n for n in after if n < 100]
+
+
+def test_keys_come_in_any_container_and_must_tell_records_apart():
+    data = files(2, 3)
+    for keys in (np.array(data.keys()[2:]), pd.Series(["1.h5"], [7]), [Path("1.h5")]):
+        assert listed(data.select(keys)) == [2, 3, 4]
+    joined = numbers(3).concatenate(numbers(3).map(lambda x: x + 50))
+    with pytest.raises(ValueError, match="Several of this dataset's sources"):
+        joined.select(joined.keys()[3:])

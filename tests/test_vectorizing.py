@@ -86,7 +86,9 @@ FUNCTIONS = {
     ),
     "floats": lambda x, y: (
         *(f(x) for f in (tf.abs, tf.floor, tf.math.ceil, tf.round, tf.square, tf.negative)),
-        *(f(x, x[0]) for f in (tf.maximum, tf.minimum, tf.math.squared_difference)),
+        *(f(x, 0.001) for f in (tf.maximum, tf.minimum)),
+        tf.math.squared_difference(x, x[0]),
+        tf.clip_by_value(tf.cast(whole(x), tf.float32) / 255 - 0.5, 0, 1),
         *(f(x, 0.3) for f in (tf.math.divide_no_nan, tf.math.floormod, tf.math.floordiv)),
         *(tf.raw_ops.Add(x=x, y=0.1), tf.raw_ops.ZerosLike(x=x), tf.raw_ops.OnesLike(x=x)),
     ),
@@ -196,6 +198,7 @@ def test_random_functions_give_the_same_bits():
     [
         (tf.math.log1p, "Log1p"),
         (tf.reduce_mean, "Mean"),
+        (lambda x: tf.maximum(x, 0), "-0.0"),
         (tf.reduce_sum, "Sum"),
         (lambda x: tf.cast(x, tf.uint8), "Cast"),
         (lambda x: x * 0.1 * 0.3, "regroup Mul"),

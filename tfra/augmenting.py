@@ -16,6 +16,12 @@ _STEP = 0x9E3779B1
 
 
 def seeded_function(given: Any) -> Callable[[Any, tf.Tensor], Any]:
+    legacy = sys.modules.get("tf_keras")
+    if legacy and isinstance(given, legacy.layers.Layer):
+        raise TypeError(
+            f"`random_map` cannot seed {type(given).__name__}, a layer of Keras 2. Use Keras 3's, "
+            "or a function that uses `tf.random.stateless_*`."
+        )
     keras = sys.modules.get("keras")
     if not (keras and isinstance(given, keras.Layer)):
         return given
@@ -23,9 +29,10 @@ def seeded_function(given: Any) -> Callable[[Any, tf.Tensor], Any]:
     def augment(element: Any, seed: tf.Tensor) -> Any:
         draws = itertools.count()
         with seeds_from(lambda: tf.cast(seed + next(draws) * _STEP, tf.int32)):
-            if type(element) is tuple:
-                return given(element[0], training=True), *element[1:]
-            return given(element, training=True)
+            if not isinstance(element, tuple):
+                return given(element, training=True)
+            parts = given(element[0], training=True), *element[1:]
+            return getattr(element, "_make", tuple)(parts)
 
     augment.__name__ = type(given).__name__
     return no_autograph(augment)

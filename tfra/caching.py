@@ -19,7 +19,7 @@ from tfra.messages import warn
 from tfra.native import library
 from tfra.native.stores import Packed, Part, Sealed
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.cache import Cache
+from tfra.plan.cache import FROZEN, Cache
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
 from tfra.plan.node import Node
 from tfra.plan.preparing import prepare
@@ -43,10 +43,7 @@ def cached(plan: Node, filename: str) -> Node | None:
         return None
     plan, shuffle_again = without_shuffle_of_names(plan)
     if reorders_by_epoch(plan):
-        warn(
-            "`cache` after a shuffle keeps the first epoch's order for all epochs, as in tf.data. "
-            "Call `cache` first, and `shuffle` after it."
-        )
+        warn(FROZEN)
     return shuffle_again(Cache(plan, _Readers(filename and os.path.abspath(filename))))
 
 

@@ -197,8 +197,9 @@ def from_indexable(
 
         data = tfra.from_indexable(Samples(), workers=4).shuffle()
 
-    A batch takes one call if it has `__getitems__`, or is an array with `shape` and `dtype`, as in
-    Zarr and xarray. A pass calls it on threads of its own, so it must not rely on yours.
+    A batch takes one call if it has `__getitems__`, or is an array with `shape`, `dtype` and
+    `__array__`, as in Zarr and xarray. A pass calls it on threads of its own, so it must not rely
+    on yours.
 
     Args:
         obj: Its items are arrays, numbers or strings, in tuples and dicts.
@@ -209,7 +210,9 @@ def from_indexable(
     workers = integer(workers, "workers", least=1)
     if element_spec is None and is_array_store(obj):
         return Dataset(Source(ArrayReader(obj, setting(stage))))
-    return Dataset(Source(ItemReader(obj, _length(obj, "from_indexable"), element_spec, workers)))
+    has_only_a_shape = hasattr(obj, "shape") and not hasattr(obj, "__len__")  # as Zarr's do
+    length = obj.shape[0] if has_only_a_shape else _length(obj, "from_indexable")
+    return Dataset(Source(ItemReader(obj, length, element_spec, workers)))
 
 
 def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = None) -> Dataset:
@@ -317,7 +320,8 @@ def _concrete(files: Any, kind: str) -> Any:
         if is_symbolic(files):
             raise TypeError(
                 f"tfra.{kind} indexes its files when it is made, so inside `interleave` or "
-                f"`flat_map` it needs `tfra.list_files`. Or give it all the files: {advice}"
+                "`flat_map` it needs the names straight from `tfra.list_files`, with no `map` "
+                f"between. Or give it all the files: {advice}"
             )
         if tf.is_tensor(files) or isinstance(files, np.ndarray):
             return np.asarray(files).ravel().tolist()

@@ -24,6 +24,7 @@ from tfra.lowering import collating
 from tfra.lowering.passes import fixed_at, lower, lower_for_iterator
 from tfra.messages import warn
 from tfra.offindex.filtered import one_by_one
+from tfra.offindex.handover import check_step
 from tfra.offindex.stream import Followed, Stream
 from tfra.plan import draw
 from tfra.plan.at_epoch import AtEpoch
@@ -31,7 +32,7 @@ from tfra.plan.batch import Batch
 from tfra.plan.block_shuffle import block_shuffle
 from tfra.plan.collate import Collate, stacking
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.epochs import new_randomness, randomness_in
 from tfra.plan.from_epoch import FromEpoch
 from tfra.plan.hint import Hint
 from tfra.plan.map import traced_map
@@ -66,7 +67,6 @@ class Dataset(Followed):
 
     def __init__(self, plan: Node) -> None:
         self._plan = plan
-        self._cuts: set[tuple[str, int]] = set()
         self._graphs: dict[tuple[Any, ...], Any] = {}
         super().__init__()
 
@@ -561,6 +561,11 @@ class Dataset(Followed):
         Args:
             k: The number of the first pass, from 0.
         """
+        if self._plan.length is None:
+            raise ValueError(
+                "`fit` reads an endless dataset in one pass, so `from_epoch` cannot tell where an "
+                "epoch starts. Use `skip(k * steps_per_epoch)`."
+            )
         counter = Randomness("from_epoch", seed=0, upstream=0)
         return Dataset(FromEpoch(self._plan, integer(k, "k", least=0), counter))
 
@@ -700,14 +705,7 @@ class Dataset(Followed):
         return Dataset(Batch(self._plan, size, 1, how, bool(drop_remainder)))
 
     def _cut(self, method: str, count: int) -> int:
-        count = integer(count, "count")
-        self._cuts.add((method, count))
-        both = {("take", count), ("skip", count)} <= self._cuts
-        if both and count > 0 and reorders_by_epoch(self._plan):
-            warn(
-                f"`take({count})` and `skip({count})` of a dataset that reshuffles overlap, so "
-                "validation records would leak into training. Use `split`, before `shuffle`."
-            )
+        check_step(self, method, count := integer(count, "count"))
         return count
 
 

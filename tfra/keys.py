@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
+import tensorflow as tf
 
 from tfra.lowering.routes import visits
 from tfra.plan.arithmetic import Arithmetic, Request
@@ -22,6 +23,7 @@ from tfra.sources.reader import Names
 Key = tuple[str, int | str]
 
 _KEYS_AT_ONCE = 4096
+_NAME = (str, bytes, os.PathLike)
 
 
 class Records:
@@ -73,8 +75,11 @@ class Records:
         length, step = self._plan.length or 0, max(1, PIECE // self._plan.records_an_element)
         return (self.at(np.arange(a, min(length, a + step))) for a in range(0, length, step))
 
+    def sources_of(self, records: np.ndarray) -> np.ndarray:
+        return group_at(self._firsts, records)
+
     def keys_of(self, records: np.ndarray) -> list[Key]:
-        sources, files = (group_at(each, records) for each in (self._firsts, self.file_starts))
+        sources, files = self.sources_of(records), group_at(self.file_starts, records)
         rows, within = records - self.file_starts[files], records - self._firsts[sources]
 
         def key(source: int, file: int, row: int, index: int) -> Key:
@@ -131,11 +136,10 @@ class Keys(Sequence[Key]):
 
 
 def are_keys(given: Any) -> bool:
-    is_listed = isinstance(given, Sequence) or (isinstance(given, np.ndarray) and given.ndim)
-    first = given[0] if is_listed and len(given) else None
-    return isinstance(
-        first[0] if isinstance(first, (tuple, list)) and first else first, (str, bytes)
-    )
+    is_listed = isinstance(given, Sequence) or (not tf.is_tensor(given) and np.ndim(given))
+    first = next(iter(given), None) if is_listed else None
+    is_pair = isinstance(first, (tuple, list, np.ndarray)) and len(first)
+    return isinstance(first[0] if is_pair else first, _NAME)  # type: ignore[index]
 
 
 def positions_of(plan: Node, keys: Any) -> np.ndarray:
@@ -152,14 +156,15 @@ def positions_of(plan: Node, keys: Any) -> np.ndarray:
             spans.setdefault(key, []).append((a, b))
 
     def spans_of(key: Any) -> list[tuple[int, int]]:
-        if isinstance(key, (str, bytes)):
+        if isinstance(key, _NAME):
             return spans.get(os.fsdecode(key), [])
         holder, row = os.fsdecode(key[0]), key[1]
         if isinstance(row, (str, bytes)):
             if (whole := (holder, os.fsdecode(row))) in spans:
                 return spans[whole]
             group, _, row = whole[1].rpartition("/")
-            holder, row = (holder, group), int(row) if row.isdecimal() else -1  # type: ignore[assignment]
+            holder = (holder, group) if group else holder  # type: ignore[assignment]
+            row = int(row) if row.isdecimal() else -1
         return [(a + row, a + row + 1) for a, b in spans.get(holder, ()) if 0 <= row < b - a]
 
     held = np.concatenate([np.empty(0, np.int64), *records.in_pieces()])
@@ -170,7 +175,16 @@ def positions_of(plan: Node, keys: Any) -> np.ndarray:
         if not sum(map(len, own)):
             example = records.keys_of(held[:1])
             raise KeyError(f"The dataset has no record {key!r}. Its keys are like {example}.")
-        found += own if isinstance(key, (str, bytes)) else [np.concatenate(own)[:1]]
+        if isinstance(key, _NAME):
+            found += own
+            continue
+        firsts = [a for (a, _), each in zip(spans_of(key), own, strict=True) if len(each)]
+        if len(firsts) > 1 and np.ptp(records.sources_of(np.array(firsts))):
+            raise ValueError(
+                f"Several of this dataset's sources have a record {key!r}. Select by position, or "
+                "before you join them."
+            )
+        found.append(np.concatenate(own)[:1])
     return np.concatenate(found)
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tfra.agreement.contents import function_digest
 from tfra.arguments import integer, is_symbolic, or_stock, seed_or_none
 from tfra.dataset import Dataset
 from tfra.messages import warn
@@ -24,6 +26,7 @@ from tfra.plan.slice import shard
 from tfra.plan.source import Source
 from tfra.sources.files import names_matching
 from tfra.sources.memory import MemoryReader
+from tfra.tf_private import inspecting
 from tfra.tf_private.building import no_autograph
 
 FILE_BY_FILE = contextvars.ContextVar("file_by_file", default=False)
@@ -50,6 +53,11 @@ class StandIn:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
         self.opened: list[Node | None] = []  # None for a source that failed
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("It stands for all the names, so no one answer is right.")
+
+    __hash__ = object.__hash__
 
 
 class FileNames(Dataset):
@@ -85,6 +93,44 @@ class FileNames(Dataset):
         count = None if count is None else integer(count, "count")
         return FileNames(self.listing._replace(repeats=(*self.listing.repeats, count)))
 
+    @or_stock
+    def take(self, count: int, name: str | None = None) -> Dataset:
+        return self._some_files(super().take, count)
+
+    @or_stock
+    def skip(self, count: int, name: str | None = None) -> Dataset:
+        return self._some_files(super().skip, count)
+
+    @no_autograph
+    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
+        kept = tf.data.Dataset.from_tensor_slices(self.listing.names).filter(predicate)
+        if inspecting.may_draw(kept):
+            return super().filter(predicate, name)
+        return self._of(kept)
+
+    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
+        return self
+
+    def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
+        return self
+
+    def _some_files(self, cut: Callable[[int], Dataset], count: int) -> Dataset:
+        """Those of the first epoch, so that `take` and `skip` never overlap."""
+        order = self.listing.order
+        if self.listing.shards or self.listing.repeats:
+            return cut(count)
+        if order and order.by_epoch and 0 < count < len(self):
+            warn(
+                f"`{cut.__name__}` of shuffled names keeps the same files in every epoch, where "
+                "tf.data would draw others. To say that you want this, pass `shuffle=False`, or "
+                "`reshuffle_each_iteration=False` to a `shuffle` of the names."
+            )
+        return self._of(getattr(self.at_epoch(0), cut.__name__)(count))
+
+    def _of(self, names: tf.data.Dataset) -> Dataset:
+        kept = sorted(map(os.fsdecode, names.as_numpy_iterator()))
+        return FileNames(self.listing._replace(names=kept)) if kept else super().take(0)
+
     @no_autograph
     def interleave(self, map_func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self._opened("interleave", map_func, *args, **kwargs)
@@ -94,7 +140,9 @@ class FileNames(Dataset):
         return self._opened("flat_map", map_func, name)
 
     def _opened(self, method: str, open_file: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if (records := self._all_records(open_file)) is not None:
+        records, functions = self._all_records(open_file)
+        # A value that the function draws for each file would be one for all.
+        if records is not None and (not functions or functions == self._all_records(open_file)[1]):
             return records
         stock, token = getattr(Followed, method), FILE_BY_FILE.set(True)
         try:
@@ -116,18 +164,20 @@ class FileNames(Dataset):
         )
         return records
 
-    def _all_records(self, open_file: Callable[..., Any]) -> Dataset | None:
+    def _all_records(self, open_file: Callable[..., Any]) -> tuple[Dataset | None, list[str]]:
+        """With the digests of its maps. None if the function does more than open and map."""
         stand_in = StandIn(self.listing)
         try:
             records = open_file(stand_in)
         except Exception:  # It uses the name in some other way.
             if stand_in.opened == [None]:
                 raise
-            return None
-        plan = getattr(records, "_plan", None)
+            return None, []
+        plan, functions = getattr(records, "_plan", None), []
         while isinstance(plan, Hint) or (isinstance(plan, Map) and not plan.randomness):
+            functions += [function_digest(plan.function)] if isinstance(plan, Map) else []
             plan = plan.child
-        return records if plan and [plan] == stand_in.opened else None
+        return records if plan and [plan] == stand_in.opened else None, functions
 
 
 @no_autograph
@@ -140,7 +190,8 @@ def list_files(
 
     Given to a source, directly or by `interleave` or `flat_map`, it makes one dataset of all the
     files. Its `shuffle`, `shard` and `repeat` then act on their records. So does its own shuffle,
-    which `split` and `select` refuse: pass `shuffle=False` for those.
+    which `split` and `select` refuse: pass `shuffle=False` for those. Its `take`, `skip` and
+    `filter` choose files.
 
     Args:
         file_pattern: A glob or a URL, or several.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import hashlib
 import itertools
@@ -56,8 +55,7 @@ def split(
     ):
         if clashes:
             raise ValueError(f"{message}. Leave one of them out.")
-    if groups is None:
-        _warn_of_overlap(plan, None if shuffle else gap)
+    _warn_of_overlap(plan, None if shuffle else gap, by_group=groups is not None)
     # Whatever came before, or augmenting one part alone would move records between the parts.
     randomness = Randomness("split", seed, upstream=0, by_epoch=False)
     classes = None if stratify is None else classes_of(stratify, length)
@@ -73,7 +71,15 @@ def split(
         parts = _by_group(
             plan, groups, classes, shares, randomness.key if shuffle else None, stable
         )
-    return [_selected(plan, parts == n, is_random=groups is None) for n in range(len(shares))]
+    chosen = [_selected(plan, parts == n, is_random=groups is None) for n in range(len(shares))]
+    if length and any(
+        share and not part.length for share, part in zip(shares, chosen, strict=True)
+    ):
+        warn(
+            f"A part of this split is empty: their sizes are {[each.length for each in chosen]}. "
+            "Change the fractions or the seed, or use smaller groups."
+        )
+    return chosen
 
 
 def kfold(
@@ -123,14 +129,16 @@ def _by_group(
     stable: bool,
 ) -> np.ndarray:
     """With no `key`, in the order in which the groups first come."""
-    found = _groups_of(plan, groups)
+    found = _groups_of(plan, groups, stable)
     codes = _codes(found)
-    if stable:
-        return _by_chance([_hashes(found.labels)], shares, key or 0)[codes]
     if len(found.labels) < np.count_nonzero(shares):
+        cure = " With `stable`, files of one name are one group. Give each record's as a label."
         raise ValueError(
             f"Cannot share {len(found.labels)} group(s) out among {len(shares)} parts."
+            + cure * (stable and isinstance(groups, str))
         )
+    if stable:
+        return _by_chance([_hashes(found.labels)], shares, key or 0)[codes]
     if key is not None:
         return grouping.parts_of_groups(codes, classes and _codes(classes), shares, key)[codes]
     order = found.members.values[found.sizes.cumsum() - found.sizes].argsort()
@@ -138,11 +146,13 @@ def _by_group(
     return parts[order.argsort()][codes]
 
 
-def _groups_of(plan: Node, groups: Any) -> Classes:
+def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
     if not isinstance(groups, str):
         return classes_of(groups, plan.length or 0)
     records = Records(plan)
-    names = np.array(records.group_names if groups == "group" else _short_names(records.files))
+    # Without its folders, so that neither moving the data nor adding to it changes a stable part.
+    files = [PurePath(file).name for file in records.files] if stable else records.files
+    names = np.array(records.group_names if groups == "group" else files)
     labels, codes = np.unique(names, return_inverse=True)
     numbers = np.concatenate([codes[:0], *(codes[each] for each in _numbered(records, groups))])
     found = classes_of(numbers, len(numbers))
@@ -163,17 +173,6 @@ def _codes(classes: Classes) -> np.ndarray:
 
 
 # Stable parts, which are a stored format
-
-
-def _short_names(files: list[str]) -> list[str]:
-    """With no more of their folders than tells them apart, so that moving the data changes none."""
-    short, depth = {file: PurePath(file).name for file in files}, 1
-    while depth < max(map(len, (PurePath(file).parts for file in files))):
-        counts, depth = collections.Counter(short.values()), depth + 1
-        short |= {
-            f: str(PurePath(*PurePath(f).parts[-depth:])) for f in short if counts[short[f]] > 1
-        }
-    return [short[file] for file in files]
 
 
 def _hashes(labels: Iterable[Any]) -> np.ndarray:
@@ -248,13 +247,13 @@ def _run_starts(plan: Node, within: Any) -> np.ndarray:
     return np.unique(np.concatenate(starts))
 
 
-def _warn_of_overlap(plan: Node, gap: int | None) -> None:
+def _warn_of_overlap(plan: Node, gap: int | None, by_group: bool) -> None:
     """`gap` is None for a random split."""
     for windows in (each for each in walk(plan) if isinstance(each, Windows)):
         needed = (windows.span - 1) // windows.shift
-        if (gap or 0) < needed:
+        if (gap or 0) < needed and not (by_group and windows.within):
             warn(
                 "These windows overlap, so validation rows would lie inside training windows. Use "
-                f"`split(…, shuffle=False, gap={needed})` or `groups`, or call `split(…, "
-                "shuffle=False)` before `sliding_windows`."
+                f"`split(…, shuffle=False, gap={needed})`, or `groups` with the windows `within` "
+                "them, or call `split(…, shuffle=False)` before `sliding_windows`."
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -27,10 +28,14 @@ def content_key(plan: Node) -> list[Any]:
         if isinstance(node, Source):
             key.append(node.reader.state())
         elif isinstance(node, Map):
-            key.append(hashlib.sha256(b"\0".join(_content_of(node.function))).hexdigest())
+            key.append(function_digest(node.function))
         elif isinstance(node, Group):
             key.append(repr(node.collate.arguments))
     return key
+
+
+def function_digest(function: TracedMap) -> str:
+    return hashlib.sha256(b"\0".join(_content_of(function))).hexdigest()
 
 
 def _content_of(function: TracedMap) -> Iterator[bytes]:
@@ -42,13 +47,18 @@ def _content_of(function: TracedMap) -> Iterator[bytes]:
                 yield value.SerializeToString(deterministic=True)
     values = [each for each in function.captured if each.dtype not in (tf.resource, tf.variant)]
     yield digest_tensors([values, list(function.graph.variables)]).encode()
-    for table, find in _tables(function):
-        types = {"Tkeys": find.inputs[1].dtype, "Tvalues": find.outputs[0].dtype}
-        keys, found = tf.raw_ops.LookupTableExportV2(table_handle=table, **types)
-        yield repr(sorted(zip(keys.numpy().tolist(), found.numpy().tolist(), strict=True))).encode()
+    yield from _tables(function)
 
 
-def _tables(function: TracedMap) -> Iterator[tuple[tf.Tensor, tf.Operation]]:
-    for outside, inside in function.graph.captures:
-        users = inside.consumers() if inside.dtype == tf.resource else ()
-        yield from ((outside, op) for op in users if op.type == "LookupTableFindV2")
+def _tables(function: TracedMap) -> Iterator[bytes]:
+    """A look-up may lie in a branch or a loop, so each captured resource is tried as each kind."""
+    finds = (op for op in operations_of(function.graph) if op.type == "LookupTableFindV2")
+    kinds = dict.fromkeys((op.inputs[1].dtype, op.outputs[0].dtype) for op in finds)
+    for handle in (each for each in function.captured if each.dtype == tf.resource):
+        for key_type, value_type in kinds:
+            with contextlib.suppress(tf.errors.OpError):
+                pairs = tf.raw_ops.LookupTableExportV2(
+                    table_handle=handle, Tkeys=key_type, Tvalues=value_type
+                )
+                listed = (each.numpy().tolist() for each in pairs)
+                yield repr(sorted(zip(*listed, strict=True))).encode()

@@ -97,6 +97,7 @@ class _Keeper(keras.callbacks.Callback):
         self._others = _saved_callbacks(backup._others, self._position.fit.callbacks)
         self._saves = Saves(backup.backup_dir, 1 + bool(backup.double_checkpoint), self._cluster)
         self._is_due = False
+        self._saved_at: int | None = None
         self._resumed: Save | None = None
         self._logs: dict[str, Any] = {}
         self._before_validation: Save | None = None
@@ -136,7 +137,9 @@ class _Keeper(keras.callbacks.Callback):
         self._position.note_epoch_end()
         self._before_validation, self._logs = None, {}
         # Callbacks change here, and a best model on disk must not be newer than their state.
-        self._save_if(self._stops() or self._backup.save_freq == "epoch" or bool(self._others))
+        is_due = self._backup.save_freq == "epoch" or bool(self._others)
+        # A save after the last step is made again, since only this one takes a new batch size.
+        self._save_if(self._stops() or is_due or self._saved_at == self._position.steps_done)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self._backup.delete_checkpoint:
@@ -159,6 +162,7 @@ class _Keeper(keras.callbacks.Callback):
         stopping = self._cluster.any(self._termination.asked)
         if due or stopping:
             self._saves.add(self._snapshot())
+            self._saved_at = self._position.steps_done
         if stopping:
             self._termination.release()
             raise SystemExit(EXIT_CODE)

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import tensorflow as tf
 
 from tfra.messages import warn
-from tfra.plan.node import walk
+from tfra.plan.cache import FROZEN
+from tfra.plan.epochs import reorders_by_epoch
+from tfra.plan.node import Node, walk
+from tfra.plan.shuffle import Shuffle
+from tfra.plan.slice import unseeded_order
 from tfra.plan.source import require_whole_files
 from tfra.tf_private import inspecting
 from tfra.tf_private.building import has_global_seed, is_one_of_several_workers
@@ -33,6 +39,29 @@ def check_handover(dataset: tf.data.Dataset, graph: tf.data.Dataset) -> None:
         )
 
 
+def check_step(dataset: Any, method: str, argument: Any) -> None:
+    """Warns of a call that goes wrong because of a shuffle before it. `argument` is its first."""
+    if method in ("take", "skip") and isinstance(argument, int) and argument > 0:
+        dataset._cuts.add((method, argument))
+        if {("take", argument), ("skip", argument)} <= dataset._cuts and _reshuffles(dataset):
+            warn(
+                f"`take({argument})` and `skip({argument})` of a dataset that reshuffles overlap, "
+                "so validation records would leak into training. Use `split`, before `shuffle`."
+            )
+    elif method == "cache" and _reshuffles(dataset):
+        warn(FROZEN)
+    elif method == "shard" and isinstance(argument, int) and argument > 1:
+        if problem := unseeded_order(*inspecting.plans_in(dataset)):
+            warn(problem)
+    elif method in ("scan", "window") and any(
+        isinstance(node, Shuffle) and node.of_names for node in walk(*inspecting.plans_in(dataset))
+    ):
+        warn(
+            f"`{method}` gets unrelated records, since the shuffle of `list_files` mixes the "
+            "records and not just the files. Pass it `shuffle=False`, and shuffle after this step."
+        )
+
+
 def warn_of_buffer(dataset: tf.data.Dataset) -> None:
     """If its last step is tf.data's shuffle, and no other came before."""
     if not inspecting.is_buffer_shuffle(dataset) or _is_shuffled(dataset):
@@ -41,7 +70,7 @@ def warn_of_buffer(dataset: tf.data.Dataset) -> None:
         warn(
             "This `shuffle` mixes only a buffer, because a step before it, such as `unbatch`, "
             "`interleave`, or `batch` after `filter`, left tfra's index level. For a full shuffle, "
-            "also call `shuffle` before that step."
+            "also call `shuffle` before that step, and `cache` before both."
         )
 
 
@@ -54,8 +83,17 @@ def require_whole_files_in(dataset: tf.data.Dataset) -> None:
 def _is_shuffled(dataset: tf.data.Dataset) -> bool:
     return any(
         node.random and node.reorders and node.children and node.random.kind != "split"
-        for node in walk(*inspecting.plans_in(dataset))
+        for node in walk(*_uncached_plans(dataset))
     )
+
+
+def _reshuffles(dataset: tf.data.Dataset) -> bool:
+    return any(map(reorders_by_epoch, _uncached_plans(dataset)))
+
+
+def _uncached_plans(dataset: tf.data.Dataset) -> list[Node]:
+    steps = inspecting.upstream(dataset, stop=inspecting.is_cache)
+    return [plan for step in steps for plan in inspecting.own_plans(step)]
 
 
 def _refuse_unseeded_orders(dataset: tf.data.Dataset, graph: tf.data.Dataset) -> None:

@@ -10,7 +10,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.offindex.handover import check_handover, require_whole_files_in, warn_of_buffer
+from tfra.offindex.handover import (
+    check_handover,
+    check_step,
+    require_whole_files_in,
+    warn_of_buffer,
+)
 from tfra.plan.epochs import epochs_a_pass
 from tfra.tf_private import inspecting
 from tfra.tf_private.building import LazyDataset, no_autograph
@@ -20,6 +25,10 @@ from tfra.tf_private.keras import is_peeking
 
 class Followed(LazyDataset):
     """Each of tf.data's methods that it does not replace gives a `Stream`."""
+
+    def __init__(self) -> None:
+        self._cuts: set[tuple[str, int]] = set()  # the calls of `take` and `skip` so far
+        super().__init__()
 
     def _graph(self) -> tf.data.Dataset:
         raise NotImplementedError
@@ -70,6 +79,7 @@ def _followed(method: Callable[..., Any]) -> Callable[..., Any]:
         if method.__name__ in ("get_single_element", "reduce", "save"):
             require_whole_files_in(args[0])
         result = method(*args, **kwargs)
+        check_step(next(iter(args), None), method.__name__, next(iter(args[1:]), None))
         if not isinstance(result, tf.data.Dataset) or isinstance(result, Followed):
             return result
         warn_of_buffer(result)

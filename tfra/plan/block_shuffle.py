@@ -50,7 +50,7 @@ class BlockShuffle(Transform):
             Pattern.BY_BLOCK if self.size * self.window < (self.length or 0) else Pattern.AT_RANDOM
         )
         pattern, window = max(access.pattern, own), self.size * self.window
-        return access._replace(pattern=pattern, reach=math.inf, window=window)
+        return access._replace(pattern=pattern, reach=math.inf, window=window, block=self.size)
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
         epochs, length = xp.epochs(self.randomness, asked), self.length or 0

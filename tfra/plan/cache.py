@@ -12,6 +12,11 @@ from tfra.sources.reader import Reader
 
 _MAPPED_AT_ONCE = 32
 
+FROZEN = (
+    "`cache` after a shuffle keeps the first epoch's order for all epochs, as in tf.data. Call "
+    "`cache` before `shuffle` and `filter`."
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cache(Aligned):

@@ -43,7 +43,7 @@ class Slice(Transform):
         return Blocks(cuts, max(1, rows // self.step))
 
     def passed_down(self, access: Access) -> Access:
-        return access._replace(window=access.window * self.step) if access.window else access
+        return access._replace(window=access.window * self.step, block=access.block * self.step)
 
     def identity(self) -> Identity:
         return self.call
@@ -106,16 +106,23 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool) -> Node:
             "from 0 to `num_shards - 1`."
         )
     if shards > 1:
-        for kind in (
-            n.random.kind for n in walk(plan) if n.random and n.random.seed is None and n.reorders
-        ):
-            raise ValueError(
-                f"`shard` comes after a `{kind}` with no seed, so each worker would cut up another "
-                f"order and the shards would overlap. Give `{kind}` a seed, the same on all."
-            )
+        if problem := unseeded_order(plan):
+            raise ValueError(problem)
         seed_random_starts(plan)
     count = plan.length
     if count is not None:
         count = count // shards if drop_remainder else max(0, -((index - count) // shards))
     call = {"num_shards": shards, "index": index, "drop_remainder": drop_remainder}
     return Slice(plan, index, shards, count, Identity("shard", call))
+
+
+def unseeded_order(*plans: Node) -> str | None:
+    """Why their shards would overlap, if they would."""
+    for node in walk(*plans):
+        if node.random and node.random.seed is None and node.reorders:
+            return (
+                f"`shard` comes after a `{node.random.kind}` with no seed, so each worker would "
+                f"cut up another order and the shards would overlap. Give `{node.random.kind}` a "
+                "seed, the same on all."
+            )
+    return None

@@ -22,6 +22,7 @@ class Access(NamedTuple):
     records: float = math.inf  # in one pass, at most
     reach: float = math.inf  # how many different ones all passes come to
     window: float = 0  # how many a block shuffle draws from at a time
+    block: float = 0  # how many neighbours it takes together
 
 
 class Blocks(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfra.diskcache.entries import Entry, cache_root, digest
 from tfra.sources.access import Access, Pattern
-from tfra.sources.callers import get_item
+from tfra.sources.callers import as_array, get_item
 from tfra.sources.columns import ColumnType, number_type
 from tfra.sources.file_reader import FileReader
 from tfra.sources.reader import Names, Reader
@@ -20,13 +20,23 @@ from tfra.sources.staging import TOLERABLE_WASTE, Stage, Staging
 
 
 def is_array_store(store: Any) -> bool:
-    """Whether a list of rows gives what the rows give one by one."""
+    """Whether a list or a slice of rows gives what the rows give one by one.
+
+    No trial proves that of a user's dataset, which may normalize whatever it is asked for. So what
+    has a length must also say that it is an array. pandas's do, but go by label.
+    """
+    kind = type(store)
+    if hasattr(kind, "iloc") or (hasattr(kind, "__len__") and not hasattr(kind, "__array__")):
+        return False
     try:
         number_type(np.dtype(store.dtype))
-        rows = np.unique([0, store.shape[0] - 1])
-        alone = np.array([store[int(row)] for row in rows])
-        has_its_word = (alone.shape[1:], alone.dtype) == (tuple(store.shape[1:]), store.dtype)
-        return has_its_word and np.array_equal(np.asarray(store[rows]), alone, equal_nan=True)
+        for rows in (np.unique([0, store.shape[0] - 1]), np.arange(min(2, store.shape[0]))):
+            alone = np.array([get_item(store, int(row), as_array) for row in rows])
+            (together,) = _read(store, rows)
+            if (alone.shape[1:], alone.dtype) != (tuple(store.shape[1:]), store.dtype):
+                return False
+            np.testing.assert_array_equal(together, alone, strict=True)
+        return True
     except Exception:  # Whatever a user's class does with a list.
         return False
 
@@ -56,10 +66,11 @@ class ArrayReader(FileReader):
         encoding = getattr(self._store, "encoding", {})  # xarray's
         chunks = (
             getattr(self._store, "chunks", None)
+            or (hasattr(self._store, "chunking") and self._store.chunking())  # netCDF4's
             or encoding.get("chunksizes")
             or encoding.get("chunks")
         )
-        rows = int(np.ravel(chunks[0])[0]) if chunks else 1
+        rows = int(np.ravel(chunks[0])[0]) if chunks and chunks != "contiguous" else 1
         return [self._unit(self._backends[0], "rows", chunk_rows=rows, waste=rows)]
 
     def layout_of(self, number: int) -> str:
@@ -97,4 +108,4 @@ def _read(store: Any, indices: np.ndarray) -> list[np.ndarray]:
     if not len(rows):
         return [np.empty((0, *store.shape[1:]), store.dtype)]
     selection: Any = slice(int(rows[0]), int(rows[-1]) + 1) if np.ptp(rows) < len(rows) else rows
-    return [get_item(store, selection, np.asarray)[back]]
+    return [get_item(store, selection, as_array)[back]]

@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 Convert = Callable[[Any], Any]
 """Applied to each item at once, since the user's code may fill the same array for the next."""
 
+_NETCDF = threading.Lock()  # Its library takes one thread at a time, whatever the file.
 _inherited: Any = None  # in a forked process, the user's object
 
 
@@ -54,8 +55,15 @@ def has_getitems(items: Any) -> bool:
 
 
 def get_item(items: Any, index: int, convert: Convert) -> Any:
-    with _blaming(items, index):
+    is_netcdf = type(items).__module__.startswith("netCDF4")
+    with _NETCDF if is_netcdf else nullcontext(), _blaming(items, index):
         return convert(items[index])
+
+
+def as_array(item: Any) -> np.ndarray:
+    """Masked floats become NaN, as in xarray."""
+    is_masked = np.ma.isMaskedArray(item) and item.dtype.kind == "f"
+    return item.filled(np.nan) if is_masked else np.asarray(item)
 
 
 def _fetch(items: Any, convert: Convert, indices: list[int]) -> list[Any]:
@@ -73,7 +81,8 @@ def _blaming(items: Any, index: object) -> Iterator[None]:
         yield
     except Exception as error:
         name = f"{type(items).__name__}[{index}]"
-        raise RuntimeError(f"{name} raised {error!r}\n\n{traceback.format_exc()}") from error
+        cause = None if isinstance(error, StopIteration) else error  # or contextlib raises that
+        raise RuntimeError(f"{name} raised {error!r}\n\n{traceback.format_exc()}") from cause
 
 
 def _adopt(items: Any) -> None:

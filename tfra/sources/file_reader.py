@@ -119,7 +119,7 @@ class FileReader(ColumnarReader):
         if not is_streamed:
             ready._bypass_page_cache(min(access.reach, self.length), bool(staged))
         elif staged:
-            ready._fill_ahead(access.window, [each.store.capacity for each in staged.values()])
+            ready._fill_ahead(access.window, min(each.records_held for each in staged.values()))
         elif access.window:
             ready._decode_ahead(access.window)
         if not staged and self._staging.mount:
@@ -145,9 +145,15 @@ class FileReader(ColumnarReader):
         ahead = is_streamed * _FETCHED_AHEAD_BYTES // max(1, self.record_bytes)
         self.records_ahead = max(self.records_ahead, ahead)
 
-    def _fill_ahead(self, window: float, capacities: list[int]) -> None:
+    def _fill_ahead(self, window: float, held: float) -> None:
+        if held < window * 2:
+            warn(
+                f"The disk cache holds {byte_size(held * self.record_bytes)} of {self.title}, "
+                f"and a window of `block_shuffle` has {byte_size(window * self.record_bytes)}. "
+                "With room for fewer than two, blocks are fetched many times over. Raise "
+                "TFRA_CACHE_DISK_GB, or pass a smaller `window`."
+            )
         ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
-        held = max(capacities) / max(1, self.record_bytes) or np.inf
         self.records_ahead = int(
             ahead
             if held >= window + ahead * (_WINDOWS_HELD - 1)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.sources.access import Access
-from tfra.sources.callers import Callers, get_item, has_getitems
+from tfra.sources.callers import Callers, as_array, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
@@ -186,7 +186,7 @@ def _as_nest(item: Any, leaf_types: Any) -> Any:
     if item is None:
         return None
     # A copy, since users' code may fill the same array again for the next item.
-    return np.array(item, object) if _is_text(item) == {True} else np.asarray(item).copy()
+    return np.array(item, object) if _is_text(item) == {True} else as_array(item).copy()
 
 
 def _outline(nest: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -95,6 +96,19 @@ class Staged:
         return Backend(
             "staged", self._unit.backend.columns, *reads, None, read_ahead, None, has_strings
         )
+
+    def narrow_to(self, rows: float) -> None:
+        """Or each block of a block shuffle would bring its neighbours, long before their turn."""
+        chunks = math.ceil(rows / self._unit.chunk_rows)
+        self._blocks = self._blocks._replace(
+            rows=min(self._blocks.rows, chunks * self._unit.chunk_rows)
+        )
+
+    @property
+    def records_held(self) -> float:
+        """At a time."""
+        share = self.store.capacity / self._unit.staged_bytes
+        return share * self._unit.starts[-1] if 0 < share < 1 else math.inf
 
     def fill_all(self) -> int:
         """Returns how many blocks cannot be read."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
+import math
 import os
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -24,6 +25,7 @@ Stage = bool | Literal["auto"]
 
 TOLERABLE_WASTE = 4
 _LARGEST_RING_BYTES = 8 << 30
+_SLIGHT = 32
 _WORDS: dict[str, Stage] = {"auto": "auto", "true": True, "1": True, "false": False, "0": False}
 
 
@@ -96,6 +98,12 @@ class Staging:
         if access.pattern == Pattern.AT_RANDOM and any(each.store.capacity for each in staged):
             self._give_up(reason, "it does not fit")
             return []
+        total = sum(unit.record_bytes for unit in units)
+        for unit, each in zip(units, staged, strict=True):
+            # Labels that all fit are not worth a request for each block.
+            is_slight = unit.record_bytes * _SLIGHT < total and each.records_held == math.inf
+            if access.pattern == Pattern.BY_BLOCK and not is_slight:
+                each.narrow_to(access.block)
         return staged
 
     def _open(self, units: Sequence[Unit], reason: str, access: Access) -> None:
@@ -143,7 +151,7 @@ class Staging:
             )
             warn(
                 f"{self._title} {reason}{cost}, but it cannot be staged: {why.rstrip('.')}. "
-                "Reading the original. Use `block_shuffle` in place of `shuffle`, or point "
+                "Reading the original. Use `block_shuffle` with a window that fits, or point "
                 "TFRA_CACHE_DIR at a larger local disk and raise TFRA_CACHE_DISK_GB."
             )
 

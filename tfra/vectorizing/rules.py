@@ -46,6 +46,8 @@ def _elementwise(call: Call) -> Any:
     is_narrow = result.is_integer and result not in (tf.int32, tf.int64)
     if is_narrow and call.op.type == "Cast" and call.inputs[0].tensor.dtype.is_floating:
         raise ObstacleError(f"Cast of floats to {result.name} overflows in another way by batch")
+    if call.op.type in ("Maximum", "Minimum") and result.is_floating and _zeros_may_tie(call.op):
+        raise ObstacleError(f"{call.op.type} of 0.0 and -0.0 may give the other one by batch")
     rank = max(each.shape.rank for each in call.inputs)
 
     def aligned(tensor: tf.Tensor, stacked: bool) -> tf.Tensor:
@@ -54,6 +56,33 @@ def _elementwise(call: Call) -> Any:
         return tensor
 
     return call.again(*(aligned(each.tensor, each.stacked) for each in call.inputs))
+
+
+def _zeros_may_tie(op: tf.Operation) -> bool:
+    return not (any(map(_is_never_zero, op.inputs)) or all(map(_zeros_are_positive, op.inputs)))
+
+
+def _is_never_zero(tensor: tf.Tensor) -> bool:
+    value = tf.get_static_value(tensor)
+    return value is not None and bool(np.all(value != 0))
+
+
+def _zeros_are_positive(tensor: tf.Tensor) -> bool:
+    """Enough to tell for pixels that are scaled, shifted and clipped."""
+    op, value = tensor.op, tf.get_static_value(tensor)
+    if value is not None:
+        return not np.any(np.signbit(value) & (value == 0))
+    if op.type == "Cast":
+        return not op.inputs[0].dtype.is_floating
+    if op.type in ("AddV2", "Sub"):
+        return any(map(_is_never_zero, op.inputs))
+    if op.type in ("Maximum", "Minimum"):
+        return _is_never_zero(op.inputs[1]) and _zeros_are_positive(op.inputs[0])
+    if op.type in ("Mul", "RealDiv"):
+        factor = tf.get_static_value(op.inputs[1])
+        is_moderate = factor is not None and np.all((factor > 2**-20) & (factor < 2**20))
+        return bool(is_moderate) and tensor.dtype.size >= 4 and _zeros_are_positive(op.inputs[0])
+    return op.type in ("Identity", "Reshape") and _zeros_are_positive(op.inputs[0])
 
 
 @_rule("Bitcast DecodePaddedRaw")

@@ -27,12 +27,22 @@ def fact(value: Any, default: np.ndarray | None) -> np.ndarray:
         is_text = all(isinstance(item, (str, bytes)) for item in value.flat)
         return value.reshape(default.shape) if is_text else default
     try:
+        number = _parsed(value) if value.dtype.kind in "OSU" else value
         with np.errstate(invalid="ignore"):
-            cast = value.astype(default.dtype).reshape(default.shape)
+            cast = number.astype(default.dtype).reshape(default.shape)
     except (TypeError, ValueError):
         return default
-    is_rounded = default.dtype.kind in "biu" and value.dtype.kind in "biuf"
-    return default if is_rounded and cast.ravel().tolist() != value.ravel().tolist() else cast
+    if default.dtype.kind not in "biu" or cast.ravel().tolist() == number.ravel().tolist():
+        return cast
+    # A default of 0 must not take the place of 2.5.
+    return default if np.isnan(number).any() else number.reshape(default.shape)
+
+
+def _parsed(text: np.ndarray) -> np.ndarray:
+    try:
+        return text.astype(np.int64)
+    except (OverflowError, ValueError):
+        return text.astype(float)
 
 
 def attribute_type(value: np.ndarray) -> ColumnType:

@@ -52,6 +52,8 @@ class IndexBuilder:
         self._homes: dict[tuple[int, bytes], _Home] = {}
         self._columns: dict[tuple[int, tuple[str, ...]], _Growing] = {}
         self._subfields: dict[int, tuple[set[tuple[str, ...]], str]] = {}
+        self._firsts: dict[int, IndexedColumn] = {}
+        self._legends: dict[int, tuple[conventions.Legend, str]] = {}
         self._formats: dict[Format, int] = {}
         self._tables: list[np.ndarray] = [np.empty(0, np.int64)]
         self._table_words = 0
@@ -86,6 +88,14 @@ class IndexBuilder:
     ) -> None:
         """The columns of one block share one read."""
         assert found.pick
+        if self.is_whole or self.query.axis:
+            raise UnsupportedError("a frame's column is read only row by row")
+        known = self._columns.get((asked, ()))
+        if known and known.column.type.shape != stored.record_shape:
+            raise UnsupportedError(
+                f"its frame has other columns than {known.column.first_seen}. Store them alike, or "
+                "make a dataset of each and `concatenate` those"
+            )
         places = [(each.column.place, each.column.asked) for each in self._columns.values()]
         reader = next(
             (n for n, (place, _) in enumerate(places) if place == found.place), len(places)
@@ -99,7 +109,8 @@ class IndexBuilder:
         column = self._columns[asked, ()].column
         if column.picked not in (None, picked := (reader, *found.pick)):
             raise UnsupportedError(
-                f"it lies elsewhere than in {column.first_seen}. Store them alike"
+                f"it lies elsewhere than in {column.first_seen}. Store them alike, or make a "
+                "dataset of each and `concatenate` those"
             )
         column.picked = picked
 
@@ -141,8 +152,7 @@ class IndexBuilder:
                 width=width,
             )
             growing = self._merged(new)
-            if packing := conventions.packing_of(stored.dataset):
-                growing.column.packings.append((len(self._group_starts) - 1, packing))
+            self._note_packing(growing.column, stored.dataset)
             _count_costs(growing.column, stored, where)
             try:
                 if dtype.hasobject and not home.has_long_addresses:
@@ -171,6 +181,8 @@ class IndexBuilder:
             type_ = type_._replace(dtype=dtype)
         growing = self._merged(IndexedColumn(asked, (), label, place, type_, where, is_fact=True))
         growing.column.given += value is not default
+        if place.attribute is None and value is not default:
+            self._note_packing(growing.column, owner)
         self._home(number, owner)
         growing.attributes.append(value)
 
@@ -207,13 +219,27 @@ class IndexBuilder:
             Strings.of(self._stars),
         )
 
+    def note_legend(self, number: int, asked: int, legend: conventions.Legend) -> None:
+        first, file = self._legends.setdefault(asked, (legend, self.files[number].name))
+        if legend != first:
+            self._firsts[
+                asked
+            ].caveat = f"{file} and {self.files[number].name} have different {legend.kind}"
+
+    def _note_packing(self, column: IndexedColumn, dataset: h5py.Dataset) -> None:
+        if packing := conventions.packing_of(dataset):
+            column.packings.append((len(self._group_starts) - 1, packing))
+
     def _merged(self, new: IndexedColumn) -> _Growing:
         growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _Growing(new))
-        column = growing.column
-        if (column.is_fact, column.width) != (new.is_fact, new.width) or (
+        column, first = growing.column, self._firsts.setdefault(new.asked, new)
+        if (first.is_fact, first.width) != (new.is_fact, new.width) or (
             column.place != new.place and not new.is_fact
         ):
-            raise UnsupportedError(f"it is stored in another way than {column.first_seen}")
+            raise UnsupportedError(
+                f"it is stored in another way than {first.first_seen}. Store them alike, "
+                "or make a dataset of each and `concatenate` those"
+            )
         merged = column.type.merged(new.type)
         if merged is None or (merged.varies and not self.query.variable_shape):
             advice = "Pass variable_shape=True" if merged else "Store them alike"

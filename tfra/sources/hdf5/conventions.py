@@ -150,3 +150,33 @@ def _fixed_column(frame: h5py.Group, name: str, place: int | None) -> FrameColum
         return "its frame is empty"
     is_bool = values.id.get_type().get_class() == h5py.h5t.BITFIELD
     return FrameColumn(name, (), place, "bool" if is_bool else values.dtype.name)
+
+
+# What the numbers stand for
+
+
+class Legend(NamedTuple):
+    kind: str
+    entries: list[Any]
+
+
+def legend_of(file: h5py.File, path: str, field: tuple[str, ...]) -> Legend | None:
+    """Files that are joined have to agree on it."""
+    holder, _, name = path.rpartition("/")
+    if name == "codes" and is_categorical(group := file[holder or "/"]):
+        return Legend("categories", _listed(group["categories"]))
+    if name == "X" or holder == "layers":
+        genes = file.get("raw/var" if holder == "raw" else "var")
+        if isinstance(genes, h5py.Group) and (index := text_of(genes, "_index")):
+            return Legend("genes, or orders of them", _listed(genes[index]))
+    if not (name == "table" or name.endswith("values")) or not is_frame(file[holder or "/"]):
+        return None
+    if field and (categories := f"{holder}/meta/{field[0]}/meta/table") in file:
+        return Legend("categories", file[categories]["values"].tolist())
+    kind = text_of(file[path], f"{field[0]}_dtype" if field else "value_type")
+    return Legend("units of time", [kind.partition(",")[0].rstrip("]")]) if "64[" in kind else None
+
+
+def _listed(names: Any) -> list[Any]:
+    """AnnData keeps nullable strings in a group."""
+    return (names["values"] if isinstance(names, h5py.Group) else names)[...].tolist()

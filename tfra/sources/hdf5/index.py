@@ -21,7 +21,7 @@ from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
 
-_VERSION = 3
+_VERSION = 4
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
@@ -216,6 +216,9 @@ def _add_column(
         builder.add_picked(number, asked, found, stored[place.path])
     else:
         builder.add_dataset(number, asked, place, stored[place.path])
+    is_joined = len(builder.files) > 1 and not _is_fact(found)
+    if is_joined and (legend := conventions.legend_of(file, place.path, place.field)):
+        builder.note_legend(number, asked, legend)
 
 
 def _label(column: str, found: Found, stars: Stars) -> str:

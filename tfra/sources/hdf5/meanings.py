@@ -37,6 +37,11 @@ def conversions_for(index: HDF5Index, decode: bool | None) -> dict[int, Conversi
                 f"{column.first_seen} is packed with `scale_factor` or `add_offset`, and tfra "
                 "gives the stored numbers. Pass decode=True for the real ones, or decode=False."
             )
+        if column.caveat:
+            warn(
+                f'{column.caveat}, so "{column.label}" means something else in each. Store them '
+                "alike, as `anndata.concat` and `pandas.concat` do."
+            )
         if column.is_fact and not column.given:
             warn(f'No file has a value for "{column.label}", so every record gets its default.')
     return conversions

@@ -47,6 +47,7 @@ class IndexedColumn:
     packings: list[Any] = dataclasses.field(default_factory=list)  # a group, and its `Packing`
     width: int | None = None  # of the sparse matrix whose values or column numbers it holds
     picked: tuple[int, int | None, str] | None = None  # from which column, where, and as what
+    caveat: str = ""  # why the same number means different things in different files
 
     @property
     def stored_type(self) -> ColumnType:

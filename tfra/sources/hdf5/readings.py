@@ -45,12 +45,40 @@ def readings_of(file: h5py.File, readable: list[str], axis: int | None) -> Readi
     if variables := _netcdf_variables(file, datasets):
         return _netcdf(variables, axis or 0)
     if not axis and (matches := _one_a_record(file)):
-        return Readings(
-            matches + (_by_length(datasets, 0) if _may_be_columns(matches, datasets) else []), []
-        )
+        others = _by_length(datasets, 0) if _may_be_columns(matches, datasets) else []
+        return _decoding(matches + others, datasets)
     if axis is None and any(text_of(each, "MATLAB_class") for each in datasets.values()):
         return _matlab(datasets)
-    return Readings(_by_length(datasets, axis or 0), [])
+    found = _by_length(datasets, axis or 0)
+    return _decoding([way for each in found for way in (each, *_by_group(each))], datasets)
+
+
+def _decoding(found: list[Reading], datasets: dict[str, Any]) -> Readings:
+    """The same, with `decode` for those that need it."""
+
+    def is_packed(column: str) -> bool:
+        pattern = re.compile("[^/]*".join(map(re.escape, column.split("*"))))
+        first = column if column in datasets else next(filter(pattern.fullmatch, datasets), None)
+        return first is not None and bool(conventions.packing_of(datasets[first]))
+
+    notes = []
+    for n, (columns, records, options) in enumerate(found):
+        if packed := ", ".join(filter(is_packed, columns)):
+            notes.append(f"{packed}: packed or masked. decode=True gives the real values.")
+            found[n] = Reading(columns, records, options | {"decode": True})
+    return Readings(found, notes)
+
+
+def _by_group(reading: Reading) -> list[Reading]:
+    """Groups with the same members, such as train and test, may be parts and not columns."""
+    members = defaultdict(list)
+    for group, _, name in (column.rpartition("/") for column in reading.columns):
+        members[group].append(name)
+    alike = [group for group, each in members.items() if [*members.values()].count(each) > 1]
+    return [
+        reading._replace(columns=[f"{group}/{name}" for name in members[group]])
+        for group in filter(None, alike[:_NUMBERED_FROM])
+    ]
 
 
 def _is_bookkeeping(name: str, dataset: h5py.Dataset) -> bool:
@@ -171,16 +199,9 @@ def _netcdf(variables: dict[str, Any], axis: int) -> Readings:
         if -each.ndim <= axis < each.ndim:
             scales = each.dims[axis % each.ndim].values()
             by_dimension[scales[0].name if scales else "", each.shape[axis]].append(name)
-    found, notes = [], []
-    for (_, length), columns in by_dimension.items():
-        options: dict[str, Any] = {"axis": axis} if axis else {}
-        if packed := [name for name in columns if conventions.packing_of(variables[name])]:
-            notes.append(
-                f"{', '.join(packed)}: packed or masked. decode=True gives the real values."
-            )
-            options["decode"] = True
-        found.append(Reading(columns, length, options))
-    return Readings(_likeliest(found, variables), notes)
+    options = {"axis": axis} if axis else {}
+    found = [Reading(columns, length, options) for (_, length), columns in by_dimension.items()]
+    return _decoding(_likeliest(found, variables), variables)
 
 
 def _one_a_record(file: h5py.File) -> list[Reading]:
@@ -197,29 +218,46 @@ def _one_a_record(file: h5py.File) -> list[Reading]:
                 (n, d.id.get_type().encode(), len(d.shape or ())) for n, d in datasets.items()
             )
             kinds[kind].append((name, datasets))
-        for kind, members in kinds.items():
-            stem, *others = {re.sub(r"\d.*", "", name) for name, _ in members}
-            is_all = len(kinds) == 1
-            is_own = not any(n.startswith(stem) for k in kinds if k != kind for n, _ in kinds[k])
-            is_numbered = is_own and not others and len(members) >= _NUMBERED_FROM
-            if kind and (is_numbered or (is_all and len(members) >= _ALIKE_FROM)):
-                stem = "" if is_all else stem
-                shapes = {
-                    tuple(each.shape for each in datasets.values()) for _, datasets in members
-                }
-                count = sum(names.decoded(name).startswith(stem) for name in group)
-                options = {"variable_shape": True} if len(shapes) > 1 else {}
-                found.append(
-                    Reading([f"{path}{stem}*{rest}" for rest, _, _ in kind], count, options)
-                )
+        by_numbers: dict[Any, Reading] = {}  # img0 and mask0 are parts of one record
+        for stem, kind, members in _series(kinds):
+            shapes = {tuple(each.shape for each in datasets.values()) for _, datasets in members}
+            numbers = frozenset(
+                name.removeprefix(stem)
+                for name in map(names.decoded, group)
+                if name.startswith(stem)
+            )
+            reading = by_numbers.setdefault(numbers, Reading([], len(numbers), {}))
+            reading.columns.extend(f"{path}{stem}*{rest}" for rest, _, _ in kind)
+            reading.options.update({"variable_shape": True} if len(shapes) > 1 else {})
+        found += by_numbers.values()
     return found
 
 
+def _series(kinds: dict[Any, list[Any]]) -> Iterator[tuple[str, Any, list[Any]]]:
+    """How the names of each begin, its kind, and its members."""
+    listed = [(name, kind) for kind, members in kinds.items() for name, _ in members]
+    for kind, members in kinds.items():
+        by_stem = defaultdict(list)
+        for name, datasets in members:
+            by_stem[re.sub(r"\d.*", "", name)].append((name, datasets))
+        is_numbered = min(map(len, by_stem.values())) >= _NUMBERED_FROM and all(
+            re.sub(r"\d.*", "", name) == stem and other == kind
+            for stem in by_stem
+            for name, other in listed
+            if name.startswith(stem)
+        )
+        if kind and is_numbered and (len(kinds) > 1 or len(by_stem) > 1):
+            yield from ((stem, kind, own) for stem, own in by_stem.items())
+        elif kind and len(kinds) == 1 and (is_numbered or len(members) >= _ALIKE_FROM):
+            yield "", kind, members
+
+
 def _may_be_columns(matches: list[Reading], datasets: dict[str, Any]) -> bool:
-    """Vectors of one length at the top of a file may as well be the columns of a table."""
+    """Arrays of one length at the top of a file may as well be the columns of a table."""
     at_the_top = all("/" not in name for each in matches for name in each.columns)
+    matched = sum(each.records * len(each.columns) for each in matches)
     return (
         at_the_top
-        and len({each.shape for each in datasets.values()}) == 1
-        and all(each.ndim == 1 for each in datasets.values())
+        and len({each.shape[0] for each in datasets.values()}) == 1
+        and (matched < len(datasets) or all(each.ndim == 1 for each in datasets.values()))
     )
