@@ -8,6 +8,8 @@ import os
 import runpy
 import subprocess
 import sys
+import tempfile
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +24,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 class Forked:
     """`python ARGUMENTS > log 2>&1`, with as much of `subprocess.Popen` as the tests use."""
 
-    def __init__(self, arguments, log, cwd, env):
+    def __init__(self, arguments, log, cwd, env, logs_errors=True):
         self._process = _CONTEXT.Process(
-            target=_run, args=(list(map(str, arguments)), log, cwd, dict(env))
+            target=_run, args=(list(map(str, arguments)), log, cwd, dict(env), logs_errors)
         )
         self._process.start()
         self.kill = self._process.kill
@@ -46,13 +48,38 @@ def output_of(*arguments, cwd, timeout=500):
     return log.read_text()
 
 
-def _run(arguments, log, cwd, env):
+def run_forked(code, *arguments, copies=1, timeout=300):
+    """The exit code and the output of each of some processes that run `code` side by side."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "script.py")
+        script.write_text(textwrap.dedent(code))
+        logs = [Path(folder, f"{n}.log") for n in range(copies)]
+        started = [
+            Forked([script, *arguments], log, os.getcwd(), os.environ, False) for log in logs
+        ]
+        try:
+            return [
+                (p.wait(timeout), log.read_text()) for p, log in zip(started, logs, strict=True)
+            ]
+        finally:
+            for each in started:
+                each.kill()
+
+
+def printed_by(code):
+    ((status, output),) = run_forked(code)
+    assert status == 0
+    return output
+
+
+def _run(arguments, log, cwd, env, logs_errors):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
+    if logs_errors:
+        os.dup2(descriptor, 2)
     np.random.seed()  # as in any new process
     if arguments[0] == "-m":
         sys.argv = arguments[1:]

@@ -2,13 +2,12 @@
 
 import collections
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from forking import run_forked
 from hdf5_truth import flip_byte
 from support import listed, numbers, plain, write_damaged
 
@@ -121,10 +120,9 @@ for step, batch in enumerate(data.cache("c").batch(10)):
 """
 
     def run(*arguments):
-        command = [sys.executable, "-c", script, *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=200)
-        assert done.returncode == (-signal.SIGKILL if arguments else 0), done.stderr[-3000:]
-        return set(map(int, done.stdout.split()))
+        ((status, output),) = run_forked(script, *arguments)
+        assert status == (-signal.SIGKILL if arguments else 0)
+        return set(map(int, output.split()))
 
     assert set(range(510)) <= run("kill")
     (path,) = Path("c.tfra").glob("**/data")

@@ -9,7 +9,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import listed, numbers, run_python
+from forking import printed_by
+from support import listed, numbers
 
 import tfra
 from tfra.tf_private import building, inspecting
@@ -171,7 +172,7 @@ def test_overtaking_is_found_and_stopped(wrap):
 
 
 def test_debug_mode_runs_the_users_maps_eagerly():
-    output = run_python("""
+    output = printed_by("""
         import numpy as np, tensorflow as tf, tfra
         tf.data.experimental.enable_debug_mode()
         eager = []

@@ -13,6 +13,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 import tensorflow as tf
+from forking import printed_by
 from support import listed, numbers, plain, run_python, write_h5
 
 import tfra
@@ -47,7 +48,7 @@ def test_strings_count_for_their_size():
 
 def test_a_map_that_crops_does_not_hold_a_batch_uncropped():
     np.lib.format.open_memmap("a.npy", "w+", "u1", (24, 40 << 20)).flush()
-    growth = run_python("""
+    growth = printed_by("""
         import psutil, threading, time, tfra
         def anonymous():
             memory = psutil.Process().memory_info()

@@ -3,7 +3,6 @@
 import errno
 import os
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
+from forking import run_forked
 from hdf5_truth import flip_byte
 from support import listed, run_python, write_damaged, write_h5
 
@@ -163,10 +163,8 @@ def test_processes_share_the_work_and_survive_a_kill():
             assert (x[:, 0] == y * 500).all()
         print(library.load().functions.tfra_chunks_decoded())
     """)
-    commands = ([sys.executable, "-c", script, role] for role in ("kill", "read", "read"))
-    assert subprocess.run(next(commands), timeout=200).returncode == -9
-    both = [subprocess.Popen(command, stdout=subprocess.PIPE) for command in commands]
-    assert sum(int(each.communicate(timeout=200)[0]) for each in both) == 40
+    assert run_forked(script, "kill")[0][0] == -9
+    assert sum(int(output) for _, output in run_forked(script, "read", copies=2)) == 40
 
 
 def test_the_command_stages_ahead_of_a_job(capsys):

@@ -3,9 +3,6 @@
 import collections
 import os
 import signal
-import subprocess
-import sys
-import textwrap
 
 import h5py
 import numpy as np
@@ -124,14 +121,9 @@ def test_four_processes_share_a_cache_and_survive_its_writer(tmp_path):
         (folder / f"ready-{os.getpid()}").touch()
         print(sum(cache(folder / "a.h5", make_records).as_numpy_iterator()))
     """
-    command = [sys.executable, "-c", textwrap.dedent(code), tmp_path]
-    workers = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(4)]
-    try:
-        outputs = [worker.communicate(timeout=180)[0] for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-    assert sorted(worker.returncode for worker in workers) == [-signal.SIGKILL, 0, 0, 0]
-    assert sorted(outputs) == ["", "4950\n", "4950\n", "4950\n"]
+    assert sorted(run_forked(code, tmp_path, copies=4)) == [
+        (-signal.SIGKILL, ""),
+        *[(0, "4950\n")] * 3,
+    ]
     assert (tmp_path / "calls").read_text() == ".."
     assert not list(tmp_path.glob(".*"))

@@ -3,13 +3,13 @@
 CHECKS := build/checks
 CORE := $(wildcard ops/core/*.cc)
 CHECK_HEADERS := $(wildcard ops/core/*.h ops/checks/*.h)
-CHECK_FLAGS := -std=c++17 -O1 -g1 -fno-omit-frame-pointer -pthread -Wall -Wextra
+CHECK_FLAGS := -std=c++17 -g1 -fno-omit-frame-pointer -pthread -Wall -Wextra
 FUZZERS ?= layout filters heap tfrecord
 FUZZ_SECONDS ?= 30
 
-COMPILE_address := g++ -fsanitize=address,undefined -fno-sanitize-recover=all
-COMPILE_thread := g++ -fsanitize=thread
-COMPILE_fuzzer := clang++ -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+COMPILE_address := g++ -O0 -fsanitize=address,undefined -fno-sanitize-recover=all
+COMPILE_thread := g++ -O1 -fsanitize=thread
+COMPILE_fuzzer := clang++ -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 
 # Older sanitizers cannot start under the wide address randomization of newer kernels.
 UNRANDOMIZED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -44,15 +44,12 @@ $(CHECKS)/libpython_stubs.so:
 	  | sed 's/.*/char &[8];/' | g++ -x c++ -shared -fPIC -o $@ -
 
 define check_rules
-$(CHECKS)/$(1)/%.o: ops/core/%.cc $(CHECK_HEADERS)
+$(CHECKS)/$(1)/core.o: $(CORE) $(CHECK_HEADERS)
 	mkdir -p $$(@D)
-	$(COMPILE_$(1)) $(CHECK_FLAGS) -c $$< -o $$@
+	$(COMPILE_$(1)) $(CHECK_FLAGS) $(CORE:%=-include %) -c -x c++ /dev/null -o $$@
 
-$(CHECKS)/$(1)/$(2): ops/checks/$(2).cc $(CORE:ops/core/%.cc=$(CHECKS)/$(1)/%.o) \
-    $(CHECKS)/libpython_stubs.so
+$(CHECKS)/$(1)/$(2): ops/checks/$(2).cc $(CHECKS)/$(1)/core.o $(CHECKS)/libpython_stubs.so
 	$(COMPILE_$(1)) $(3) $(CHECK_FLAGS) -Wl,--no-as-needed $$(abspath $$^) -ldl -o $$@
-
-.PRECIOUS: $(CHECKS)/$(1)/%.o
 endef
 
 $(eval $(call check_rules,address,read_samples))

@@ -12,19 +12,19 @@
 namespace tfra {
 namespace {
 
-using Context = std::unique_ptr<void, void (*)(void*)>;
+using Decoder = std::unique_ptr<void, void (*)(void*)>;
 
-Context new_context(const char* library, const char* create, const char* destroy) {
-  Context context(function<void*()>(library, create)(), function<void(void*)>(library, destroy));
-  if (!context) throw std::bad_alloc();
-  return context;
+Decoder new_decoder(const char* library, const char* create, const char* destroy) {
+  Decoder decoder(function<void*()>(library, create)(), function<void(void*)>(library, destroy));
+  if (!decoder) throw std::bad_alloc();
+  return decoder;
 }
 
 void zstd_block(View in, uint8_t* out, size_t size) {
   static const auto decompress =
       function<size_t(void*, void*, size_t, const void*, size_t)>("zstd", "ZSTD_decompressDCtx");
-  thread_local const Context context = new_context("zstd", "ZSTD_createDCtx", "ZSTD_freeDCtx");
-  require(decompress(context.get(), out, size, in.data, in.size) == size,
+  thread_local const Decoder decoder = new_decoder("zstd", "ZSTD_createDCtx", "ZSTD_freeDCtx");
+  require(decompress(decoder.get(), out, size, in.data, in.size) == size,
           "the zstd data is damaged");
 }
 
@@ -78,9 +78,9 @@ std::optional<uint64_t> blosc2_array_size(View frame) {
 void decode_gzip(View in, const FilterValues&, Room out) {
   static const auto inflate = function<int(void*, const void*, size_t, void*, size_t, size_t*)>(
       "deflate", "libdeflate_zlib_decompress");
-  thread_local const Context context =
-      new_context("deflate", "libdeflate_alloc_decompressor", "libdeflate_free_decompressor");
-  require(inflate(context.get(), in.data, in.size, out.data, out.size, nullptr) == 0,
+  thread_local const Decoder decoder =
+      new_decoder("deflate", "libdeflate_alloc_decompressor", "libdeflate_free_decompressor");
+  require(inflate(decoder.get(), in.data, in.size, out.data, out.size, nullptr) == 0,
           "the gzip data is damaged");
 }
 

@@ -18,8 +18,8 @@ namespace {
 
 constexpr uint64_t kLogEndAt = 16, kTableAt = 4096, kChecksumBytes = 4, kCountBytes = 8;
 
-std::mutex registry_mutex;
-auto& registry = *new std::map<int64_t, std::shared_ptr<Store>>;  // outlives threads at exit
+std::mutex stores_mutex;
+auto& stores = *new std::map<int64_t, std::shared_ptr<Store>>;  // outlives threads at exit
 
 // Takes `size` bytes off the front.
 View next(View& rest, uint64_t size) {
@@ -68,20 +68,20 @@ Store::Store(int descriptor, Integers numbers, Filler filler) : filler_(std::mov
 Store::~Store() { close(descriptor_); }
 
 void Store::add(int64_t id, std::shared_ptr<Store> store) {
-  std::lock_guard lock(registry_mutex);
-  registry[id] = std::move(store);
+  std::lock_guard lock(stores_mutex);
+  stores[id] = std::move(store);
 }
 
 std::shared_ptr<Store> Store::find(int64_t id) {
-  std::lock_guard lock(registry_mutex);
-  const auto found = registry.find(id);
-  if (found != registry.end()) return found->second;
+  std::lock_guard lock(stores_mutex);
+  const auto found = stores.find(id);
+  if (found != stores.end()) return found->second;
   throw Unavailable("cached, staged and remote records are read only while their dataset lives");
 }
 
 void Store::remove(int64_t id) {
-  std::lock_guard lock(registry_mutex);
-  registry.erase(id);
+  std::lock_guard lock(stores_mutex);
+  stores.erase(id);
 }
 
 std::shared_ptr<const Store::Map> Store::map() {
