@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import urllib.parse
+import urllib.request
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -25,7 +26,9 @@ def filesystem_for(url: str) -> Any:
     protocol = url.partition(":")[0]
     timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
     configured = fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})
-    client = {"trust_env": True, "timeout": timeout} | configured
+    # aiohttp would search the environment for every request, on two more threads.
+    has_proxy = bool(urllib.request.getproxies().keys() & {"http", "https"})
+    client = {"trust_env": has_proxy, "timeout": timeout} | configured
     return fsspec.filesystem(protocol, encoded=True, client_kwargs=client)
 
 
