@@ -6,6 +6,9 @@ OP := tfra/native/libtfra.so
 CXX_FILES := $(wildcard ops/*.cc ops/*/*.cc ops/*/*.h)
 OP_FILES := $(filter-out ops/checks/%,$(CXX_FILES))
 
+# Or each process would compile TensorFlow's Python anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-backends test-install lint bench docs wheel op check-tools
 
 demo: op
@@ -44,9 +47,10 @@ wheel: .venv/has-wheel
 
 op: $(OP)
 
-# Each install compiles the op again, so one serves both `test` and `lint`.
+# One install serves both `test` and `lint`. pip takes minutes to find a boto3 that suits s3fs.
 check-tools: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[test,lint]'
 	touch .venv/has-test .venv/has-lint
 
 $(BIN)/python:

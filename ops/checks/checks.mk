@@ -18,8 +18,7 @@ FRESH_SAMPLES = rm -rf $(CHECKS)/samples && $(BIN)/python ops/checks/samples.py 
 
 .PHONY: sanitize fuzz
 
-sanitize: | $(OP)
-	$(MAKE) -s -j$$(nproc) $(CHECKS)/address/read_samples $(CHECKS)/thread/read_samples
+sanitize: $(CHECKS)/address/read_samples $(CHECKS)/thread/read_samples | $(OP)
 	$(FRESH_SAMPLES)
 	$(RUN_CHECK) ../address/read_samples
 	$(FRESH_SAMPLES)
@@ -37,7 +36,7 @@ fuzz: | $(OP)
 
 # Some codecs live in Python modules, which load only if Python's symbols are there. Those are
 # never used, so each is a few bytes of nothing.
-$(CHECKS)/libpython_stubs.so:
+$(CHECKS)/libpython_stubs.so: | $(OP)
 	mkdir -p $(@D)
 	$(BIN)/python -c 'from tfra.native.library import *; print(*codec_paths().values(), sep="\n")' \
 	  | xargs -d '\n' nm -D --undefined-only | grep -ow '_\?Py\w*' | sort -u \
