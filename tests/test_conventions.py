@@ -120,6 +120,16 @@ def test_anndata(compression, capsys, tmp_path):
     )
 
 
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8", "f4", "f8", "?", "c8"])
+def test_sparse_values_in_one_place_add_up(dtype, backend):
+    values = np.array([-1, 2, 3, 4, 5]).astype(dtype)
+    matrix = scipy.sparse.csr_matrix((values, [3, 0, 3, 1, 0], [0, 3, 3, 5]), (3, 4))
+    with h5py.File("a.h5", "w") as file:
+        anndata.io.write_elem(file, "X", matrix)
+        assert len(file["X/data"]) == 5
+    assert_reads(tfra.HDF5Dataset("a.h5", "X"), matrix.toarray())
+
+
 def test_sparse_matrices_that_cannot_be_read():
     write_cells("a.h5ad", form="csc")
     with pytest.raises(ValueError, match=r"CSC.*tocsr"):

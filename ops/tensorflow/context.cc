@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 
 namespace tfra {
@@ -7,11 +9,25 @@ namespace {
 
 struct StatusIsSet {};
 
+// malloc gives large blocks back to the system, and faulting one in anew costs more than filling
+// it.
+void prefer_huge_pages(Room room) {
+  constexpr uintptr_t kHugeBytes = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(room.data);
+  const uintptr_t first = (start + kHugeBytes - 1) & -kHugeBytes;
+  const uintptr_t end = (start + room.size) & -kHugeBytes;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 int64_t Context::Input::scalar() const {
   if (size != 1) throw std::invalid_argument("expected a scalar");
   return *data;
+}
+
+View Context::Input::bytes() const {
+  return {reinterpret_cast<const uint8_t*>(data), tf::TF_TensorByteSize(tensor)};
 }
 
 Failure current_failure() {
@@ -80,6 +96,7 @@ void* Context::add(int slot, const std::vector<int64_t>& shape, uint64_t value_b
   if (strings != (type == tf::kString) || (!strings && tf::TF_TensorByteSize(tensor) != bytes)) {
     throw std::invalid_argument(mismatch);
   }
+  prefer_huge_pages({static_cast<uint8_t*>(tf::TF_TensorData(tensor)), bytes});
   return tf::TF_TensorData(tensor);
 }
 

@@ -24,6 +24,7 @@ class Context : public Outputs {
     const TF_Tensor* tensor;
 
     int64_t scalar() const;
+    View bytes() const;  // of an input of any type of number
   };
 
   // Runs a kernel's body, and reports what it throws as the op's failure.

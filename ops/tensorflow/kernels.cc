@@ -3,6 +3,7 @@
 
 #include "../core/permutation.h"
 #include "../core/reader.h"
+#include "../core/sparse.h"
 #include "../core/store.h"
 #include "context.h"
 
@@ -64,6 +65,16 @@ void place(ReaderSlot&, Context& context) {
           reinterpret_cast<int64_t*>(places));
 }
 
+void make_dense(ReaderSlot&, Context& context) {
+  const auto lengths = context.input(1);
+  const int64_t width = context.input(3).scalar();
+  const NumberType type{static_cast<size_t>(context.input(4).scalar()),
+                        context.input(5).scalar() != 0};
+  uint8_t* dense = context.add_numbers(0, {static_cast<int64_t>(lengths.size), width}, type.bytes);
+  densify({context.input(0).bytes(), lengths, context.input(2), static_cast<uint64_t>(width)}, type,
+          dense);
+}
+
 template <void (*kBody)(ReaderSlot&, Context&)>
 void define(const char* name, std::initializer_list<const char*> inputs, const char* output,
             const char* attribute = nullptr) {
@@ -118,6 +129,10 @@ const std::string registration_error = []() -> std::string {
     define<place>("TfraPermute",
                   {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
                   "places: int64");
+    define<make_dense>("TfraDensify",
+                       {"values: T", "lengths: int64", "columns: int64", "width: int64",
+                        "number_bytes: int64", "is_float: int64"},
+                       "dense: T", "T: realnumbertype");
     return "";
   } catch (const Unavailable& error) {
     return error.what();

@@ -60,6 +60,15 @@ def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> n
     return np.frombuffer(memoryview(places), np.int64)
 
 
+def can_densify(dtype: np.dtype[Any]) -> bool:
+    return bool(library.load()) and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
+
+
+def densify(values: tf.Tensor, lengths: tf.Tensor, columns: tf.Tensor, width: int) -> tf.Tensor:
+    numbers = map(np.int64, (width, values.dtype.size, values.dtype.is_floating))
+    return loaded().ops.tfra_densify(values, lengths, columns, *numbers)
+
+
 def decoded(filter_id: int, values: Sequence[int], stored: bytes, size: int) -> bytes | None:
     """A chunk that one filter stored; None if the op cannot decode it."""
     out, words = ctypes.create_string_buffer(size), np.array(values, np.uint32).tobytes()

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.lookup import Lookup
+from tfra.native import ops
 from tfra.sources.columns import ColumnType, Packing
 
 
@@ -83,12 +84,11 @@ class Densify(Conversion):
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
         values, lengths, columns, _ = arrays
         if tf.is_tensor(indices):
-            rows = tf.cast(
-                tf.ragged.row_splits_to_segment_ids(tf.concat([[0], tf.cumsum(lengths)], 0)),
-                tf.int64,
-            )
-            places = tf.stack([rows, tf.cast(columns, tf.int64)], 1)
-            return [tf.scatter_nd(places, values, [tf.size(indices, tf.int64), self._width])]
+            columns, count = tf.cast(columns, tf.int64), tf.size(indices, tf.int64)
+            if ops.can_densify(np.dtype(self.type.dtype)):
+                return [ops.densify(values, lengths, columns, self._width)]
+            places = tf.stack([tf.repeat(tf.range(count), lengths), columns], 1)
+            return [tf.scatter_nd(places, values, [count, self._width])]
         if len(columns) and not 0 <= columns.min() <= columns.max() < self._width:
             raise OSError(
                 f"A sparse row has a column outside 0 to {self._width - 1}. It is damaged."
