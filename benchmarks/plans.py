@@ -6,6 +6,7 @@ Run `python -m benchmarks.plans`.
 from __future__ import annotations
 
 import functools
+import gc
 import statistics
 import tempfile
 import time
@@ -20,6 +21,7 @@ import tensorflow as tf
 import tfra
 
 _RECORDS, _LOOKS, _TURNS, _DATASETS = 100_000, 200, 15, 1000
+_SERIES = 10_000
 
 
 def main() -> None:
@@ -30,6 +32,7 @@ def main() -> None:
             file["y"] = np.arange(_RECORDS)
         _indexing(path)
         _first_batches(Path(folder))
+        _windows(Path(folder))
 
 
 def _indexing(path: Path) -> None:
@@ -97,9 +100,21 @@ def _first_batches(folder: Path) -> None:
     print(f"\n| {_DATASETS:,} shuffled files | join and first batch of 64, s (target ≤ 2) |")
     print("|---|---:|")
     for name, join in joins.items():
-        parts = [tfra.NpyDataset(folder / f"{n}.npy").shuffle() for n in range(_DATASETS)]
+        parts = [tfra.NpyDataset(folder / f"{n}.npy").shuffle(seed=n) for n in range(_DATASETS)]
+        gc.collect()
         seconds = _seconds(lambda join=join, parts=parts: next(iter(join(parts).batch(64))))
         print(f"| `{name}` | {seconds:.2f} |")
+
+
+def _windows(folder: Path) -> None:
+    for number in range(_SERIES):
+        with h5py.File(folder / f"series-{number}.h5", "w") as file:
+            file["x"] = np.zeros((60 + number % 40, 4), np.float32)
+    data = tfra.HDF5Dataset(folder / "series-*.h5", "x")
+    seconds = _seconds(
+        lambda: next(iter(data.sliding_windows(48, within="file").shuffle().batch(64)))
+    )
+    print(f"\nWindows within {_SERIES:,} indexed files: first batch in {seconds:.2f} s (≤ 2).")
 
 
 if __name__ == "__main__":

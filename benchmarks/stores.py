@@ -1,14 +1,16 @@
 """Single cells, Zarr, and a sequence in processes, each beside what people use today.
 
-Run `python -m benchmarks.stores [cells] [zarr] [processes]`. It adds annbatch, if installed.
+Run `python -m benchmarks.stores [cells] [zarr] [processes]`. `cells` installs annbatch in its
+own environment, which needs `python3.12`.
 """
 
 from __future__ import annotations
 
 import functools
-import importlib.util
 import logging
+import multiprocessing
 import os
+import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,22 +60,13 @@ def _backed(path: Path) -> Iterator[Any]:
         yield cells.X[np.sort(rows)].toarray(), rows
 
 
-def _annbatch() -> Iterator[Any]:
-    """From its own format, and in blocks: it does not shuffle fully."""
-    from annbatch import Loader, write_sharded
-
-    if not (path := FOLDER / "cells.zarr").exists():
-        write_sharded(zarr.open_group(path, mode="w"), _made_cells())
-    loader = Loader(
-        batch_size=_BATCH,
-        chunk_size=32,
-        preload_nchunks=256,
-        shuffle=True,
-        preload_to_gpu=False,
-        to_torch=False,
-    )
-    loader.add_dataset(anndata.io.sparse_dataset(zarr.open_group(path, mode="r")["X"]))
-    return ((batch["X"].toarray(), batch["X"]) for batch in loader)
+def _annbatch(cells: Path) -> float:
+    if not (python := FOLDER / "annbatch" / "bin" / "python").exists():
+        subprocess.run(["python3.12", "-m", "venv", python.parents[1]], check=True, timeout=100)
+        command: list[Any] = [python, "-m", "pip", "install", "-q", "annbatch[zarrs]"]
+        subprocess.run(command, check=True, timeout=1800)
+    command = [python, "-m", "benchmarks.readers.annbatch", cells]
+    return float(subprocess.check_output(command, timeout=1800))
 
 
 def _cells() -> None:
@@ -91,8 +84,7 @@ def _cells() -> None:
         )
         report(f"single cells, {name}: first epoch", "backed AnnData", first, backed, 10)
         report(f"single cells, {name}: later epochs", "backed AnnData", ours, backed, 10)
-    if importlib.util.find_spec("annbatch"):
-        report("single cells, gzip: later epochs", "annbatch", ours, rate(_annbatch(), 10), None)
+    report("single cells, gzip: later epochs", "annbatch", ours, _annbatch(path), None)
 
 
 def _zarr() -> None:
@@ -129,8 +121,14 @@ def _processes() -> None:
     both = (
         tfra.from_sequence(_Busy(workers=2, use_multiprocessing=each)) for each in (True, False)
     )
-    rates = by_turns(*(functools.partial(rate, each) for each in both), turns=3)
-    report("pure Python in `__getitem__`, two processes", "two threads", *rates, 1.6)
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        ours, threads, limit = by_turns(
+            *(functools.partial(rate, each) for each in both),
+            lambda: rate(pool.imap(_Busy().__getitem__, range(len(_Busy())))),
+        )
+    case = "pure Python in `__getitem__`, two processes"
+    report(case, "two threads", ours, threads, 1.6)
+    report(case, "a bare pool of two", ours, limit, None)
 
 
 _PARTS = {"cells": _cells, "zarr": _zarr, "processes": _processes}
