@@ -16,7 +16,7 @@ demo: op
 	$(BIN)/python examples/multi_worker.py
 
 test: op .venv/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # In an environment of its own, since TensorFlow imports JAX wherever it finds it.
 test-backends: op

@@ -24,6 +24,14 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+# These start first, so that neither core waits for the other at the end.
+_SLOWEST = ["training", "docs", "install", "backup_processes", "chains", "backup", "hdf5_files"]
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
 
 @pytest.fixture(scope="session")
 def corpus():
