@@ -26,6 +26,7 @@ def test_the_same_records_and_an_exact_resume(name):
     assert run["evaluated"] == pytest.approx(X.mean())
     assert run["broken"]["weights"] == run["whole"]["weights"]
     assert run["broken"]["codes"] == CODES[14:]
+    assert run["in part"][0] == run["in part"][1]
 
 
 def test_two_jax_processes_each_read_their_own(tmp_path):

@@ -44,13 +44,14 @@ def crash_after(steps, hook="on_train_batch_end"):
     )
 
 
-def resumed(make, *crashes):
+def resumed(make, *crashes, **options):
     with tempfile.TemporaryDirectory() as folder:
         for crash in (*crashes, None):
             (model, note, codes), train = model_and_log(), make()
             callbacks = [tfra.BackupAndRestore(folder, 1, dataset=train), note, crash]
             with contextlib.suppress(ZeroDivisionError):
-                model.fit(train, epochs=3, callbacks=list(filter(None, callbacks)), verbose=0)
+                given = list(filter(None, callbacks))
+                model.fit(train, epochs=3, callbacks=given, verbose=0, **options)
     return {"weights": weights_of(model), "codes": codes}
 
 
@@ -61,7 +62,10 @@ def alone():
     model.fit(data.shuffle(seed=0).filter(lambda *_: True).batch(8), callbacks=[note], verbose=0)
     echo = keras.Sequential([keras.Input((4,)), keras.layers.Identity()])
     echo.compile(loss="mae")
+    endless, in_part = lambda: make().repeat(), {"steps_per_epoch": 4, "validation_data": make()}
+    crashes = [crash_after(1, "on_test_end"), crash_after(2, "on_epoch_begin"), crash_after(2)]
     return {
+        "in part": [resumed(endless, *each, **in_part)["weights"] for each in ([], crashes)],
         "whole": resumed(make),
         "broken": resumed(
             make, crash_after(6), crash_after(3), crash_after(1, "on_epoch_end"), crash_after(2)

@@ -10,7 +10,7 @@ import keras
 
 from tfra.agreement.processes import cluster_of
 from tfra.arguments import integer
-from tfra.backup import snapshot
+from tfra.backup import snapshot, torch_generators
 from tfra.backup.position import Position
 from tfra.backup.saves import Save, Saves
 from tfra.backup.termination import EXIT_CODE, Termination
@@ -169,7 +169,8 @@ class _Keeper(keras.callbacks.Callback):
 
     def _progress(self) -> Save:
         metrics = snapshot.metric_variables(self.model) if self._position.step else {}
-        return Save({"position": self._position.to_json()}, snapshot.read(metrics, self._cluster))
+        arrays = snapshot.read(metrics, self._cluster) | torch_generators.read()
+        return Save({"position": self._position.to_json()}, arrays)
 
     def _snapshot(self) -> Save:
         progress = self._before_validation or self._progress()
@@ -189,7 +190,7 @@ class _Keeper(keras.callbacks.Callback):
         stored = {
             name: array
             for name, array in save.arrays.items()
-            if not name.startswith(("metrics.", "values."))
+            if not name.startswith(("metrics.", "values.", torch_generators.PREFIX))
         }
         # Under a strategy Keras has made them already, but for optimizers of the model's own.
         unmade = snapshot.misfit(snapshot.lasting_variables(self.model), stored)
@@ -218,6 +219,7 @@ class _Keeper(keras.callbacks.Callback):
         """In which callbacks forget their state."""
         if save := self._resumed:
             snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
+            torch_generators.assign(save.arrays)
             self._position.fit.start_at_epoch(None)  # or a later `fit` would start there too
         self._resumed = None
 
@@ -227,6 +229,7 @@ class _Keeper(keras.callbacks.Callback):
             return
         snapshot.assign(snapshot.lasting_variables(self.model), save.arrays, self._cluster)
         snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
+        torch_generators.assign(save.arrays)
         metrics = snapshot.metric_variables(self.model)
         stored = {name: each for name, each in save.arrays.items() if name.startswith("metrics.")}
         if problem := snapshot.misfit(metrics, stored):

@@ -120,6 +120,7 @@ class Fit:
         self._iterator: Any = None
         self._keras_steps = self._epochs._enumerate_iterator
         self._epochs._enumerate_iterator = self._steps
+        self._epochs._get_iterator = lambda: self._batches_of(self._epochs)
 
     @property
     def callbacks(self) -> list[Any]:
@@ -157,7 +158,7 @@ class Fit:
             epochs = copy.copy(self._epochs)
             epochs.data_adapter = copy.copy(epochs.data_adapter)
             epochs.data_adapter._dataset = rest
-            rest = epochs._get_iterator()
+            rest = self._batches_of(epochs)
         self._rest, iterator = rest, iter(rest)  # The dataset holds its Python callbacks.
         if self._backend == "tensorflow":
             closed_at_exit(iterator)
@@ -166,8 +167,15 @@ class Fit:
         self._resumption = _Resumption(first, iterator, on_start)
 
     def close(self) -> None:
-        del self._epochs._enumerate_iterator
+        del self._epochs._enumerate_iterator, self._epochs._get_iterator
         self._frame = self._keras_iterator = self._iterator = None
+
+    def _batches_of(self, epochs: Any) -> Any:
+        batches = type(epochs)._get_iterator(epochs)
+        if self._backend == "torch" and hasattr(batches, "generator"):  # a DataLoader
+            # Each pass would draw from the global generator, and a resumed run starts one more.
+            batches.generator = sys.modules["torch"].Generator()
+        return batches
 
     def _steps(self) -> Iterator[tuple[int, int, Any]]:
         resumption, self._resumption = self._resumption, None
