@@ -3,13 +3,14 @@
 import warnings
 
 import tensorflow as tf
-import tf_keras
 
 import tfra
 from jobs.models import flat_weights, ids_of, make_strategy
 
 
 def fit(path):
+    import tf_keras  # which the other job runs without
+
     strategy, seen = make_strategy(), []
 
     class Model(tf_keras.Sequential):

@@ -311,6 +311,8 @@ def own_optimizer(data, strategy):
                     )
                     model.own = keras.optimizers.Adam(0.1)
                     model.compile()
+                    if keras.version().startswith("3.11.") and strategy.extended.worker_devices[1:]:
+                        model.own.build(model.trainable_weights)  # or stock `fit` fails too
                 train = data.take(24).shuffle(seed=0).batch(12)
                 backup = tfra.BackupAndRestore(folder, delete_checkpoint=False, dataset=train)
                 model.fit(train, epochs=epochs, callbacks=[backup], shuffle=False, verbose=0)
