@@ -151,9 +151,10 @@ def measured(open_labels: Callable[[], Iterable[Any]], cache: Path, count: int) 
 
     threading.Thread(target=watch, daemon=True).start()
     with system.PeakMemory() as memory:
-        for y in open_labels():
+        for y in (batches := open_labels()):
             labels.append(np.asarray(y))
             times.append(time.perf_counter())
+    del batches  # only now, so that the memory of its workers counts
     done.set()
     if len(np.unique(np.concatenate(labels))) != count:
         raise RuntimeError("The epoch did not hold every record once.")

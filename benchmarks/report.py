@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import CASES, LIMITS, WORKERS, Case, Target
+from benchmarks.cases import CASES, LIMITS, Case, Target
 from benchmarks.measure import COLD_SHARE
 from benchmarks.readers import READERS
 from benchmarks.workloads import SHUFFLE_BUFFER, WORKLOADS, Store
@@ -29,10 +29,7 @@ _NOTES = f"""\
   scores 1. **Memory** is peak anonymous memory above that after imports, worker processes
   included and page cache not. These, the first batch and the set-up are the warm run's.
 - A reader is absent where it lacks the format: variable-length arrays in tensorflow-io, gzip
-  in ArrayRecord, zstd in TFRecord and tensorflow-io, and any compression in YogaDL.
-- The CNN trains on each feed by turns in one process, for 1,800 timed steps each.
-- The {WORKERS} workers each read one `shard` of the 150 KB images from a cold cache. The count is
-  the kernel's, of bytes fetched from storage, so it includes partial pages and read-ahead."""
+  in ArrayRecord, zstd in TFRecord and tensorflow-io, and any compression in YogaDL."""
 
 
 def reader_title(name: str) -> str:

@@ -43,11 +43,12 @@ def anonymous_bytes() -> int:
 
 
 class PeakMemory:
-    """The most anonymous memory gained inside a `with` block, plus what children hold then."""
+    """The most anonymous memory gained inside a `with` block, plus what new children hold then."""
 
     def __init__(self) -> None:
         self.bytes = 0
         self._before = anonymous_bytes()
+        self._older_children = set(psutil.Process().children(recursive=True))
         self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch)
 
@@ -59,7 +60,7 @@ class PeakMemory:
         self._done.set()
         self._watcher.join()
         self._sample()
-        children = psutil.Process().children(recursive=True)
+        children = set(psutil.Process().children(recursive=True)) - self._older_children
         self.bytes += sum(child.memory_full_info().uss for child in children)
 
     def _watch(self) -> None:

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import urllib.request
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -35,6 +34,10 @@ class _WebDownloader(download.CloudDownloader):
         os.rename(f"{local}.partial", local)
 
 
+def _labels(samples: list[dict[str, Any]]) -> np.ndarray:
+    return np.array([each["y"] for each in samples])
+
+
 def main(url: str) -> None:
     download.DOWNLOADER_MAPPINGS["http"] = _WebDownloader
     shards, cache = remote.FOLDER / "site" / "mds", remote.FOLDER / "mosaic-cache"
@@ -46,7 +49,7 @@ def main(url: str) -> None:
                 writer.write({"x": x, "y": y})
     system.preload(shards.iterdir())
 
-    def labels() -> Iterator[Any]:
+    def labels() -> DataLoader:
         data = StreamingDataset(
             remote=f"{url}/mds",
             local=str(cache),
@@ -56,7 +59,13 @@ def main(url: str) -> None:
             num_canonical_nodes=16,
             shuffle_block_size=_MIXED_RECORDS // 16,
         )
-        return (each["y"] for each in DataLoader(data, remote.BATCH, num_workers=system.CORES))
+        return DataLoader(
+            data,
+            remote.BATCH,
+            num_workers=system.CORES,
+            collate_fn=_labels,
+            persistent_workers=True,
+        )
 
     print(json.dumps(remote.measured(labels, cache, remote.RECORDS)))
 
