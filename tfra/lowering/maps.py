@@ -10,7 +10,7 @@ from tfra.lowering.collating import row_count
 from tfra.lowering.graph import taking_whole_elements, with_spec
 from tfra.machine import cores
 from tfra.plan.map import Map
-from tfra.specs import zeros_of
+from tfra.specs import fixed_bytes, zeros_of
 from tfra.tf_private.building import batched_spec
 
 _BYTES_AT_WORK = 128 << 20
@@ -22,10 +22,10 @@ def calls_at_once(node: Map) -> int | None:
     of_records = node.child.request_size > 1
     unbounded = "use_unbounded_threadpool" in node.attributes
     if calls == tf.data.AUTOTUNE:  # whose tuner cannot see into a pass
+        # Enough to go on while `batch` copies, where the size of a result is known.
+        records = (64 if fixed_bytes(node.spec) else 8) * of_records
         wanted = (
-            _WAITING_CALLS_A_CORE * cores()
-            if unbounded
-            else max(8 * of_records, cores() << of_records)
+            _WAITING_CALLS_A_CORE * cores() if unbounded else max(records, cores() << of_records)
         )
         calls = max(2, min(wanted, _BYTES_AT_WORK // max(1, node.largest_read)))
     return calls
