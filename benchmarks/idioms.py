@@ -78,9 +78,10 @@ def _decoding(store: Store) -> None:
         tfra.TFRecordDataset(names).shuffle(),
         tf.data.TFRecordDataset(names).shuffle(1000),
     )
+    calls = 4 * system.CORES  # Left to AUTOTUNE, a pass at times stays on one core.
     theirs = [
-        stock.map(lambda x: decode(*parsed(x)), AUTOTUNE),
-        stock.batch(64).map(parsed).unbatch().map(decode, AUTOTUNE, deterministic=False),
+        stock.map(lambda x: decode(*parsed(x)), calls),
+        stock.batch(64).map(parsed).unbatch().map(decode, calls, deterministic=False),
     ]
     rates = _best(
         [ours.map(parsed).map(decode, AUTOTUNE).batch(64)],
