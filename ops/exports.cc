@@ -117,16 +117,17 @@ unsigned tfra_read_in_bulk(int64_t layout_id, const int64_t* layout, int64_t wor
 
 // Answers `Store::Filler` through `tfra_reply`, with records or with the text of an error. Returns
 // TensorFlow's code, less one so that the 0 of a call that Python abandons is no success.
-using Fill = int (*)(int64_t id, const int64_t* indices, size_t count, bool last, std::string*);
+using Need = tfra::Store::Need;
+using Fill = int (*)(int64_t id, const int64_t* indices, size_t count, Need, std::string* reply);
 
 void tfra_reply(std::string* reply, const char* bytes, size_t size) { reply->assign(bytes, size); }
 
 unsigned tfra_open_store(int64_t id, int descriptor, Fill fill, const int64_t* words, size_t count,
                          Allocate allocate, void* owner) {
-  const auto filler = [=](const std::vector<int64_t>& indices, bool last) {
+  const auto filler = [=](const std::vector<int64_t>& indices, Need need) {
     thread_local std::string reply;
     std::string own;  // since the filler may read another store on this thread
-    if (const unsigned code = fill(id, indices.data(), indices.size(), last, &own) + 1) {
+    if (const unsigned code = fill(id, indices.data(), indices.size(), need, &own) + 1) {
       throw tfra::Relayed(code, own);
     }
     reply.swap(own);

@@ -17,7 +17,7 @@ from tfra.lowering.collating import as_rows
 from tfra.lowering.direct import as_tensor, rows_at
 from tfra.messages import warn
 from tfra.native import library
-from tfra.native.stores import Packed, Part, Sealed
+from tfra.native.stores import Need, Packed, Part, Sealed
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.cache import FROZEN, Cache
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
@@ -115,9 +115,9 @@ class _CacheReader(Reader):
         leaves = [value if dense else parsed(value, leaf) for value, leaf, dense in each]
         return tf.nest.pack_sequence_as(child.spec, leaves)
 
-    def _fill(self, slots: np.ndarray, last: bool) -> Sealed | None:
-        if last:
-            return self._computed(slots)
+    def _fill(self, slots: np.ndarray, need: Need) -> np.ndarray | None:
+        if need == Need.AT_LAST:
+            return self._computed(slots).content
         with self._lock:
             absent = self._store.missing(np.array(list(dict.fromkeys(slots.tolist()))))
             if not len(absent):
@@ -132,7 +132,7 @@ class _CacheReader(Reader):
                         "other elements are computed anew in each epoch. Free some space there."
                     )
                 self._has_warned = True
-            return records if len(absent) == len(slots) else None
+            return records.content if len(absent) == len(slots) else None
 
     def _computed(self, slots: np.ndarray) -> Sealed:
         child, asked = self._child, Request(slots // self._parts, slots * 0, slots % self._parts)

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 
 #include "direct.h"
@@ -178,15 +177,15 @@ void Store::take_all(Integers indices, double cached_share, const Take& take) {
   std::vector<size_t> places(indices.size);
   std::iota(places.begin(), places.end(), 0);
   std::vector<int64_t> wanted(indices.data, indices.data + indices.size);
-  for (const bool last : {false, true}) {
+  for (const Need need : {Need::kNow, Need::kAtLast}) {
     const Coldness::Watch watch(coldness_);
     const auto left = take_stored(wanted, cached_share,
                                   [&](size_t i, View record) { return take(places[i], record); });
     if (left.empty()) return;
     for (size_t i = 0; i < left.size(); ++i) wanted[i] = indices.data[places[i] = places[left[i]]];
     wanted.resize(left.size());
-    View given = filler_(wanted, last);
-    if (!given.size && !last) continue;
+    View given = filler_(wanted, need);
+    if (!given.size && need == Need::kNow) continue;
     for (size_t i = 0; i < wanted.size(); ++i) {
       require(take(places[i], next(given, size_of(given))), "a record was filled wrongly");
     }
@@ -280,6 +279,29 @@ void Store::read_ahead(Integers indices, double cached_share) {
   const View file = held->bytes.part(0, held->file_size);
   for (const View record : locate(*held, {indices.data, indices.data + indices.size})) {
     if (!is_read_directly(file, cached_share, record)) will_need(record);
+  }
+}
+
+void Store::fill_ahead(Integers indices) {
+  constexpr size_t kRememberedRuns = 512;
+  const std::vector<View> records = locate(*map(), {indices.data, indices.data + indices.size});
+  std::vector<int64_t> unasked;
+  std::unique_lock lock(mutex_);
+  for (size_t i = 0; i < indices.size; ++i) {
+    if (records[i].size) continue;
+    const auto run = coming_.upper_bound(indices.data[i]);
+    if (run == coming_.end() || indices.data[i] < run->second) unasked.push_back(indices.data[i]);
+  }
+  if (unasked.empty()) return;
+  lock.unlock();
+  View runs = filler_(unasked, Need::kSoon);
+  lock.lock();
+  while (runs.size) {
+    const int64_t first = next_count(runs), end = next_count(runs);
+    if (coming_.insert_or_assign(end, first).second) oldest_first_.push_back(end);
+  }
+  for (; oldest_first_.size() > kRememberedRuns; oldest_first_.pop_front()) {
+    coming_.erase(oldest_first_.front());
   }
 }
 

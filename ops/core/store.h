@@ -1,6 +1,9 @@
 // Reads a store: a file of checksummed records that fills on demand. docs/caches.md has its format.
 #pragma once
 
+#include <deque>
+#include <map>
+
 #include "values.h"
 
 namespace tfra {
@@ -15,9 +18,13 @@ struct Part {
 
 class Store {
  public:
-  // Is told of records that are absent or damaged. It adds them to the file, or returns them as
-  // they would stand there, end to end. On the `last` call it must return them.
-  using Filler = std::function<View(const std::vector<int64_t>& indices, bool last)>;
+  // What the filler is to do about records that are absent or damaged.
+  enum class Need {
+    kSoon,    // Start on them, and return the first index and the end of each run that will come.
+    kNow,     // Add them to the file, or return them as they would stand there, end to end.
+    kAtLast,  // Return them.
+  };
+  using Filler = std::function<View(const std::vector<int64_t>& indices, Need)>;
 
   // tfra/native/stores.py writes the words. The descriptor is duplicated.
   Store(int descriptor, Integers words, Filler filler);
@@ -30,6 +37,8 @@ class Store {
   // `cached_share` of the file may stay in the page cache. The rest is read past it.
   void read(Integers indices, double cached_share, Outputs& outputs);
   void read_ahead(Integers indices, double cached_share);
+  // Tells the filler of those that are absent, unless it has started on them lately.
+  void fill_ahead(Integers indices);
 
   std::vector<int64_t> missing(Integers indices);
 
@@ -60,6 +69,8 @@ class Store {
 
   std::mutex mutex_;
   std::shared_ptr<const Map> map_;
+  std::map<int64_t, int64_t> coming_;  // the first index of each run, by its end
+  std::deque<int64_t> oldest_first_;   // the same ends
 };
 
 }  // namespace tfra

@@ -58,6 +58,12 @@ void read_store_ahead(ReaderSlot&, Context& context) {
   context.forward(indices);
 }
 
+void fill_store_ahead(ReaderSlot&, Context& context) {
+  const auto indices = context.input(0);
+  Store::find(context.input(1).scalar())->fill_ahead(indices);
+  context.forward(indices);
+}
+
 void place(ReaderSlot&, Context& context) {
   const auto positions = context.input(0);
   uint8_t* places = context.add_numbers(0, {static_cast<int64_t>(positions.size)}, 8);
@@ -126,6 +132,8 @@ const std::string registration_error = []() -> std::string {
     const auto store_inputs = {"indices: int64", "store_id: int64", "cached_percent: int64"};
     define<read_store>("TfraReadStore", store_inputs, "tensors: types", "types: list(type)");
     define<read_store_ahead>("TfraReadStoreAhead", store_inputs, "same_indices: int64");
+    define<fill_store_ahead>("TfraFillStoreAhead", {"indices: int64", "store_id: int64"},
+                             "same_indices: int64");
     define<place>("TfraPermute",
                   {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
                   "places: int64");

@@ -17,7 +17,7 @@ PATH = Path(__file__).with_name("libtfra.so")
 
 _INT, _TEXT, _ADDRESS = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
 ALLOCATE = ctypes.CFUNCTYPE(_ADDRESS, ctypes.py_object, _INT, _INT)
-FILL = ctypes.CFUNCTYPE(ctypes.c_int, _INT, _ADDRESS, _INT, ctypes.c_bool, _ADDRESS)
+FILL = ctypes.CFUNCTYPE(ctypes.c_int, _INT, _ADDRESS, _INT, ctypes.c_int, _ADDRESS)
 FETCH = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.py_object, _ADDRESS, _INT)
 _NUMBERS_IN_ARRAYS_OUT = [_TEXT, _INT, ALLOCATE, ctypes.py_object]
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import enum
 import functools
 import itertools
 import math
@@ -44,8 +45,15 @@ class Sealed(NamedTuple):
     starts: np.ndarray
 
 
-Filler = Callable[[np.ndarray, bool], Sealed | None]
-"""`Store::Filler` of ops/core/store.h."""
+class Need(enum.IntEnum):
+    """`Store::Need` of ops/core/store.h, which says what a filler returns for each."""
+
+    SOON = 0
+    NOW = 1
+    AT_LAST = 2
+
+
+Filler = Callable[[np.ndarray, Need], np.ndarray | None]
 
 
 class CompiledStore:
@@ -75,6 +83,10 @@ class CompiledStore:
     def read_ahead(self, indices: tf.Tensor, cached_percent: int = 100) -> tf.Tensor:
         arguments = (indices, np.int64(self._id), np.int64(cached_percent))
         return tf.ensure_shape(ops.loaded().ops.tfra_read_store_ahead(*arguments), indices.shape)
+
+    def fill_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+        same = ops.loaded().ops.tfra_fill_store_ahead(indices, np.int64(self._id))
+        return tf.ensure_shape(same, indices.shape)
 
     def missing(self, indices: np.ndarray) -> np.ndarray:
         """Those that are absent or damaged."""
@@ -133,12 +145,12 @@ def _count(number: int) -> bytes:
 
 @library.FILL
 @counted
-def _fill(store: int, indices: int, count: int, last: bool, reply: int) -> int:
+def _fill(store: int, indices: int, count: int, need: int, reply: int) -> int:
     code = tf.errors.OK
     try:
         wanted = np.frombuffer(ctypes.string_at(indices, count * COUNT_BYTES), np.int64)
-        given = _OPEN[store].fill(wanted, last)
-        answer = given.content.tobytes() if given else b""
+        given = _OPEN[store].fill(wanted, Need(need))
+        answer = b"" if given is None else given.tobytes()
     except tf.errors.OpError as error:
         ends_the_data = error.error_code == tf.errors.OUT_OF_RANGE
         code = tf.errors.INVALID_ARGUMENT if ends_the_data else error.error_code

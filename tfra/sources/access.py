@@ -43,6 +43,8 @@ class Blocks(NamedTuple):
             - (indices - self.starts[self.starts.searchsorted(indices, "right") - 1]) % self.rows
         )
 
+    def end_of(self, first: int) -> int:
+        return min(first + self.rows, int(self.starts[self.starts.searchsorted(first, "right")]))
+
     def block_at(self, first: int) -> np.ndarray:
-        end_of_file = self.starts[self.starts.searchsorted(first, "right")]
-        return np.arange(first, min(first + self.rows, end_of_file))
+        return np.arange(first, self.end_of(first))

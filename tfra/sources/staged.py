@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import threading
@@ -19,15 +18,15 @@ from tfra.diskcache.entries import Entry
 from tfra.diskcache.space import require_free_space
 from tfra.diskcache.store import Store, overhead_bytes
 from tfra.messages import progress
-from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Packed, Part, Sealed
-from tfra.python_calls import call_python, counted
+from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Need, Packed, Part, Sealed
+from tfra.python_calls import counted
 from tfra.sources.access import Blocks
 from tfra.sources.backends import Backend, tensor_types
 from tfra.sources.columns import ColumnType
 
 _LARGEST_BLOCK_BYTES = 1 << 30
 _REQUESTS_AT_ONCE = 24
-_REMEMBERED_BLOCKS = 512
+_QUEUED_BLOCKS = 512
 
 
 class Unit(NamedTuple):
@@ -79,18 +78,14 @@ class Staged:
         self._give_up, self._is_full = give_up, False
         self._unreadable: set[int] = set()
         self._failures = 0
-        self._asked: dict[int, None] = {}
         self._lock = threading.Lock()
         self._bar: Any = None
 
     def backend(self, fills_ahead: bool) -> Backend:
         def read_ahead(indices: tf.Tensor, **share: int) -> tf.Tensor:
-            if fills_ahead:
-                (same,) = call_python(ask, [indices], [tf.int64], stateful=True)
-                indices = tf.ensure_shape(same, indices.shape)
-            return self.store.read_ahead(indices, **share)
+            asked = self.store.fill_ahead(indices) if fills_ahead else indices
+            return self.store.read_ahead(asked, **share)
 
-        ask = functools.partial(Staged._ask_for, self)
         has_strings = any(column.fixed_bytes is None for column in self._unit.columns)
         reads = (self.store.read, self.store.read_tensors)
         return Backend(
@@ -114,33 +109,22 @@ class Staged:
         """Returns how many blocks cannot be read."""
         ranges = itertools.pairwise(self._blocks.starts.tolist())
         firsts = (first for a, b in ranges for first in range(a, b, self._blocks.rows))
-        while some := list(itertools.islice(firsts, _REMEMBERED_BLOCKS)):
+        while some := list(itertools.islice(firsts, _QUEUED_BLOCKS)):
             self._stage({first: self._blocks.block_at(first) for first in some})
         return self._failures
 
-    def _ask_for(self, indices: np.ndarray) -> np.ndarray:
-        """Starts on their blocks, and does not wait."""
-        firsts = self._blocks.firsts(indices).tolist()
-        with self._lock:
-            for first in dict.fromkeys(firsts):
-                if first not in self._asked:
-                    self._asked[first] = None
-                    with contextlib.suppress(RuntimeError):  # The interpreter is ending.
-                        self._pool.submit(
-                            counted(self._stage_block), first, np.array([first]), False
-                        )
-            for first in list(
-                itertools.islice(self._asked, max(0, len(self._asked) - _REMEMBERED_BLOCKS))
-            ):
-                del self._asked[first]
-        return indices
-
-    def _fill(self, indices: np.ndarray, last: bool) -> Sealed | None:
-        if last:
-            return self._sealed(indices, self._unit.backend.read(indices))
+    def _fill(self, indices: np.ndarray, need: Need) -> np.ndarray | None:
+        if need == Need.AT_LAST:
+            return self._sealed(indices, self._unit.backend.read(indices)).content
         firsts = self._blocks.firsts(indices)
-        self._stage({first: indices[firsts == first] for first in np.unique(firsts).tolist()})
-        return None
+        wanted = {first: indices[firsts == first] for first in dict.fromkeys(firsts.tolist())}
+        if need == Need.NOW:
+            self._stage(wanted)
+            return None
+        with contextlib.suppress(RuntimeError):  # The interpreter is ending.
+            for first, own in wanted.items():
+                self._pool.submit(counted(self._stage_block), first, own, False)
+        return np.array([(first, self._blocks.end_of(first)) for first in wanted], np.int64)
 
     def _stage(self, wanted: dict[int, np.ndarray]) -> None:
         """First what no other thread or process is at, so that all of them share the work."""
