@@ -41,6 +41,22 @@ def test_a_local_variable_is_not_mirrored():
         assert not isinstance(building.local_variable([3]), tf.distribute.DistributedValues)
 
 
+def test_a_pass_starts_on_any_device():
+    printed = printed_by("""
+        import tensorflow as tf, tfra
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+        with tf.device("CPU:1"):
+            offset = tf.Variable(10, dtype=tf.int64)
+        for device in ("CPU:0", "CPU:1"):
+            with tf.device(device):
+                data = tfra.Dataset.range(3).shuffle().map(lambda x: x + offset)
+                print([sorted(map(int, each)) for each in (data, data.batch(2).unbatch())])
+    """)
+    assert printed.splitlines() == ["[[10, 11, 12], [10, 11, 12]]"] * 2
+
+
 def test_specs_and_elements():
     spec = {"x": tf.TensorSpec([2], tf.int32)}
     assert building.batched_spec(spec, 3) == {"x": tf.TensorSpec([3, 2], tf.int32)}
@@ -81,6 +97,19 @@ def test_a_traced_map_knows_what_it_does():
     assert plain.is_stateless and plain.can_run_inline and branching.is_stateless
     assert not traced(lambda x: tf.random.uniform([])).is_stateless
     assert not (branching.can_run_inline or traced(lambda x: x + variable).can_run_inline)
+
+
+@pytest.mark.parametrize("dtype", [tf.int32, tf.int64])
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_function_that_runs_as_is_survives_the_rewrites(dtype, count):
+    def copies(x):
+        return (tf.cast(x, dtype),) * count
+
+    def inner(x):
+        return building.TracedMap(copies, RANGE.element_spec, as_is=True).apply(RANGE.take(x), None)
+
+    flat = building.TracedMap(inner, RANGE.element_spec, as_is=True).apply_flat(RANGE)
+    assert listed(flat.batch(9)) == listed(RANGE.flat_map(RANGE.take).map(copies).batch(9))
 
 
 def test_what_a_stock_dataset_does_can_be_told():

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfra.lowering.graph import int64, request_at, with_spec
+from tfra.lowering.graph import flat_mapped, int64, request_at, with_spec
 from tfra.lowering.requests import Requests
 from tfra.plan.arithmetic import Request
 from tfra.specs import zeros_of
@@ -45,8 +45,9 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
     def alone(entry: Request) -> Dataset:
         return with_spec(stacks_for(requests.each_of(Dataset.from_tensors(entry))), spec)
 
-    def with_retries(failed: Request, stack: Any) -> Dataset:
-        retries = Dataset.from_tensor_slices(failed).flat_map(no_autograph(alone))
+    def with_retries(outcome: tuple[Request, Any]) -> Dataset:
+        failed, stack = outcome
+        retries = flat_mapped(Dataset.from_tensor_slices(failed), alone)
         return with_spec(Dataset.from_tensors(stack), spec).concatenate(retries)
 
-    return by_turns.scan(False, no_autograph(keep_if_failed)).flat_map(no_autograph(with_retries))
+    return flat_mapped(by_turns.scan(False, no_autograph(keep_if_failed)), with_retries)

@@ -55,9 +55,18 @@ def count_to(count: Any) -> tf.Tensor:
 def mapped(
     dataset: tf.data.Dataset, function: Callable[[Any], Any], parallel_calls: int | None = None
 ) -> tf.data.Dataset:
-    """`dataset.map`, but `function` gets each element whole, even a tuple."""
-    traced = TracedMap(taking_whole_elements(dataset, function), dataset.element_spec)
-    return traced.apply(dataset, parallel_calls, inline=True)
+    """`dataset.map`, but `function` gets each element whole, even a tuple, and uses no variable."""
+    return _traced(dataset, function).apply(dataset, parallel_calls, inline=True)
+
+
+def flat_mapped(
+    dataset: tf.data.Dataset, function: Callable[[Any], tf.data.Dataset]
+) -> tf.data.Dataset:
+    return _traced(dataset, function).apply_flat(dataset)
+
+
+def _traced(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> TracedMap:
+    return TracedMap(taking_whole_elements(dataset, function), dataset.element_spec, as_is=True)
 
 
 def taking_whole_elements(

@@ -9,7 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.limits import MAX_LENGTH
-from tfra.lowering.graph import TensorArithmetic, count_to, int64, request_at, with_spec
+from tfra.lowering.graph import (
+    TensorArithmetic,
+    count_to,
+    flat_mapped,
+    int64,
+    request_at,
+    with_spec,
+)
 from tfra.lowering.requests import Requests
 from tfra.lowering.streams import elements
 from tfra.plan.arithmetic import Request
@@ -64,23 +71,27 @@ def lower(
     def start_all() -> list[Any]:
         return [start_pass(each, epochs) for each, epochs in counted.items()]
 
-    def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+    def open_pass(_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if len(counted) <= _MOST_COUNTERS_IN_A_GRAPH:
             states = tf.convert_to_tensor(start_all(), tf.int64)
         else:
             (states,) = call_python(lambda: [np.array(start_all(), np.int64)], [], [tf.int64], True)
             states.set_shape([len(counted), 2])
+        (first,) = call_python(check_originals, [], [tf.int64], True) if originals else [start]
+        return states, int64(first)
+
+    def one_pass(opened: tuple[tf.Tensor, tf.Tensor]) -> tf.data.Dataset:
+        states, first = opened
         xp = TensorArithmetic(
             {each: row for row, each in enumerate(counted)}, states, peeking, readers
         )
         step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
-        (first,) = call_python(check_originals, [], [tf.int64], True) if originals else [start]
         origin = tf.data.Dataset.range(first, stop, step)
         return elements(plan, Requests(origin, ask, xp, most, single=most == 1, ascending=True))
 
     with tf.init_scope(), traced_even_in_debug_mode():
-        # Inside `flat_map`, the epochs are taken once, and only when the first element is pulled.
-        given = tf.data.Dataset.range(1).flat_map(no_autograph(one_pass))
+        # So the epochs are taken once, and only when the first element is pulled.
+        given = flat_mapped(tf.data.Dataset.range(1).map(no_autograph(open_pass)), one_pass)
         count = None if plan.length is None else max(0, stop - start) * len(parts)
         return _with_cardinality(
             with_spec(given, plan.spec, plan, readers, check_originals), count

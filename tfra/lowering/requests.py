@@ -8,10 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.lowering.graph import TensorArithmetic, mapped, taking_whole_elements
+from tfra.lowering.graph import TensorArithmetic, flat_mapped, mapped, taking_whole_elements
 from tfra.plan.arithmetic import Request
 from tfra.plan.node import Node
-from tfra.tf_private.building import no_autograph
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,14 +58,14 @@ class Requests:
         if self.size <= size:
             return self
 
-        def pieces(*request: tf.Tensor) -> tf.data.Dataset:
+        def pieces(request: tuple[tf.Tensor, ...]) -> tf.data.Dataset:
             starts = tf.data.Dataset.range(0, tf.maximum(tf.size(request[0], tf.int64), 1), size)
             return tf.data.Dataset.zip((starts, tf.data.Dataset.from_tensors(request).repeat()))
 
         def cut(piece: tuple[tf.Tensor, Any]) -> Request:
             return Request(*(field[piece[0] : piece[0] + size] for field in piece[1]))
 
-        return self.but(origin=self.map(tuple).flat_map(no_autograph(pieces)), make=cut, size=size)
+        return self.but(origin=flat_mapped(self.map(tuple), pieces), make=cut, size=size)
 
     def until(self, position: int | None) -> Requests:
         """Ends once no position below `position` can come any more."""

@@ -12,7 +12,7 @@ from tfra.lowering import maps
 from tfra.lowering.bridge import Bridge
 from tfra.lowering.collating import collated, part_of
 from tfra.lowering.failures import retried_singly
-from tfra.lowering.graph import count_to, int64, mapped, request_at, with_spec
+from tfra.lowering.graph import count_to, flat_mapped, int64, mapped, request_at, with_spec
 from tfra.lowering.requests import Requests
 from tfra.machine import cores
 from tfra.plan.arithmetic import Request
@@ -233,7 +233,4 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
 def _all_or_none(rows: Dataset, size: int) -> Dataset:
     """An error takes its whole run of `size` with it. `batch` would start anew after it."""
 
-    def rows_of(*window: Any) -> Dataset:
-        return Dataset.zip(window if type(rows.element_spec) is tuple else window[0])
-
-    return with_spec(rows.window(size).flat_map(no_autograph(rows_of)), rows.element_spec)
+    return with_spec(flat_mapped(rows.window(size), Dataset.zip), rows.element_spec)

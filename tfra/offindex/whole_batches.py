@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.lowering.collating import part_of, row_count
-from tfra.lowering.graph import int64, mapped, with_spec
+from tfra.lowering.graph import flat_mapped, int64, mapped, with_spec
 from tfra.plan.replicas import UnbatchedError, require_one_each
 from tfra.specs import map_tensors, zeros_of
 from tfra.tf_private.building import (
@@ -41,12 +41,11 @@ def cut_up(
     if size is None:
         batches = _without_short(batches, spec, replicas, may_pad)
 
-    def each_part(*batch: Any) -> tf.data.Dataset:
-        whole = batch if type(spec) is tuple else batch[0]
+    def each_part(whole: Any) -> tf.data.Dataset:
         numbers = tf.data.Dataset.from_tensor_slices(int64(parts))
         return mapped(numbers, lambda part: part_of(whole, part, replicas))
 
-    return with_spec(batches.flat_map(no_autograph(each_part)), spec)
+    return with_spec(flat_mapped(batches, each_part), spec)
 
 
 def _without_short(

@@ -105,16 +105,29 @@ def parsed(text: tf.Tensor, spec: Any) -> Any:
     return spec._from_compatible_tensor_list(parts)
 
 
-class TracedMap:
-    """A user's map function, traced by tf.data's rules, to apply later without tracing again."""
+def _wrapped(function: Callable[..., Any], input_spec: Any, as_is: bool) -> Any:
+    attributes = {"experimental_ints_on_device": True} if as_is else {}
+    wrapper = StructuredFunctionWrapper(
+        function, "Dataset.map()", input_structure=input_spec, defun_kwargs=attributes
+    )
+    # tf.data's rewrites would take such a function for a whole pipeline.
+    if as_is and tf.int32 in structure.get_flat_tensor_types(wrapper.output_structure):
+        return _wrapped(function, input_spec, as_is=False)
+    return wrapper
 
-    def __init__(self, function: Callable[..., Any], input_spec: Any) -> None:
-        """`function` may also be what `traced_function` gives."""
+
+class TracedMap:
+    """A map function, traced by tf.data's rules, to apply later without tracing again."""
+
+    def __init__(self, function: Callable[..., Any], input_spec: Any, as_is: bool = False) -> None:
+        """`function` may also be what `traced_function` gives.
+
+        `as_is` runs it on the iterator's device with no placing or optimizing, which would take
+        most of the time that a pass needs to start. It may then pass variables on, but use none.
+        """
         wrapper: Any = function
         if not isinstance(wrapper, StructuredFunctionWrapper):
-            wrapper = StructuredFunctionWrapper(
-                function, "Dataset.map()", input_structure=input_spec
-            )
+            wrapper = _wrapped(function, input_spec, as_is)
         self.input_spec = input_spec
         self.output_spec = wrapper.output_structure
         self.name = getattr(function, "__name__", type(function).__name__)
@@ -172,11 +185,7 @@ class TracedMap:
         **attributes: bool,
     ) -> tf.data.Dataset:
         arguments = {
-            "input_dataset": tf.data.experimental.to_variant(dataset),
-            "other_arguments": self.captured,
-            "f": self._concrete,
-            "output_types": structure.get_flat_tensor_types(self.output_spec),
-            "output_shapes": structure.get_flat_tensor_shapes(self.output_spec),
+            **self._arguments(dataset, self.output_spec),
             "preserve_cardinality": True,
             "use_inter_op_parallelism": not (inline and self.can_run_inline),
             **attributes,
@@ -190,6 +199,20 @@ class TracedMap:
                 **arguments,
             )
         return dataset_of(variant, self.output_spec, dataset, self)
+
+    def apply_flat(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        spec = self.output_spec.element_spec
+        variant = tf.raw_ops.FlatMapDataset(**self._arguments(dataset, spec))
+        return dataset_of(variant, spec, dataset, self)
+
+    def _arguments(self, dataset: tf.data.Dataset, spec: Any) -> dict[str, Any]:
+        return {
+            "input_dataset": tf.data.experimental.to_variant(dataset),
+            "other_arguments": self.captured,
+            "f": self._concrete,
+            "output_types": structure.get_flat_tensor_types(spec),
+            "output_shapes": structure.get_flat_tensor_shapes(spec),
+        }
 
 
 class LazyDataset(tf.data.Dataset):
