@@ -12,7 +12,7 @@ import os
 import struct
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
@@ -63,16 +63,19 @@ class Store(CompiledStore):
         )
 
     @contextmanager
-    def locked(self, number: int, wait: bool = True) -> Iterator[None]:
-        """Excludes other threads and processes, or raises BlockingIOError. 0 guards the log."""
-        descriptor = os.open(f"/proc/self/fd/{self._descriptor}", os.O_RDWR)
+    def locked(self, *numbers: int, wait: bool = True) -> Iterator[list[int]]:
+        """Excludes other threads and processes, and gives the numbers that it got. 0 is the log."""
+        descriptor, held = os.open(f"/proc/self/fd/{self._descriptor}", os.O_RDWR), []
         try:
             command = fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK
-            fcntl.fcntl(descriptor, command, _FLOCK.pack(fcntl.F_WRLCK, 0, number, 1, 0))
-            yield
+            for number in numbers:
+                with suppress(BlockingIOError):
+                    fcntl.fcntl(descriptor, command, _FLOCK.pack(fcntl.F_WRLCK, 0, number, 1, 0))
+                    held.append(number)
+            yield held
         finally:
             # Closing is not enough, since a child may have been forked meanwhile.
-            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, number, 1, 0))
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 0, 0))
             os.close(descriptor)
 
     def put(self, records: Sealed) -> None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tfra.remote.retrying import TIMEOUT_SECONDS, ChangedError, retried
 from tfra.remote.urls import without_secrets
@@ -29,6 +29,8 @@ _CHANGE_MARKERS = (
 
 class RemoteFile:
     """`container` is the archive that holds it, if any."""
+
+    tells_its_version = False  # with each answer
 
     def __init__(
         self, filesystem: Any, path: str, url: str, info: Any, container: RemoteFile | None = None
@@ -72,10 +74,19 @@ class RemoteFile:
             raise OSError("the download was cut off")
         advance(size)
 
-    def request(self, offset: int, size: int) -> bytes:
-        return self._filesystem.cat_file(
-            self._path, start=offset, end=offset + size, timeout=TIMEOUT_SECONDS
-        )
+    def request(self, offset: int, room: memoryview) -> Callable[[], int]:
+        """Starts to fill `room`. The result waits for that, and tells how many bytes came."""
+        end = offset + len(room)
+
+        def fill() -> int:
+            content = self._filesystem.cat_file(
+                self._path, start=offset, end=end, timeout=TIMEOUT_SECONDS
+            )
+            if len(content) == len(room):
+                room[:] = content
+            return len(content)
+
+        return _pool(os.getpid()).submit(fill).result
 
     def require_unchanged(self) -> None:
         """Asked after reading, when any change shows."""
@@ -102,22 +113,39 @@ def side_by_side(function: Callable[..., Any], items: Iterable[Any]) -> list[Any
 def fetch_ranges(files: Sequence[Any], ranges: Sequence[tuple[int, int, memoryview]]) -> None:
     """Fills each piece of memory from the file with that number, from that offset on."""
 
-    def fetch(piece: tuple[RemoteFile, int, memoryview]) -> None:
-        file, offset, room = piece
-
-        def request() -> None:
-            content = file.request(offset, len(room))
-            if len(content) != len(room):
-                file.require_unchanged()
-                raise OSError(f"{len(content):,} bytes came, of {len(room):,}")
-            np.copyto(np.asarray(room), np.frombuffer(content, np.uint8))  # which frees the GIL
-
-        retried(file.name, request)
-
     pieces = [
         (files[number], offset + at, room[at : at + PIECE_BYTES])
         for number, offset, room in ranges
         for at in range(0, len(room), PIECE_BYTES)
     ]
-    side_by_side(fetch, pieces)
-    side_by_side(lambda file: file.require_unchanged(), {file for file, _, _ in pieces})
+    pending: collections.deque[Callable[[], None]] = collections.deque()
+    try:
+        for piece in pieces:
+            pending.append(_requested(*piece))
+            if len(pending) == _REQUESTS_AT_ONCE:
+                pending.popleft()()
+        while pending:
+            pending.popleft()()
+    finally:
+        for _, _, room in pieces:
+            room.release()  # The memory may go now, so a late answer must fail to write there.
+    doubted = {file for file, _, _ in pieces if not file.tells_its_version}
+    side_by_side(lambda file: file.require_unchanged(), doubted)
+
+
+def _requested(file: RemoteFile, offset: int, room: memoryview) -> Callable[[], None]:
+    """Sends the first request at once. The result waits for it, and for any more that it takes."""
+    sent = [file.request(offset, room)]
+
+    def receive() -> None:
+        if (size := (sent.pop() if sent else file.request(offset, room))()) != len(room):
+            file.require_unchanged()
+            raise OSError(f"{size:,} bytes came, of {len(room):,}")
+
+    return lambda: retried(file.name, receive)
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked child needs threads of its own."""
+    return ThreadPoolExecutor(2 * _REQUESTS_AT_ONCE, "tfra")

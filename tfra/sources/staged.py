@@ -6,8 +6,9 @@ import contextlib
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,10 @@ from tfra.sources.columns import ColumnType
 _LARGEST_BLOCK_BYTES = 1 << 30
 _REQUESTS_AT_ONCE = 24
 _QUEUED_BLOCKS = 512
+_TASK_BYTES = 4 << 20
+
+Wanted = Mapping[int, Sequence[int]]
+"""Records, by the first record of their block."""
 
 
 class Unit(NamedTuple):
@@ -72,9 +77,12 @@ class Staged:
         self.store = Store(entry, title, int(unit.starts[-1]), parts, self._fill, capacity, size)
         block_bytes = max(1, self._blocks.rows * unit.record_bytes)
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
-        self._pool = ThreadPoolExecutor(
-            max(1, min(threads, machine.memory() // (16 * block_bytes))), "tfra"
-        )
+        task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 64)
+        self._blocks_a_task = max(1, task_bytes // block_bytes)
+        fitting = machine.memory() // (16 * self._blocks_a_task * block_bytes)
+        self._threads = max(1, min(threads, fitting))
+        self._pool = futures.ThreadPoolExecutor(self._threads, "tfra")
+        self._coming = weakref.WeakValueDictionary[int, futures.Future[list[int]]]()
         self._give_up, self._is_full = give_up, False
         self._unreadable: set[int] = set()
         self._failures = 0
@@ -102,67 +110,89 @@ class Staged:
     @property
     def records_held(self) -> float:
         """At a time."""
-        share = self.store.capacity / self._unit.staged_bytes
-        return share * self._unit.starts[-1] if 0 < share < 1 else math.inf
+        length = int(self._unit.starts[-1])
+        share = self.store.capacity / (self._unit.staged_bytes - overhead_bytes(length))
+        return share * length if 0 < share < 1 else math.inf
 
     def fill_all(self) -> int:
         """Returns how many blocks cannot be read."""
         ranges = itertools.pairwise(self._blocks.starts.tolist())
         firsts = (first for a, b in ranges for first in range(a, b, self._blocks.rows))
         while some := list(itertools.islice(firsts, _QUEUED_BLOCKS)):
-            self._stage({first: self._blocks.block_at(first) for first in some})
+            self._stage({first: range(first, self._blocks.end_of(first)) for first in some})
         return self._failures
 
     def _fill(self, indices: np.ndarray, need: Need) -> np.ndarray | None:
         if need == Need.AT_LAST:
             return self._sealed(indices, self._unit.backend.read(indices)).content
-        firsts = self._blocks.firsts(indices)
-        wanted = {first: indices[firsts == first] for first in dict.fromkeys(firsts.tolist())}
-        if need == Need.NOW:
-            self._stage(wanted)
-            return None
-        with contextlib.suppress(RuntimeError):  # The interpreter is ending.
-            for first, own in wanted.items():
-                self._pool.submit(counted(self._stage_block), first, own, False)
-        return np.array([(first, self._blocks.end_of(first)) for first in wanted], np.int64)
+        wanted = self._by_block(indices)
+        if need == Need.SOON:
+            with contextlib.suppress(RuntimeError):  # The interpreter is ending.
+                self._start(wanted)
+            return np.array([(first, self._blocks.end_of(first)) for first in wanted], np.int64)
+        # Or it would queue behind blocks that are needed later.
+        if coming := {task for first in wanted if (task := self._coming.get(first))}:
+            futures.wait(coming)
+            wanted = self._by_block(self.store.missing(indices))
+        self._stage(wanted)
+        return None
 
-    def _stage(self, wanted: dict[int, np.ndarray]) -> None:
+    def _by_block(self, indices: np.ndarray) -> Wanted:
+        wanted: dict[int, list[int]] = {}
+        for first, index in np.stack([self._blocks.firsts(indices), indices], 1).tolist():
+            wanted.setdefault(first, []).append(index)
+        return wanted
+
+    def _stage(self, wanted: Wanted) -> None:
         """First what no other thread or process is at, so that all of them share the work."""
-        for wait in (False, True):
-            done = self._pool.map(self._stage_block, wanted, wanted.values(), [wait] * len(wanted))
-            wanted = {
-                first: wanted[first] for first, ok in zip(wanted, done, strict=True) if not ok
-            }
+        busy = [first for task in self._start(wanted) for first in task.result()]
+        list(self._pool.map(lambda first: self._stage_blocks({first: wanted[first]}, True), busy))
 
-    def _stage_block(self, first: int, wanted: np.ndarray, wait: bool) -> bool:
-        if self._is_full or first in self._unreadable:
-            return True
+    def _start(self, wanted: Wanted) -> list[futures.Future[list[int]]]:
+        """Several blocks share a task, whose turns at the GIL cost more than a block's bytes."""
+        size = min(self._blocks_a_task, -(-len(wanted) // self._threads))
+        rest, tasks = iter(wanted.items()), []
+        while some := dict(itertools.islice(rest, size)):
+            tasks.append(self._pool.submit(counted(self._stage_blocks), some, False))
+            self._coming.update(dict.fromkeys(some, tasks[-1]))
+        return tasks
+
+    def _stage_blocks(self, wanted: Wanted, wait: bool) -> list[int]:
+        """Returns the blocks that another thread or process is at."""
+        if self._is_full:
+            return []
+        firsts = wanted.keys() - self._unreadable
         try:
-            with self.store.locked(1 + first, wait):
-                if len(self.store.missing(wanted)) and (records := self._read_block(first)):
-                    require_free_space(self._root, records.content.nbytes, self._title)
-                    self.store.put(records)
-                    self._count(len(records.indices))
-        except BlockingIOError:
-            return False
+            with self.store.locked(*(1 + first for first in firsts), wait=wait) as held:
+                own = sorted(number - 1 for number in held)
+                asked = np.array([index for first in own for index in wanted[first]], np.int64)
+                lacking = set(self.store.missing(asked).tolist())
+                self._put([first for first in own if not lacking.isdisjoint(wanted[first])])
+                return list(firsts.difference(own))
         except OSError as error:
             self._is_full = True
             self._give_up(error.strerror or str(error))
-        return True
+            return []
 
-    def _read_block(self, first: int) -> Sealed | None:
-        indices, backend = self._blocks.block_at(first), self._unit.backend
+    def _put(self, firsts: list[int]) -> None:
+        if not firsts:
+            return
+        backend = self._unit.backend
+        indices = np.concatenate([self._blocks.block_at(first) for first in firsts])
         try:
-            return self._sealed(indices, (backend.read_in_bulk or backend.read)(indices))
-        except (
-            OSError,
-            RuntimeError,
-            tf.errors.OpError,
-        ) as error:  # Its records alone will tell what is wrong.
-            self._failures += 1
-            if backend.name != "remote" or isinstance(error, tf.errors.DataLossError):
-                self._unreadable.add(first)
-            return None
+            records = self._sealed(indices, (backend.read_in_bulk or backend.read)(indices))
+        except (OSError, RuntimeError, tf.errors.OpError) as error:
+            is_damage = backend.name != "remote" or isinstance(error, tf.errors.DataLossError)
+            if is_damage and len(firsts) > 1:
+                for first in firsts:
+                    self._put([first])
+                return
+            self._failures += len(firsts)  # Their records alone will tell what is wrong.
+            self._unreadable.update(firsts if is_damage else ())
+            return
+        require_free_space(self._root, records.content.nbytes, self._title)
+        self.store.put(records)
+        self._count(len(indices))
 
     def _sealed(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> Sealed:
         rest = iter(arrays)
