@@ -1,6 +1,7 @@
 // What Python calls through ctypes, outside any graph. See tfra/native/library.py.
 #include <algorithm>
 #include <cstdio>
+#include <system_error>
 
 #include "core/libraries.h"
 #include "core/parallel.h"
@@ -157,11 +158,28 @@ unsigned tfra_missing(int64_t id, const int64_t* indices, size_t count, Allocate
   });
 }
 
-unsigned tfra_seal(int64_t id, uint8_t* records, size_t bytes, const int64_t* indices, size_t count,
-                   Allocate allocate, void* owner) {
-  return Arrays(allocate, owner).run([&] {
-    tfra::Store::find(id)->seal({indices, count}, {records, bytes});
+unsigned tfra_seal(int64_t id, const tfra::View* strips, size_t strip_count, const int64_t* indices,
+                   size_t count, Allocate allocate, void* owner) {
+  Arrays arrays(allocate, owner);
+  return arrays.run([&] {
+    const tfra::Store::Records records{{indices, count}, {strips, strips + strip_count}};
+    tfra::Store::find(id)->seal(records, arrays.add_numbers(0, {}, records.sealed_bytes()));
   });
+}
+
+// Returns 0, or an errno.
+int tfra_put(int64_t id, const tfra::View* strips, size_t strip_count, const int64_t* indices,
+             size_t count) {
+  try {
+    tfra::Store::find(id)->put({{indices, count}, {strips, strips + strip_count}});
+    return 0;
+  } catch (const std::system_error& error) {
+    return error.code().value();
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  } catch (const std::exception&) {
+    return EINVAL;
+  }
 }
 
 // `numbers` holds the positions, then the lengths and then the epochs. Returns whether they fit.

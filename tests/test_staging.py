@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import subprocess
 import textwrap
 from pathlib import Path
@@ -150,20 +151,17 @@ def test_training_goes_on_from_the_original(monkeypatch, trouble):
 
 def test_processes_share_the_work_and_survive_a_kill():
     script = textwrap.dedent("""
-        import os, sys, tfra
-        from tfra.diskcache.store import Store
+        import resource, signal, sys, tfra
         from tfra.native import library
-        def write_half(store, array, offset, write=Store._write):
-            write(store, array[: len(array) // 2 + 1], offset)
-            if array.nbytes > 10_000:
-                os.kill(os.getpid(), 9)
-        if sys.argv[1] == "kill":
-            Store._write = write_half
+        if sys.argv[1] == "kill":  # The kernel ends it in the middle of the first block.
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (300_001, 300_001))
         for x, y in tfra.HDF5Dataset("a.h5", ("x", "y")).shuffle().batch(9).as_numpy_iterator():
             assert (x[:, 0] == y * 500).all()
         print(library.load().functions.tfra_chunks_decoded())
     """)
-    assert run_forked(script, "kill")[0][0] == -9
+    assert run_forked(script, "kill")[0][0] == -signal.SIGXFSZ
     assert sum(int(output) for _, output in run_forked(script, "read", copies=2)) == 40
 
 

@@ -17,7 +17,7 @@ from tfra.lowering.collating import as_rows
 from tfra.lowering.direct import as_tensor, rows_at
 from tfra.messages import warn
 from tfra.native import library
-from tfra.native.stores import Need, Packed, Part, Sealed
+from tfra.native.stores import Need, Packed, Part, Records
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.cache import FROZEN, Cache
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
@@ -117,7 +117,7 @@ class _CacheReader(Reader):
 
     def _fill(self, slots: np.ndarray, need: Need) -> np.ndarray | None:
         if need == Need.AT_LAST:
-            return self._computed(slots).content
+            return self._store.sealed(self._computed(slots))
         with self._lock:
             absent = self._store.missing(np.array(list(dict.fromkeys(slots.tolist()))))
             if not len(absent):
@@ -132,9 +132,9 @@ class _CacheReader(Reader):
                         "other elements are computed anew in each epoch. Free some space there."
                     )
                 self._has_warned = True
-            return records.content if len(absent) == len(slots) else None
+            return self._store.sealed(records) if len(absent) == len(slots) else None
 
-    def _computed(self, slots: np.ndarray) -> Sealed:
+    def _computed(self, slots: np.ndarray) -> Records:
         child, asked = self._child, Request(slots // self._parts, slots * 0, slots % self._parts)
         arrays = [
             rows
@@ -144,4 +144,4 @@ class _CacheReader(Reader):
                 rows_at(child, asked, self._xp), child.leaves, child.dense, strict=True
             )
         ]
-        return self._store.sealed(slots, Packed(arrays))
+        return self._store.records(slots, Packed(arrays))

@@ -123,17 +123,16 @@ uint64_t Batch::stored_bytes() const {
   return bytes;
 }
 
-void Batch::copy_stored(uint8_t* to) {
-  std::vector<Run> runs;
-  runs.reserve(records.size());
+void Batch::aim_at(uint8_t* to) {
+  runs_.reserve(records.size());
   for (const Record& record : records) {
     const Grid& grid = record.format().grid;
     if (!grid.record_bytes()) continue;
     blaming(record, [&] {
       const Target target{&record, grid.start(record.row), to};
-      const bool direct = grid.is_simple() && record.format().filters.empty();
-      if (const View mapped = direct ? chunk(record, 0).mapped : View{}; mapped.data) {
-        runs.push_back({mapped.part(target.start, record.bytes()), target});
+      if (const View mapped = record.is_one_run() ? chunk(record, 0).mapped : View{}; mapped.data) {
+        const View run = mapped.part(target.start, record.bytes());
+        is_remote(record) ? need(record, run, to) : runs_.push_back({run, target});
       } else {
         scattered_.push_back(target);
         if (record.format().storage == Storage::kChunked) {
@@ -143,29 +142,32 @@ void Batch::copy_stored(uint8_t* to) {
     });
     to += record.bytes();
   }
+}
+
+void Batch::copy_stored() {
   DirectReads direct;
-  for (Run& run : runs) read_directly(*run.target.record, run.from, direct);
+  for (Run& run : runs_) read_directly(*run.target.record, run.from, direct);
   direct.run();
-  copy_runs(runs);
+  copy_runs();
   copy_by_chunk();
 }
 
 // The common case. Its cost is waiting for memory, so later records are asked for early.
-void Batch::copy_runs(const std::vector<Run>& runs) const {
+void Batch::copy_runs() const {
   constexpr size_t kGroup = 256;  // whose pages the processor can remember
   volatile size_t at = 0;
   try {
     guarded([&] {
-      for (size_t i = 0; i < runs.size(); at = ++i) {
-        for (size_t j = i; i % kGroup == 0 && j < std::min(i + kGroup, runs.size()); ++j) {
-          prefetch_ends(runs[j].from);
+      for (size_t i = 0; i < runs_.size(); at = ++i) {
+        for (size_t j = i; i % kGroup == 0 && j < std::min(i + kGroup, runs_.size()); ++j) {
+          prefetch_ends(runs_[j].from);
         }
-        if (i + 1 < runs.size()) prefetch(runs[i + 1].from);
-        std::memcpy(runs[i].target.to, runs[i].from.data, runs[i].from.size);
+        if (i + 1 < runs_.size()) prefetch(runs_[i + 1].from);
+        std::memcpy(runs_[i].target.to, runs_[i].from.data, runs_[i].from.size);
       }
     });
   } catch (const Damaged&) {
-    blaming(*runs[at].target.record, [] { throw; });
+    blaming(*runs_[at].target.record, [] { throw; });
   }
 }
 
@@ -375,8 +377,10 @@ void Batch::read_ahead() {
   });
 }
 
-void Batch::need_all() {
-  each_range(true, [&](const Record& record, View part) { need(record, part); });
+void Batch::need_all_but_runs() {
+  each_range(true, [&](const Record& record, View part) {
+    if (!record.is_one_run()) need(record, part);
+  });
 }
 
 void Batch::decode_ahead() {

@@ -25,6 +25,11 @@ struct Record {
 
   const Format& format() const { return *segment->format; }
   uint64_t bytes() const { return times(rows, format().grid.record_bytes()); }
+  // Of the file's bytes, as they stand.
+  bool is_one_run() const {
+    return format().storage != Storage::kFramed && format().grid.is_simple() &&
+           format().filters.empty();
+  }
 };
 
 class Batch {
@@ -35,10 +40,11 @@ class Batch {
   const Column& column;
   std::vector<Record> records;
 
-  // Copies the records' values as they are stored, one record after another. What lies in chunks
-  // that are not yet decoded is left to `decode_missing`.
+  // The records' values go to `to` as they are stored, one record after another. They are there
+  // after `fetch_needed`, `copy_stored` and `decode_missing`.
   uint64_t stored_bytes() const;
-  void copy_stored(uint8_t* to);
+  void aim_at(uint8_t* to);
+  void copy_stored();
 
   // For all columns at once, since the fields of a compound share their chunks.
   static void decode_missing(std::deque<Batch>& batches);
@@ -52,9 +58,9 @@ class Batch {
   bool is_remote(const Record& record) const {
     return layout_.files[record.segment->file].stamp.is_remote();
   }
-  void need_all();
-  void need(const Record& record, View part) {
-    files_.need(record.segment->file, layout_.files[record.segment->file], part);
+  void need_all_but_runs();
+  void need(const Record& record, View part, uint8_t* to = nullptr) {
+    files_.need(record.segment->file, layout_.files[record.segment->file], part, to);
   }
   void fetch_needed() { files_.fetch_needed(); }
 
@@ -130,7 +136,7 @@ class Batch {
   std::pair<int64_t, int64_t> table_pair(uint64_t index);
   uint64_t table_index(const Record& record, uint64_t cell) const;
   Chunk chunk(const Record& record, uint64_t cell);
-  void copy_runs(const std::vector<Run>& runs) const;
+  void copy_runs() const;
   std::vector<Piece> list_pieces();
   void copy_pieces(const std::vector<Piece>& pieces) const;
   void copy_by_chunk();
@@ -142,6 +148,7 @@ class Batch {
   FilesInUse& files_;
   double cached_share_;
   View tables_;
+  std::vector<Run> runs_;
   std::vector<Target> scattered_;  // records that are not one run of the file's bytes
   std::vector<Piece> misses_;
 };

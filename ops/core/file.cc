@@ -43,6 +43,14 @@ Unavailable unmappable(const FileStamp& stamp, int error) {
                      "). backend=\"python\" reads HDF5 without a map.");
 }
 
+void make_writable(uint8_t* start, size_t size) {
+  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older headers lack
+  static const uintptr_t page = sysconf(_SC_PAGESIZE);
+  const uintptr_t lead = reinterpret_cast<uintptr_t>(start) % page;
+  if (mprotect(start - lead, lead + size, PROT_READ | PROT_WRITE)) throw std::bad_alloc();
+  madvise(start - lead, lead + size, kPopulate);  // quicker than a fault for each page
+}
+
 int64_t disk_activity() {
   rusage usage;
   getrusage(RUSAGE_THREAD, &usage);
@@ -119,34 +127,42 @@ void File::unmap() {
   kept_.reset();
 }
 
-void FilesInUse::need(size_t number, File& file, View part) {
+void FilesInUse::need(size_t number, File& file, View part, uint8_t* to) {
   if (!file.stamp.is_remote() || !part.size) return;
-  const int64_t offset = part.data - bytes(file).data;
-  needed_.push_back({int64_t(number), offset, int64_t(part.size), const_cast<uint8_t*>(part.data)});
+  const auto mapped = const_cast<uint8_t*>(part.data);
+  const Need next{
+      {int64_t(number), mapped - bytes(file).data, int64_t(part.size), to ? to : mapped}, mapped};
+  Need* last = needed_.empty() ? nullptr : &needed_.back();
+  if (last && last->file == next.file && last->offset + last->size == next.offset &&
+      last->to + last->size == next.to) {
+    last->size += next.size;
+  } else {
+    needed_.push_back(next);
+  }
 }
 
 void FilesInUse::fetch_needed() {
   constexpr int64_t kCheaperThanARequest = 16 << 10;
-  constexpr int kPopulate = 23;  // MADV_POPULATE_WRITE, which older headers lack
-  static const uintptr_t page = sysconf(_SC_PAGESIZE);
-  std::sort(needed_.begin(), needed_.end(), [](const Range& a, const Range& b) {
+  std::vector<Need> needs = std::exchange(needed_, {}), copies;
+  std::sort(needs.begin(), needs.end(), [](const Need& a, const Need& b) {
     return std::tie(a.file, a.offset) < std::tie(b.file, b.offset);
   });
-  std::vector<Range> joined;
-  for (const Range& each : std::exchange(needed_, {})) {
-    Range* last = joined.empty() || joined.back().file != each.file ? nullptr : &joined.back();
-    if (last && each.offset <= last->offset + last->size + kCheaperThanARequest) {
-      last->size = std::max(last->size, each.offset + each.size - last->offset);
-    } else {
-      joined.push_back(each);
+  std::vector<Range> requests;
+  for (auto first = needs.begin(), last = first; first != needs.end(); first = last) {
+    Range& joined = requests.emplace_back(*first);
+    while (++last != needs.end() && last->file == joined.file &&
+           last->offset <= joined.offset + joined.size + kCheaperThanARequest) {
+      joined.size = std::max(joined.size, last->offset + last->size - joined.offset);
+      joined.to = first->mapped;
     }
+    if (joined.to != first->mapped) continue;
+    make_writable(joined.to, joined.size);
+    copies.insert(copies.end(), first, last);
   }
-  for (const Range& each : joined) {
-    const uintptr_t lead = reinterpret_cast<uintptr_t>(each.to) % page;
-    if (mprotect(each.to - lead, lead + each.size, PROT_READ | PROT_WRITE)) throw std::bad_alloc();
-    madvise(each.to - lead, lead + each.size, kPopulate);  // quicker than a fault for each page
+  if (!requests.empty()) fetch_(requests);
+  for (const Need& each : copies) {
+    if (each.to != each.mapped) std::memcpy(each.to, each.mapped, each.size);
   }
-  if (!joined.empty()) fetch_(joined);
 }
 
 void FilesInUse::look_up(File& file) {

@@ -90,7 +90,8 @@ class FilesInUse {
   explicit FilesInUse(Fetch fetch = nullptr) : fetch_(std::move(fetch)) {}
 
   // The map of a remote file is empty but for the parts that were needed, and then fetched.
-  void need(size_t number, File& file, View part);
+  // A part that is wanted only at `to` may go straight there.
+  void need(size_t number, File& file, View part, uint8_t* to = nullptr);
   void fetch_needed();
 
   View bytes(File& file) {
@@ -102,11 +103,15 @@ class FilesInUse {
   void check_unchanged() const;
 
  private:
+  struct Need : Range {
+    uint8_t* mapped;
+  };
+
   void look_up(File& file);
 
   std::unordered_map<File*, std::shared_ptr<const Mapping>> mappings_;
   Fetch fetch_;
-  std::vector<Range> needed_;
+  std::vector<Need> needed_;
   File* last_ = nullptr;
   View last_bytes_;
 };

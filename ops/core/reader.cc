@@ -87,8 +87,7 @@ void Reader::read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs) {
   FilesInUse files(std::move(fetch));
   finish(files, [&] {
     auto all = batches(files, indices, 1);
-    for (Batch& batch : all) is_local ? batch.read_ahead() : batch.need_all();
-    files.fetch_needed();
+    for (Batch& batch : all) is_local ? batch.read_ahead() : batch.need_all_but_runs();
     write_values(all, is_local, outputs);
   });
   records_read += indices.size;

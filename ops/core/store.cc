@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <system_error>
+#include <utility>
 
 #include "direct.h"
 #include "guard.h"
@@ -28,6 +30,50 @@ View next(View& rest, uint64_t size) {
 }
 
 uint64_t next_count(View& rest) { return next(rest, kCountBytes).little<uint64_t>(0); }
+
+std::system_error last_error() { return {errno, std::generic_category()}; }
+
+std::string path_of(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+uint64_t file_size(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) == 0 ? status.st_size : 0;
+}
+
+void write_all(int descriptor, const void* bytes, size_t size, uint64_t offset) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t more =
+        pwrite(descriptor, static_cast<const char*>(bytes) + done, size - done, offset + done);
+    if (more < 0 && errno != EINTR) throw last_error();
+    done += std::max<ssize_t>(more, 0);
+  }
+}
+
+// `Store.locked(0)` of tfra/diskcache/store.py.
+class LogLock {
+ public:
+  explicit LogLock(int descriptor) : own_(open(path_of(descriptor).c_str(), O_RDWR | O_CLOEXEC)) {
+    if (own_ < 0) throw last_error();
+    while (set(F_WRLCK)) {
+      if (errno == EINTR) continue;
+      const auto error = last_error();
+      close(own_);
+      throw error;
+    }
+  }
+  ~LogLock() {
+    set(F_UNLCK);  // Closing is not enough, since a child may have been forked meanwhile.
+    close(own_);
+  }
+
+ private:
+  int set(short type) const {
+    struct flock first_byte{type, SEEK_SET, 0, 1, 0};
+    return fcntl(own_, F_OFD_SETLKW, &first_byte);
+  }
+
+  int own_;
+};
 
 }  // namespace
 
@@ -85,8 +131,7 @@ void Store::remove(int64_t id) {
 
 std::shared_ptr<const Store::Map> Store::map() {
   install_bus_guard();
-  struct stat status;
-  const uint64_t size = fstat(descriptor_, &status) == 0 ? status.st_size : 0;
+  const uint64_t size = file_size(descriptor_);
   std::lock_guard lock(mutex_);
   if (!map_ || map_->bytes.size < size) map_ = std::make_shared<Map>(descriptor_, 2 * size + 1);
   map_->file_size = size;
@@ -108,12 +153,66 @@ bool Store::is_sound(int64_t index, View record) const {
          record.little<uint32_t>(0) == crc32c(first_checksum(index), record.from(kChecksumBytes));
 }
 
-void Store::seal(Integers indices, Room records) const {
-  View rest = records.view();
-  for (size_t i = 0; i < indices.size; ++i) {
-    const View record = next(rest, size_of(rest));
-    const uint32_t sum = crc32c(first_checksum(indices.data[i]), record.from(kChecksumBytes));
-    std::memcpy(const_cast<uint8_t*>(record.data), &sum, sizeof sum);
+uint64_t Store::Records::sealed_bytes() const {
+  uint64_t bytes = indices.size * kChecksumBytes;
+  for (const View strip : strips) bytes += strip.size;
+  return bytes;
+}
+
+uint64_t Store::next_size(const Records& records) const {
+  return fixed_bytes_ ? fixed_bytes_ : records.strips[0].little<uint64_t>(0);
+}
+
+void Store::seal_next(Records& records, uint8_t* to) const {
+  const View body{to + kChecksumBytes, next_size(records) - kChecksumBytes};
+  uint8_t* end = to + kChecksumBytes;
+  for (size_t p = 0; p < records.strips.size(); ++p) {
+    const uint64_t size = fixed_bytes_ ? parts_[p].items * parts_[p].item_bytes : body.size;
+    end = std::copy_n(next(records.strips[p], size).data, size, end);
+  }
+  const uint32_t sum = crc32c(first_checksum(*records.indices.data), body);
+  std::memcpy(to, &sum, sizeof sum);
+  records.indices = {records.indices.data + 1, records.indices.size - 1};
+}
+
+void Store::seal(Records records, uint8_t* to) const {
+  for (uint64_t size; records.indices.size; to += size) {
+    size = next_size(records);
+    seal_next(records, to);
+  }
+}
+
+// Where in the log so many bytes can go.
+uint64_t Store::claim(uint64_t size) const {
+  if (!capacity_) return std::max(file_size(descriptor_), log_start_) - log_start_;
+  if (size > capacity_) throw std::system_error(EFBIG, std::generic_category());
+  uint64_t at = 0;
+  if (pread(descriptor_, &at, sizeof at, kLogEndAt) < 0) throw last_error();
+  at %= uint64_t{1} << 62;
+  if (at % capacity_ + size > capacity_) at += capacity_ - at % capacity_;
+  const uint64_t end = at + size;
+  write_all(descriptor_, &end, sizeof end, kLogEndAt);
+  return at;
+}
+
+void Store::put(Records records) const {
+  constexpr uint64_t kPieceBytes = 256 << 10;  // which stay in the processor's cache until written
+  const Integers indices = records.indices;
+  std::vector<uint64_t> addresses;
+  Buffer piece(kPieceBytes);
+  const LogLock lock(descriptor_);
+  for (uint64_t at = claim(records.sealed_bytes()), held; records.indices.size; at += held) {
+    if (piece.size < next_size(records)) piece = Buffer(next_size(records));
+    for (held = 0; records.indices.size && held + next_size(records) <= piece.size;) {
+      addresses.push_back(at + held + 1);
+      seal_next(records, piece.data.get() + std::exchange(held, held + next_size(records)));
+    }
+    write_all(descriptor_, piece.data.get(), held, log_start_ + (capacity_ ? at % capacity_ : at));
+  }
+  for (size_t first = 0, last = 0; first < indices.size; first = last) {
+    while (++last < indices.size && indices.data[last] == indices.data[last - 1] + 1) continue;
+    write_all(descriptor_, &addresses[first], (last - first) * kCountBytes,
+              kTableAt + indices.data[first] * kCountBytes);
   }
 }
 
@@ -155,7 +254,7 @@ std::vector<size_t> Store::take_stored(const std::vector<int64_t>& indices, doub
   std::vector<View> records = locate(*held, indices);
   DirectReads direct;
   if (cached_share < 1) {
-    const std::string path = "/proc/self/fd/" + std::to_string(descriptor_);
+    const std::string path = path_of(descriptor_);
     const View file = held->bytes.part(0, held->file_size);
     for (View& record : records) direct.add(path, file, cached_share, record);
     direct.run();

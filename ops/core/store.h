@@ -1,4 +1,4 @@
-// Reads a store: a file of checksummed records that fills on demand. docs/caches.md has its format.
+// A store: a file of checksummed records that fills on demand. docs/caches.md has its format.
 #pragma once
 
 #include <deque>
@@ -42,8 +42,18 @@ class Store {
 
   std::vector<int64_t> missing(Integers indices);
 
-  // Writes the checksum of each record, which are end to end.
-  void seal(Integers indices, Room records) const;
+  // Records that have no checksums yet. If all have one size there is a strip of bytes for each
+  // tensor, and otherwise one strip with the records end to end.
+  struct Records {
+    Integers indices;
+    std::vector<View> strips;
+
+    uint64_t sealed_bytes() const;
+  };
+  // Writes them as they would stand in the file.
+  void seal(Records records, uint8_t* to) const;
+  // Adds them to the file, or throws std::system_error.
+  void put(Records records) const;
 
  private:
   class Map;
@@ -53,6 +63,9 @@ class Store {
   uint64_t size_of(View record) const;
   uint32_t first_checksum(int64_t index) const;
   bool is_sound(int64_t index, View record) const;
+  uint64_t next_size(const Records& records) const;
+  void seal_next(Records& records, uint8_t* to) const;
+  uint64_t claim(uint64_t size) const;
   std::vector<View> locate(const Map& map, const std::vector<int64_t>& indices) const;
   std::vector<size_t> take_stored(const std::vector<int64_t>& indices, double cached_share,
                                   const Take& take);

@@ -211,16 +211,16 @@ struct StoredBytes {
   Buffer others;
 };
 
-StoredBytes start_copying(Batch& batch, Outputs& outputs) {
+StoredBytes aim(Batch& batch, Outputs& outputs) {
   const Format& like = batch.column.like();
   StoredBytes stored;
   if (like.encoding == Encoding::kNumber) {
     const int slot = batch.column.first_slot;
     stored.numbers = outputs.add_numbers(slot, values_shape(batch), like.number_bytes);
-    batch.copy_stored(stored.numbers);
+    batch.aim_at(stored.numbers);
   } else if (like.storage != Storage::kFramed) {
     stored.others = Buffer(batch.stored_bytes());
-    batch.copy_stored(stored.others.data.get());
+    batch.aim_at(stored.others.data.get());
   }
   return stored;
 }
@@ -244,7 +244,11 @@ void finish(Batch& batch, const StoredBytes& stored, bool cold, Outputs& outputs
 
 void write_values(std::deque<Batch>& batches, bool cold, Outputs& outputs) {
   std::vector<StoredBytes> stored;
-  for (Batch& batch : batches) stored.push_back(start_copying(batch, outputs));
+  for (Batch& batch : batches) stored.push_back(aim(batch, outputs));
+  for (Batch& batch : batches) {
+    batch.fetch_needed();  // The first does it for all.
+    batch.copy_stored();
+  }
   Batch::decode_missing(batches);
   for (size_t i = 0; i < batches.size(); ++i) finish(batches[i], stored[i], cold, outputs);
 }

@@ -14,16 +14,14 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-import numpy as np
-
 from tfra.diskcache.entries import Entry, digest
-from tfra.native.stores import COUNT_BYTES, CompiledStore, Filler, Part, Sealed
+from tfra.native.stores import COUNT_BYTES, CompiledStore, Filler, Part
 
 VERSION = 1
 MAX_SLOTS = 2**40
 
 _HEADER = struct.pack("<8sQ", b"TFRASTOR", VERSION)
-_LOG_END_AT, _CAPACITY_AT, _PAGE = 16, 24, 4096
+_CAPACITY_AT, _PAGE = 24, 4096
 _FLOCK = struct.Struct("hhqqi")
 
 
@@ -56,7 +54,7 @@ class Store(CompiledStore):
             if os.fstat(self._descriptor).st_size < self._log_start:
                 os.ftruncate(self._descriptor, self._log_start)
             self.capacity = capacity and (self._number_at(_CAPACITY_AT) or capacity)
-            self._write(np.array([self.capacity], "<i8"), _CAPACITY_AT)
+            os.pwrite(self._descriptor, self.capacity.to_bytes(COUNT_BYTES, "little"), _CAPACITY_AT)
         key = int(digest([VERSION, entry and entry.name, repr(parts)])[:15], 16)
         super().__init__(
             self._descriptor, [key, length, self._log_start, self.capacity], parts, fill
@@ -78,34 +76,8 @@ class Store(CompiledStore):
             fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_UNLCK, 0, 0, 0, 0))
             os.close(descriptor)
 
-    def put(self, records: Sealed) -> None:
-        with self.locked(0):
-            at = self._claim(records.content.nbytes)
-            self._write(records.content, self._log_start + at % (self.capacity or at + 1))
-        addresses = (at + 1 + records.starts).astype("<i8")
-        cuts = np.flatnonzero(np.diff(records.indices) != 1) + 1
-        for first, run in zip([0, *cuts], np.split(addresses, cuts), strict=True):
-            self._write(run, _PAGE + int(records.indices[first]) * COUNT_BYTES)
-
-    def _claim(self, size: int) -> int:
-        if not self.capacity:
-            return max(0, os.fstat(self._descriptor).st_size - self._log_start)
-        if size > self.capacity:
-            raise OSError(f"a block of {size:,} bytes is larger than the room for all")
-        at = self._number_at(_LOG_END_AT)
-        if at % self.capacity + size > self.capacity:
-            at += -at % self.capacity
-        self._write(np.array([at + size], "<i8"), _LOG_END_AT)
-        return at
-
     def _number_at(self, offset: int) -> int:
         return int.from_bytes(os.pread(self._descriptor, COUNT_BYTES, offset), "little") % 2**62
-
-    def _write(self, array: np.ndarray, offset: int) -> None:
-        rest = array.view(np.uint8).data
-        while rest:
-            done = os.pwrite(self._descriptor, rest, offset)
-            rest, offset = rest[done:], offset + done
 
 
 def overhead_bytes(length: int) -> int:

@@ -17,6 +17,7 @@ from tfra.native import library
 from tfra.native.layout import Layout
 
 _ERROR, _ENDS = -1, 1 << 32  # slots of `Allocate` in ops/exports.cc
+_MEMORY = ctypes.c_char * (1 << 48)  # A type for each size would be made anew each time.
 _ERRORS = {
     getattr(tf.errors, name)(None, None, "").error_code: getattr(tf.errors, name)
     for name in ("DataLossError", "FailedPreconditionError", "InvalidArgumentError",
@@ -150,7 +151,7 @@ def _fetch(fetching: list[Any], ranges: int, count: int) -> bool:
         rows = np.frombuffer(ctypes.string_at(ranges, 32 * count), np.int64).reshape(count, 4)
         fetching[0](
             [
-                (file, offset, memoryview((ctypes.c_char * size).from_address(to)).cast("B"))
+                (file, offset, memoryview(_MEMORY.from_address(to)).cast("B")[:size])
                 for file, offset, size, to in rows.tolist()
             ]
         )

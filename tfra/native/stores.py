@@ -7,6 +7,7 @@ import enum
 import functools
 import itertools
 import math
+import os
 import secrets
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -37,12 +38,16 @@ class Packed(NamedTuple):
     counts: Sequence[np.ndarray] = ()
 
 
-class Sealed(NamedTuple):
-    """Some records as they stand in a store, end to end."""
+class Records(NamedTuple):
+    """`Store::Records` of ops/core/store.h."""
 
     indices: np.ndarray
-    content: np.ndarray
-    starts: np.ndarray
+    strips: Sequence[np.ndarray]
+
+    @property
+    def views(self) -> tuple[bytes, int]:
+        rows = [(each.ctypes.data, each.nbytes) for each in self.strips]
+        return np.array(rows, np.uint64).tobytes(), len(rows)
 
 
 class Need(enum.IntEnum):
@@ -92,11 +97,19 @@ class CompiledStore:
         """Those that are absent or damaged."""
         return self._call("missing", indices, [np.int64])[0]
 
-    def sealed(self, indices: np.ndarray, records: Packed) -> Sealed:
-        is_fixed = all(shape is not None and dtype != tf.string for dtype, shape in self._parts)
-        content, starts = (_fixed if is_fixed else _varying)(len(indices), self._parts, records)
-        self._call("seal", indices, [], content.ctypes.data, content.nbytes)
-        return Sealed(indices, content, starts)
+    def records(self, indices: np.ndarray, packed: Packed) -> Records:
+        if any(shape is None or dtype == tf.string for dtype, shape in self._parts):
+            return Records(indices, [_varying(len(indices), self._parts, packed)])
+        return Records(indices, _fixed(len(indices), self._parts, packed))
+
+    def sealed(self, records: Records) -> np.ndarray:
+        """As they would stand in the store, end to end."""
+        return self._call("seal", records.indices, [np.uint8], *records.views)[0]
+
+    def put(self, records: Records) -> None:
+        arguments = (*records.views, records.indices.tobytes(), len(records.indices))
+        if code := ops.loaded().functions.tfra_put(self._id, *arguments):
+            raise OSError(code, os.strerror(code))
 
     def _call(self, name: str, numbers: np.ndarray, types: list[Any], *first: Any) -> list[Any]:
         function = getattr(ops.loaded().functions, f"tfra_{name}")
@@ -104,16 +117,14 @@ class CompiledStore:
         return ops.arrays_from(call, numbers, list(map(np.dtype, types)))
 
 
-def _fixed(count: int, parts: Sequence[Part], records: Packed) -> tuple[np.ndarray, np.ndarray]:
-    rows = [
+def _fixed(count: int, parts: Sequence[Part], records: Packed) -> list[np.ndarray]:
+    return [
         _bytes(array, part).reshape(count, part.dtype.size * math.prod(part.shape or ()))
         for array, part in zip(records.arrays, parts, strict=True)
     ]
-    table = np.concatenate([np.empty((count, CHECKSUM_BYTES), np.uint8), *rows], axis=1)
-    return table.ravel(), np.arange(count) * table.shape[1]
 
 
-def _varying(count: int, parts: Sequence[Part], records: Packed) -> tuple[np.ndarray, np.ndarray]:
+def _varying(count: int, parts: Sequence[Part], records: Packed) -> np.ndarray:
     varying = iter(records.counts)
 
     def by_record(array: np.ndarray, part: Part) -> Iterator[list[Any]]:
@@ -127,12 +138,11 @@ def _varying(count: int, parts: Sequence[Part], records: Packed) -> tuple[np.nda
                 else [items[a * size : b * size]]
             )
 
-    pieces, sizes = [], []
+    pieces = []
     for record in zip(*map(by_record, records.arrays, parts), strict=True):
         body = list(itertools.chain(*record))
-        sizes.append(CHECKSUM_BYTES + COUNT_BYTES + sum(map(len, body)))
-        pieces += [bytes(CHECKSUM_BYTES), _count(sizes[-1]), *body]
-    return np.frombuffer(bytearray().join(pieces), np.uint8), np.cumsum([0, *sizes[:-1]])
+        pieces += [_count(CHECKSUM_BYTES + COUNT_BYTES + sum(map(len, body))), *body]
+    return np.frombuffer(b"".join(pieces), np.uint8)
 
 
 def _bytes(array: np.ndarray, part: Part) -> np.ndarray:

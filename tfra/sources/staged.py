@@ -19,7 +19,7 @@ from tfra.diskcache.entries import Entry
 from tfra.diskcache.space import require_free_space
 from tfra.diskcache.store import Store, overhead_bytes
 from tfra.messages import progress
-from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Need, Packed, Part, Sealed
+from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Need, Packed, Part, Records
 from tfra.python_calls import counted
 from tfra.sources.access import Blocks
 from tfra.sources.backends import Backend, tensor_types
@@ -28,7 +28,7 @@ from tfra.sources.columns import ColumnType
 _LARGEST_BLOCK_BYTES = 1 << 30
 _REQUESTS_AT_ONCE = 24
 _QUEUED_BLOCKS = 512
-_TASK_BYTES = 4 << 20
+_TASK_BYTES = 8 << 20
 
 Wanted = Mapping[int, Sequence[int]]
 """Records, by the first record of their block."""
@@ -77,7 +77,7 @@ class Staged:
         self.store = Store(entry, title, int(unit.starts[-1]), parts, self._fill, capacity, size)
         block_bytes = max(1, self._blocks.rows * unit.record_bytes)
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
-        task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 64)
+        task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
         self._blocks_a_task = max(1, task_bytes // block_bytes)
         fitting = machine.memory() // (16 * self._blocks_a_task * block_bytes)
         self._threads = max(1, min(threads, fitting))
@@ -124,7 +124,7 @@ class Staged:
 
     def _fill(self, indices: np.ndarray, need: Need) -> np.ndarray | None:
         if need == Need.AT_LAST:
-            return self._sealed(indices, self._unit.backend.read(indices)).content
+            return self.store.sealed(self._records(indices, self._unit.backend.read(indices)))
         wanted = self._by_block(indices)
         if need == Need.SOON:
             with contextlib.suppress(RuntimeError):  # The interpreter is ending.
@@ -150,7 +150,7 @@ class Staged:
 
     def _start(self, wanted: Wanted) -> list[futures.Future[list[int]]]:
         """Several blocks share a task, whose turns at the GIL cost more than a block's bytes."""
-        size = min(self._blocks_a_task, -(-len(wanted) // self._threads))
+        size = min(self._blocks_a_task, -(-len(wanted) // (machine.cores() + 1)))
         rest, tasks = iter(wanted.items()), []
         while some := dict(itertools.islice(rest, size)):
             tasks.append(self._pool.submit(counted(self._stage_blocks), some, False))
@@ -180,7 +180,7 @@ class Staged:
         backend = self._unit.backend
         indices = np.concatenate([self._blocks.block_at(first) for first in firsts])
         try:
-            records = self._sealed(indices, (backend.read_in_bulk or backend.read)(indices))
+            records = self._records(indices, (backend.read_in_bulk or backend.read)(indices))
         except (OSError, RuntimeError, tf.errors.OpError) as error:
             is_damage = backend.name != "remote" or isinstance(error, tf.errors.DataLossError)
             if is_damage and len(firsts) > 1:
@@ -190,11 +190,11 @@ class Staged:
             self._failures += len(firsts)  # Their records alone will tell what is wrong.
             self._unreadable.update(firsts if is_damage else ())
             return
-        require_free_space(self._root, records.content.nbytes, self._title)
+        require_free_space(self._root, sum(each.nbytes for each in records.strips), self._title)
         self.store.put(records)
         self._count(len(indices))
 
-    def _sealed(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> Sealed:
+    def _records(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> Records:
         rest = iter(arrays)
         counts = [
             each
@@ -203,7 +203,7 @@ class Staged:
                 [next(rest) for _ in tensor_types(column)], len(indices)
             )
         ]
-        return self.store.sealed(indices, Packed(arrays, counts))
+        return self.store.records(indices, Packed(arrays, counts))
 
     def _count(self, records: int) -> None:
         with self._lock:
