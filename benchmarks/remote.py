@@ -10,14 +10,16 @@ import contextlib
 import itertools
 import json
 import logging
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +27,13 @@ import fsspec
 import numpy as np
 
 from benchmarks import system
+from benchmarks.turns import rate
 
 FOLDER = Path(".bench/remote").resolve()
 FILES, RECORDS_A_FILE, RECORD, BATCH, CAP_GB = 64, 25_000, (25, 25), 256, 0.5
 RECORDS, CLASSES = FILES * RECORDS_A_FILE, 10
 _PIECE_BYTES, _DOWNLOADS_AT_ONCE = 8 << 20, 16
+_BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 20, 64
 
 
 def main() -> None:
@@ -48,13 +52,17 @@ def main() -> None:
         ):
             download = _download_rate(url)
             figures = _mosaic(url) if part == "mosaic" else _tfra(url)
-            rate, first, memory, cache, chi = figures
+            speed, first, memory, cache, chi = figures
             name = "Mosaic Streaming, HTTP" if part == "mosaic" else f"tfra, {part}"
             print(
-                f"| {name} | {rate:,.0f} | {rate / download:.2f}× | {first:.1f} | "
+                f"| {name} | {speed:,.0f} | {speed / download:.2f}× | {first:.1f} | "
                 f"{memory / 1e6:,.0f} | {cache / 1e6:,.0f} | {chi:.2f} |",
                 flush=True,
             )
+            if part in ("http", "s3"):
+                bound = _bound(url)
+                name = f"{part}: fetching the blocks, beside an epoch from local files"
+                print(f"| {name} | {bound:,.0f} | {bound / download:.2f}× | | | | |", flush=True)
             if part == "http":
                 before = bytes_sent()
                 _tfra(url, skipped=RECORDS // BATCH * 9 // 10)
@@ -98,10 +106,13 @@ def _http(megabytes_a_second: float = np.inf) -> Any:
 
 
 _MOTO = """
-import logging, time
+import functools, logging, time
+from moto.s3.models import FakeKey
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 logging.getLogger("werkzeug").setLevel(logging.ERROR)
+# Or it would read the whole object from disk to serve each range.
+FakeKey.value = property(functools.cache(FakeKey.value.fget), FakeKey.value.fset)
 moto = DomainDispatcherApplication(create_backend_app)
 server = make_server("127.0.0.1", 0, lambda *each: time.sleep(0.03) or moto(*each), threaded=True)
 print(f"http://127.0.0.1:{server.server_port}", flush=True)
@@ -114,6 +125,7 @@ def _s3() -> Iterator[tuple[str, Any]]:
     with _server("-c", _MOTO) as (endpoint, _):
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         fsspec.config.conf["s3"] = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
+        fsspec.config.conf["s3"]["config_kwargs"] = {"max_pool_connections": _BLOCKS_AT_ONCE}
         (bucket := fsspec.filesystem("s3")).mkdir("records")
         for path in _paths():
             bucket.pipe_file(f"records/{path.name}", path.read_bytes())
@@ -137,6 +149,36 @@ def _download_rate(url: str) -> float:
             list(pool.map(fetch, *zip(*pieces, strict=True)))
         rates.append(RECORDS / (time.perf_counter() - start))
     return max(rates)
+
+
+def _bound(url: str) -> float:
+    """The two halves of the work in two processes, neither of which waits for the other."""
+    from tfra import HDF5Dataset
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        other.submit(_fetch_blocks, url, fsspec.config.conf, 1).result()
+        start = time.perf_counter()
+        fetched = other.submit(_fetch_blocks, url, fsspec.config.conf, None)
+        rate(HDF5Dataset(_paths(), ("x", "y")).block_shuffle(seed=0).batch(BATCH))
+        fetched.result()
+        return RECORDS / (time.perf_counter() - start)
+
+
+def _fetch_blocks(url: str, configuration: Any, count: int | None) -> None:
+    """Into a file of the cache's size, with no checksum."""
+    fsspec.config.conf.update(configuration)
+    filesystem, size = fsspec.core.url_to_fs(url)[0], _paths()[0].stat().st_size
+    blocks = itertools.product(range(0, size, _BLOCK_BYTES), _paths())
+    numbered = enumerate(itertools.islice(blocks, count))
+
+    def fetch(file: int) -> None:
+        for number, (start, path) in numbered:
+            end = min(size, start + _BLOCK_BYTES)
+            block = filesystem.cat_file(f"{url}/{path.name}", start=start, end=end)
+            os.pwrite(file, block, number * _BLOCK_BYTES % int(CAP_GB * 1e9))
+
+    with tempfile.TemporaryFile(dir=FOLDER) as file, ThreadPoolExecutor(_BLOCKS_AT_ONCE) as pool:
+        list(pool.map(fetch, [file.fileno()] * _BLOCKS_AT_ONCE))
 
 
 def measured(open_labels: Callable[[], Iterable[Any]], cache: Path, count: int) -> list[float]:

@@ -27,6 +27,7 @@ from support import listed, plain, write_h5
 import tfra
 from tfra.cli import main
 from tfra.remote import retrying
+from tfra.remote.s3 import S3File
 from tfra.remote.urls import is_url
 from tfra.sources.files import resolve as downloaded
 from tfra.stamps import FileStamp
@@ -227,6 +228,39 @@ def test_every_layout_equals_the_local_file(served):
         remote, local = (make(at).shuffle(seed=0).take(40) for at in (served.url, "."))
         assert plain(remote[2]) == plain(local[2])
         assert listed(remote) == listed(local)
+
+
+def test_neighbours_gaps_and_repeats_in_one_read(served):
+    write_wide(rows=300)
+    data = tfra.HDF5Dataset(f"{served.url}/wide.h5", ("x", "y"), stage=False)
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        runs = [np.arange(first, first + rng.integers(1, 5)) for first in rng.integers(0, 290, 20)]
+        rows = np.concatenate(runs).tolist()
+        x, y = data[rows]
+        assert (rows == x.numpy().T).all()
+        assert plain(y) == rows
+
+
+def test_labels_that_fit_the_cache_take_one_request(served, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_DISK_GB", "0.02")
+    write_wide(rows=12_000)
+    data = tfra.HDF5Dataset(f"{served.url}/wide.h5", ("x", "y")).block_shuffle(100, 8)
+    served.sent.clear()
+    assert sorted(labels_of(data)) == list(range(12_000))
+    assert len(served.sent) < 130  # for 120 blocks
+
+
+def test_the_heads_of_objects_are_fetched_side_by_side_in_one_request_each(
+    bucket, served, monkeypatch
+):
+    for number in range(4):
+        write_h5("a.h5", x=[number])
+        bucket.put(f"{number}.h5", Path("a.h5").read_bytes())
+    together, request = threading.Barrier(4, timeout=20), S3File.request
+    monkeypatch.setattr(S3File, "request", lambda *each: (together.wait(), request(*each))[1])
+    monkeypatch.setattr(S3File, "require_unchanged", None)
+    assert len(tfra.HDF5Dataset(f"{bucket.url}/*.h5", "x")) == 4
 
 
 def test_a_link_is_not_taken_for_the_file_itself(served):

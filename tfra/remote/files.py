@@ -39,6 +39,7 @@ class RemoteFile:
         self.url, self.name = url, without_secrets(url)
         self.size: int | None = info.get("size")
         self.marker = change_marker(info)
+        self._head: bytes | None = None
         # Only these serve several threads, and each range for the price of one request.
         self.has_ranges = bool(filesystem.async_impl) and self.size is not None
 
@@ -51,9 +52,11 @@ class RemoteFile:
         digest = hashlib.sha256(json.dumps([self.url, self.version]).encode()).hexdigest()
         return FileStamp(REMOTE + digest[:32], self.size or 0, 0, 0, 0)
 
-    @functools.cached_property
+    @property  # Before Python 3.12, `cached_property` would make all files take turns.
     def head(self) -> bytes:
-        return self.read(0, min(HEAD_BYTES, self.size or 0))
+        if self._head is None:
+            self._head = self.read(0, min(HEAD_BYTES, self.size or 0))
+        return self._head
 
     def read(self, offset: int, size: int) -> bytes:
         fetch_ranges([self], [(0, offset, memoryview(content := bytearray(size)))])

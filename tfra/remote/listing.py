@@ -11,7 +11,7 @@ from typing import Any
 from tfra.messages import warn
 from tfra.remote.files import RemoteFile, change_marker, side_by_side
 from tfra.remote.retrying import retried
-from tfra.remote.urls import is_web, without_secrets
+from tfra.remote.urls import is_s3, is_web, without_secrets
 
 
 def files_at(url: str) -> list[RemoteFile]:
@@ -43,6 +43,10 @@ def files_at(url: str) -> list[RemoteFile]:
         )
         if info["type"] == "directory":
             return None
+        if is_s3(url) and info.get("ETag"):
+            from tfra.remote.s3 import S3File
+
+            return S3File(filesystem, path, _url_of(filesystem, path, url), info)
         return RemoteFile(filesystem, path, _url_of(filesystem, path, url), info, container)
 
     each = side_by_side if filesystem.async_impl else map
@@ -61,9 +65,13 @@ def _filesystem_for(url: str, name: str) -> tuple[Any, str]:
         import fsspec
 
         if is_web(url):
-            from tfra.remote.web import filesystem_for
+            from tfra.remote import web
 
-            return filesystem_for(url), url
+            return web.filesystem_for(url), url
+        if is_s3(url):
+            from tfra.remote import s3
+
+            return s3.filesystem_for(url)
         return fsspec.core.url_to_fs(url)
     except ImportError as error:
         raise ImportError(

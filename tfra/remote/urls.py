@@ -9,6 +9,10 @@ def is_url(name: str) -> bool:
     return re.match(r"([a-zA-Z][\w+.-]*::)*[a-zA-Z][\w+.-]+://", name) is not None
 
 
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://")) and "::" not in url
+
+
 def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 

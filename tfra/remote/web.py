@@ -59,7 +59,7 @@ class WebFile(RemoteFile):
         self.has_ranges &= first.is_range
         self._etags = {first.etag}
         if first.received == min(HEAD_BYTES, self.size or 0):
-            self.head = bytes(head[: first.received])
+            self._head = bytes(head[: first.received])
 
     def request(self, offset: int, room: memoryview) -> Callable[[], int]:
         sent = self._send(offset, room)
