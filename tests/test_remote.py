@@ -251,7 +251,7 @@ def test_labels_that_fit_the_cache_take_one_request(served, monkeypatch):
     assert len(served.sent) < 130  # for 120 blocks
 
 
-def test_the_heads_of_objects_are_fetched_side_by_side_in_one_request_each(
+def test_objects_are_opened_side_by_side_with_one_request_each(
     bucket, served, monkeypatch
 ):
     for number in range(4):
