@@ -80,10 +80,14 @@ def _staging(case: str, path: Path, plain: Path, cold: bool, turns: int, seconds
     with h5py.File(plain) as file:
         os.environ["TFRA_CACHE_MB"] = str(min(file["x"].nbytes // 8, _MEMORY_BYTES // 8) >> 20)
     in_order = functools.partial(_epoch, path, "", cold=cold)
-    rates = by_turns(lambda: _first_epoch(path, cold), in_order, turns=turns)
-    report(f"{case}: first shuffled epoch", "a pass in order", *rates, 0.5)
+    first, ordered = by_turns(lambda: _first_epoch(path, cold), in_order, turns=turns)
+    report(f"{case}: first shuffled epoch", "a pass in order", first, ordered, 0.5)
     later = (functools.partial(_epoch, each, "shuffle", seconds) for each in (path, plain))
-    report(f"{case}: later runs", "a plain local file", *by_turns(*later, turns=turns + 2), 0.8)
+    staged, shuffled = by_turns(*later, turns=turns + 2)
+    report(f"{case}: later runs", "a plain local file", staged, shuffled, 0.8)
+    # The first few batches need nearly every chunk, so decoding and shuffling cannot overlap.
+    limit = 1 / (1 / ordered + 1 / shuffled)
+    report(f"{case}: first shuffled epoch", "that pass, then a plain epoch", first, limit, None)
 
 
 def _chunks() -> None:

@@ -251,9 +251,7 @@ def test_labels_that_fit_the_cache_take_one_request(served, monkeypatch):
     assert len(served.sent) < 130  # for 120 blocks
 
 
-def test_objects_are_opened_side_by_side_with_one_request_each(
-    bucket, served, monkeypatch
-):
+def test_objects_are_opened_side_by_side_with_one_request_each(bucket, served, monkeypatch):
     for number in range(4):
         write_h5("a.h5", x=[number])
         bucket.put(f"{number}.h5", Path("a.h5").read_bytes())
