@@ -148,11 +148,6 @@ uint32_t Store::first_checksum(int64_t index) const {
   return crc32c(0, {reinterpret_cast<const uint8_t*>(words), sizeof words});
 }
 
-bool Store::is_sound(int64_t index, View record) const {
-  return record.size >= kChecksumBytes &&
-         record.little<uint32_t>(0) == crc32c(first_checksum(index), record.from(kChecksumBytes));
-}
-
 uint64_t Store::Records::sealed_bytes() const {
   uint64_t bytes = indices.size * kChecksumBytes;
   for (const View strip : strips) bytes += strip.size;
@@ -238,7 +233,9 @@ std::vector<View> Store::locate(const Map& map, const std::vector<int64_t>& indi
         }
         __builtin_prefetch(log.data + at, 0, 1);
         const uint64_t size = size_of(log.from(at));
-        if (size <= log.size - at) records[i] = log.part(at, size);
+        if (size > log.size - at) continue;
+        records[i] = log.part(at, size);
+        __builtin_prefetch(log.data + at + size - 1, 0, 1);
       }
     });
   } catch (const Damaged&) {
@@ -259,15 +256,17 @@ std::vector<size_t> Store::take_stored(const std::vector<int64_t>& indices, doub
     for (View& record : records) direct.add(path, file, cached_share, record);
     direct.run();
   }
+  // A checksum right behind its copy would wait for memory. Later, it runs while others wait.
+  constexpr size_t kLag = 4;
   std::vector<size_t> left;
-  for (size_t i = 0; i < records.size(); ++i) {
+  for (size_t i = 0; i < records.size() + kLag; ++i) {
     if (i + 1 < records.size()) prefetch(records[i + 1]);
+    if (i >= kLag && !(records[i - kLag].size && take.is_sound(i - kLag))) left.push_back(i - kLag);
     try {
-      if (records[i].size && take(i, records[i])) continue;
+      if (i < records.size() && records[i].size) take.copy(i, records[i]);
     } catch (const Damaged&) {
-      // It is filled again.
+      records[i] = {};  // It is filled again.
     }
-    left.push_back(i);
   }
   return left;
 }
@@ -279,32 +278,44 @@ void Store::take_all(Integers indices, double cached_share, const Take& take) {
   for (const Need need : {Need::kNow, Need::kAtLast}) {
     const Coldness::Watch watch(coldness_);
     const auto left = take_stored(wanted, cached_share,
-                                  [&](size_t i, View record) { return take(places[i], record); });
+                                  {[&](size_t i, View record) { take.copy(places[i], record); },
+                                   [&](size_t i) { return take.is_sound(places[i]); }});
     if (left.empty()) return;
     for (size_t i = 0; i < left.size(); ++i) wanted[i] = indices.data[places[i] = places[left[i]]];
     wanted.resize(left.size());
     View given = filler_(wanted, need);
     if (!given.size && need == Need::kNow) continue;
     for (size_t i = 0; i < wanted.size(); ++i) {
-      require(take(places[i], next(given, size_of(given))), "a record was filled wrongly");
+      take.copy(places[i], next(given, size_of(given)));
+      require(take.is_sound(places[i]), "a record was filled wrongly");
     }
     return;
   }
 }
 
+Store::Take Store::whole_copies(Integers indices, std::vector<Buffer>& copies) const {
+  return {[&copies](size_t row, View record) {
+            copies[row] = Buffer(record.size);
+            guarded_copy(copies[row].data.get(), record);
+          },
+          [this, indices, &copies](size_t row) {
+            const View record = copies[row].view();
+            return record.size >= kChecksumBytes &&
+                   record.little<uint32_t>(0) ==
+                       crc32c(first_checksum(indices.data[row]), record.from(kChecksumBytes));
+          }};
+}
+
 std::vector<int64_t> Store::missing(Integers indices) {
   const std::vector<int64_t> wanted(indices.data, indices.data + indices.size);
+  std::vector<Buffer> copies(indices.size);
   std::vector<int64_t> found;
-  const auto check = [&](size_t i, View record) {
-    Buffer copy(record.size);
-    guarded_copy(copy.data.get(), record);
-    return is_sound(wanted[i], copy.view());
-  };
-  for (const size_t i : take_stored(wanted, 1, check)) found.push_back(wanted[i]);
+  for (const size_t i : take_stored(wanted, 1, whole_copies(indices, copies))) {
+    found.push_back(wanted[i]);
+  }
   return found;
 }
 
-// The copy is what is checked, since another process may be writing over the original.
 void Store::read_fixed(Integers indices, double cached_share, Outputs& outputs) {
   std::vector<uint8_t*> tensors;
   for (const Part& part : parts_) {
@@ -312,30 +323,30 @@ void Store::read_fixed(Integers indices, double cached_share, Outputs& outputs) 
     shape.insert(shape.begin(), indices.size);
     tensors.push_back(outputs.add_numbers(tensors.size(), shape, part.item_bytes));
   }
-  take_all(indices, cached_share, [&](size_t row, View record) {
-    uint32_t stored, sum = first_checksum(indices.data[row]);
+  std::vector<uint32_t> stored(indices.size);
+  const auto copy = [&](size_t row, View record) {
     guarded([&] {
-      stored = next(record, kChecksumBytes).little<uint32_t>(0);
+      stored[row] = next(record, kChecksumBytes).little<uint32_t>(0);
       for (size_t p = 0; p < parts_.size(); ++p) {
         const View from = next(record, parts_[p].items * parts_[p].item_bytes);
         copy_bytes(tensors[p] + row * from.size, from.data, from.size);
       }
     });
+  };
+  const auto is_sound = [&](size_t row) {
+    uint32_t sum = first_checksum(indices.data[row]);
     for (size_t p = 0; p < parts_.size(); ++p) {
       const uint64_t size = parts_[p].items * parts_[p].item_bytes;
       sum = crc32c(sum, {tensors[p] + row * size, size});
     }
-    return sum == stored;
-  });
+    return sum == stored[row];
+  };
+  take_all(indices, cached_share, {copy, is_sound});
 }
 
 void Store::read_varying(Integers indices, double cached_share, Outputs& outputs) {
   std::vector<Buffer> copies(indices.size);
-  take_all(indices, cached_share, [&](size_t row, View record) {
-    copies[row] = Buffer(record.size);
-    guarded_copy(copies[row].data.get(), record);
-    return is_sound(indices.data[row], copies[row].view());
-  });
+  take_all(indices, cached_share, whole_copies(indices, copies));
   std::vector<View> rests;
   for (const Buffer& copy : copies) rests.push_back(copy.view().from(kChecksumBytes + kCountBytes));
   for (size_t slot = 0; slot < parts_.size(); ++slot) {

@@ -57,18 +57,23 @@ class Store {
 
  private:
   class Map;
-  using Take = std::function<bool(size_t, View)>;
+  // By a record's place in the request. The copy is what is checked, since another process may be
+  // writing over the original.
+  struct Take {
+    std::function<void(size_t, View)> copy;
+    std::function<bool(size_t)> is_sound;
+  };
 
   std::shared_ptr<const Map> map();
   uint64_t size_of(View record) const;
   uint32_t first_checksum(int64_t index) const;
-  bool is_sound(int64_t index, View record) const;
   uint64_t next_size(const Records& records) const;
   void seal_next(Records& records, uint8_t* to) const;
   uint64_t claim(uint64_t size) const;
   std::vector<View> locate(const Map& map, const std::vector<int64_t>& indices) const;
   std::vector<size_t> take_stored(const std::vector<int64_t>& indices, double cached_share,
                                   const Take& take);
+  Take whole_copies(Integers indices, std::vector<Buffer>& copies) const;
   void take_all(Integers indices, double cached_share, const Take& take);
   void read_fixed(Integers indices, double cached_share, Outputs& outputs);
   void read_varying(Integers indices, double cached_share, Outputs& outputs);
