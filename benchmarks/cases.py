@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 WORKERS = 4
@@ -58,6 +58,11 @@ class Target:
     ours: Case | None = None
     theirs: Case | None = None
     at_most: bool = False
+    then: Case | None = None  # whose time for a record is added to that of `theirs`
+
+    @property
+    def cases(self) -> list[Case]:
+        return list(filter(None, (self.ours, self.theirs, self.then)))
 
     def is_met(self, ratio: float) -> bool:
         return ratio <= self.bound if self.at_most else ratio >= self.bound
@@ -83,6 +88,19 @@ TARGETS = [
     _faster("cold-images-vs-pread", "150 KB images, cold", 4, "images/cold/pread"),
     _faster("gzip-vs-codec", "gzip, larger than the chunk cache", 0.8, "gzip/warm/codec"),
     _faster("zstd-vs-codec", "zstd, larger than the chunk cache", 0.8, "zstd/warm/codec"),
+    # No core is left over, so a reader also pays for tf.data and for fetching from memory.
+    *(
+        replace(
+            _faster(
+                f"{codec}-vs-both",
+                f"{codec}, with tf.gather's time added to the codec's",
+                0.8,
+                f"{codec}/warm/codec",
+            ),
+            then=Case("standard", "warm", "ram"),
+        )
+        for codec in ("gzip", "zstd")
+    ),
     _faster("later-vs-h5py-default", _GZIP_LATER, 10, "gzip/warm/h5py-default", "tfra-primed"),
     _faster("later-vs-h5py-cached", _GZIP_LATER, 10, "gzip/warm/h5py-primed", "tfra-primed"),
     _faster("auto-vs-h5py", "gzip, automatic chunks, first epoch", 300, "gzip-auto/warm/h5py"),
@@ -102,17 +120,17 @@ TARGETS = [
 
 def select(names: list[str]) -> tuple[list[Case], list[Target]]:
     """The cases that `names` stand for, and every target that can be judged from those alone."""
-    chosen: set[Case | None] = set()
+    chosen: set[Case] = set()
     for name in names:
         parts = tuple(name.split("/"))
         matches = [case for case in CASES if case[: len(parts)] == parts]
-        matches += [c for each in TARGETS if each.name == name for c in (each.ours, each.theirs)]
-        if not matches:
+        matches += [c for each in TARGETS if each.name == name for c in each.cases]
+        if not matches and name not in (each.name for each in TARGETS):
             raise ValueError(f"no workload, case or target is named {name!r}: see --help")
         chosen.update(matches)
     cases = [case for case in CASES if case in chosen]
     return cases, [
         target
         for target in TARGETS
-        if target.name in names or (target.ours in cases and target.theirs in cases)
+        if target.name in names or (target.cases and chosen.issuperset(target.cases))
     ]

@@ -60,14 +60,12 @@ class Runner:
                 return {"cnn": self._training_step, "workers": self._worker_share}[target.name]()
             except CallError as error:
                 return {"error": str(error)}
-        ours, theirs = results[target.ours], results[target.theirs]
-        for result in (ours, theirs):
-            if "error" in result:
-                return result
-        return {
-            "ratio": ours["rate"] / theirs["rate"],
-            "figures": f"{ours['rate']:,.0f} / {theirs['rate']:,.0f} records/s",
-        }
+        for case in target.cases:
+            if "error" in results[case]:
+                return results[case]
+        ours, *others = (results[case]["rate"] for case in target.cases)
+        theirs = 1 / sum(1 / rate for rate in others)
+        return {"ratio": ours / theirs, "figures": f"{ours:,.0f} / {theirs:,.0f} records/s"}
 
     def _store(self, workload: str) -> Store:
         return Store(WORKLOADS[workload], self._root, self._scale)

@@ -85,9 +85,10 @@ def _staging(case: str, path: Path, plain: Path, cold: bool, turns: int, seconds
     later = (functools.partial(_epoch, each, "shuffle", seconds) for each in (path, plain))
     staged, shuffled = by_turns(*later, turns=turns + 2)
     report(f"{case}: later runs", "a plain local file", staged, shuffled, 0.8)
-    # The first few batches need nearly every chunk, so decoding and shuffling cannot overlap.
-    limit = 1 / (1 / ordered + 1 / shuffled)
-    report(f"{case}: first shuffled epoch", "that pass, then a plain epoch", first, limit, None)
+    if plain.stat().st_size > machine.memory():
+        # The first few batches need nearly every chunk, so decoding and shuffling cannot overlap.
+        both = 1 / (1 / ordered + 1 / shuffled)
+        report(f"{case}: first shuffled epoch", "that pass, then a plain epoch", first, both, None)
 
 
 def _chunks() -> None:
