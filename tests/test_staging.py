@@ -165,6 +165,18 @@ def test_processes_share_the_work_and_survive_a_kill():
     assert sum(int(output) for _, output in run_forked(script, "read", copies=2)) == 40
 
 
+def test_records_both_larger_and_smaller_than_one_write_are_stored_whole():
+    rng = np.random.default_rng(0)
+    texts = [rng.bytes(size).hex().encode() for size in (0, 200_000, 5, 131_066, 70_000, 1) * 2]
+    wide = rng.random((12, 40_000))
+    write_h5("b.h5", text=texts, wide=wide)
+    for _ in range(2):
+        before = library.load().functions.tfra_records_read()
+        data = tfra.HDF5Dataset("b.h5", ("text", "wide"), stage=True)
+        assert listed(data) == list(zip(texts, wide.tolist(), strict=True))
+    assert library.load().functions.tfra_records_read() == before
+
+
 def test_the_command_stages_ahead_of_a_job(capsys):
     assert main(["stage", "a.h5"]) == 0
     assert "Staged 4,000 records" in capsys.readouterr().out

@@ -45,6 +45,10 @@ class Records(NamedTuple):
     strips: Sequence[np.ndarray]
 
     @property
+    def nbytes(self) -> int:
+        return CHECKSUM_BYTES * len(self.indices) + sum(each.nbytes for each in self.strips)
+
+    @property
     def views(self) -> tuple[bytes, int]:
         rows = [(each.ctypes.data, each.nbytes) for each in self.strips]
         return np.array(rows, np.uint64).tobytes(), len(rows)

@@ -190,7 +190,9 @@ class Staged:
             self._failures += len(firsts)  # Their records alone will tell what is wrong.
             self._unreadable.update(firsts if is_damage else ())
             return
-        require_free_space(self._root, sum(each.nbytes for each in records.strips), self._title)
+        if 0 < self.store.capacity < records.nbytes:
+            raise OSError(f"a block of {records.nbytes:,} bytes is larger than the room for all")
+        require_free_space(self._root, records.nbytes, self._title)
         self.store.put(records)
         self._count(len(indices))
 
