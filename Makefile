@@ -15,8 +15,10 @@ demo: op
 	$(BIN)/python examples/quickstart.py
 	$(BIN)/python examples/multi_worker.py
 
+# Three processes keep two cores busy while tests wait for workers. Huge pages speed up tracing.
 test: op .venv/has-test
-	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
+	  $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # In an environment of its own, since TensorFlow imports JAX wherever it finds it.
 test-backends: op
