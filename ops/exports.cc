@@ -162,8 +162,8 @@ unsigned tfra_seal(int64_t id, const tfra::View* strips, size_t strip_count, con
                    size_t count, Allocate allocate, void* owner) {
   Arrays arrays(allocate, owner);
   return arrays.run([&] {
-    const tfra::Store::Records records{{indices, count}, {strips, strips + strip_count}};
-    tfra::Store::find(id)->seal(records, arrays.add_numbers(0, {}, records.sealed_bytes()));
+    const tfra::StoreFile::Records records{{indices, count}, {strips, strips + strip_count}};
+    tfra::Store::find(id)->file.seal(records, arrays.add_numbers(0, {}, records.sealed_bytes()));
   });
 }
 
@@ -171,7 +171,7 @@ unsigned tfra_seal(int64_t id, const tfra::View* strips, size_t strip_count, con
 int tfra_put(int64_t id, const tfra::View* strips, size_t strip_count, const int64_t* indices,
              size_t count) {
   try {
-    tfra::Store::find(id)->put({{indices, count}, {strips, strips + strip_count}});
+    tfra::Store::find(id)->file.put({{indices, count}, {strips, strips + strip_count}});
     return 0;
   } catch (const std::system_error& error) {
     return error.code().value();

@@ -102,6 +102,12 @@ inline void prefetch(View range) {
   }
 }
 
+// Finding a page costs more than copying from it, unless many are looked for at once.
+inline void prefetch_ends(View range) {
+  __builtin_prefetch(range.data, 0, 1);
+  __builtin_prefetch(range.data + range.size - (range.size > 0), 0, 1);
+}
+
 // memcpy, but defined for the null pointers of empty buffers.
 inline void copy_bytes(void* to, const void* from, size_t size) {
   if (size) std::memcpy(to, from, size);

@@ -17,12 +17,6 @@ void prefetch_at(View range, uint64_t offset) {
   if (offset < range.size) __builtin_prefetch(range.data + offset);
 }
 
-// Finding a page costs more than copying from it, unless many are looked for at once.
-void prefetch_ends(View range) {
-  __builtin_prefetch(range.data, 0, 1);
-  __builtin_prefetch(range.data + range.size - (range.size > 0), 0, 1);
-}
-
 // Joins ranges that follow one another closely, as an unshuffled batch's do.
 class RangeJoiner {
  public:

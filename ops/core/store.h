@@ -1,20 +1,13 @@
-// A store: a file of checksummed records that fills on demand. docs/caches.md has its format.
+// A store: records that are checked as they are read, and filled in where absent or damaged.
 #pragma once
 
 #include <deque>
 #include <map>
 
+#include "store_file.h"
 #include "values.h"
 
 namespace tfra {
-
-// One tensor of a record.
-struct Part {
-  uint64_t item_bytes;  // 0 for strings
-  bool varies;          // in its number of items, so that it comes flat
-  std::vector<int64_t> shape;
-  uint64_t items = 1;
-};
 
 class Store {
  public:
@@ -26,9 +19,10 @@ class Store {
   };
   using Filler = std::function<View(const std::vector<int64_t>& indices, Need)>;
 
-  // tfra/native/stores.py writes the words. The descriptor is duplicated.
-  Store(int descriptor, Integers words, Filler filler);
-  ~Store();
+  Store(int descriptor, Integers words, Filler filler)
+      : file(descriptor, words), filler_(std::move(filler)) {}
+
+  StoreFile file;
 
   static void add(int64_t id, std::shared_ptr<Store> store);
   static std::shared_ptr<Store> find(int64_t id);
@@ -42,21 +36,7 @@ class Store {
 
   std::vector<int64_t> missing(Integers indices);
 
-  // Records that have no checksums yet. If all have one size there is a strip of bytes for each
-  // tensor, and otherwise one strip with the records end to end.
-  struct Records {
-    Integers indices;
-    std::vector<View> strips;
-
-    uint64_t sealed_bytes() const;
-  };
-  // Writes them as they would stand in the file.
-  void seal(Records records, uint8_t* to) const;
-  // Adds them to the file, or throws std::system_error.
-  void put(Records records) const;
-
  private:
-  class Map;
   // By a record's place in the request. The copy is what is checked, since another process may be
   // writing over the original.
   struct Take {
@@ -64,13 +44,6 @@ class Store {
     std::function<bool(size_t)> is_sound;
   };
 
-  std::shared_ptr<const Map> map();
-  uint64_t size_of(View record) const;
-  uint32_t first_checksum(int64_t index) const;
-  uint64_t next_size(const Records& records) const;
-  void seal_next(Records& records, uint8_t* to) const;
-  uint64_t claim(uint64_t size) const;
-  std::vector<View> locate(const Map& map, const std::vector<int64_t>& indices) const;
   std::vector<size_t> take_stored(const std::vector<int64_t>& indices, double cached_share,
                                   const Take& take);
   Take whole_copies(Integers indices, std::vector<Buffer>& copies) const;
@@ -78,15 +51,10 @@ class Store {
   void read_fixed(Integers indices, double cached_share, Outputs& outputs);
   void read_varying(Integers indices, double cached_share, Outputs& outputs);
 
-  int descriptor_;
   Filler filler_;
-  uint64_t key_, length_, log_start_, capacity_;
-  std::vector<Part> parts_;
-  uint64_t fixed_bytes_ = 0;  // of a record, unless they differ
   Coldness coldness_;
 
   std::mutex mutex_;
-  std::shared_ptr<const Map> map_;
   std::map<int64_t, int64_t> coming_;  // the first index of each run, by its end
   std::deque<int64_t> oldest_first_;   // the same ends
 };

@@ -39,7 +39,7 @@ class Packed(NamedTuple):
 
 
 class Records(NamedTuple):
-    """`Store::Records` of ops/core/store.h."""
+    """`StoreFile::Records` of ops/core/store_file.h."""
 
     indices: np.ndarray
     strips: Sequence[np.ndarray]
