@@ -1,5 +1,7 @@
 """`block_shuffle`."""
 
+import time
+
 import h5py
 import numpy as np
 import pytest
@@ -94,12 +96,23 @@ def test_blocks_follow_chunks_and_files_and_each_is_decoded_once(monkeypatch):
     assert "block_size=200, window=16" in repr(data.block_shuffle())
     decoded = library.load().functions.tfra_chunks_decoded
     before = decoded()
-    assert sorted(np.concatenate(listed(data.block_shuffle(window=4).batch(64)))) == list(
-        range(20_000)
-    )
+    # As in training, the loop is slower than the reading, which so gets as far ahead as it may.
+    batches = [time.sleep(0.002) or x for x in data.block_shuffle(window=4).batch(64)]
+    assert sorted(np.concatenate(batches)) == list(range(20_000))
     assert decoded() - before <= 200 * 1.05
     with pytest.warns(UserWarning, match="does not fit the chunk cache"):
         iter(data.block_shuffle())
+
+
+@pytest.mark.parametrize("chunks", [(1, 1024), (1, 512)])
+def test_chunks_that_no_records_share_are_not_decoded_ahead_in_vain(monkeypatch, chunks):
+    monkeypatch.setenv("TFRA_CACHE_MB", "0.2")
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.ones((1000, 1024), "f4"), chunks=chunks, compression="lzf")
+    decoded = library.load().functions.tfra_chunks_decoded
+    before = decoded()
+    list(tfra.HDF5Dataset("a.h5", "x").block_shuffle(5, 2).batch(10))
+    assert decoded() - before == 1000 * 1024 // chunks[1]
 
 
 def test_it_warns_after_a_step_that_scatters():

@@ -4,6 +4,7 @@ import gc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import h5py
 import numpy as np
 import pytest
 from hdf5_truth import both_backends, opened_quietly, plain, ragged, write
@@ -48,7 +49,7 @@ def test_a_chunk_is_decoded_once_a_batch_with_no_cache(tmp_path, op, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("megabytes", "fewest", "most"), [(2, 0, 0), (0.5, 550, 600), (0.05, 1000, 1000)]
+    ("megabytes", "fewest", "most"), [(2, 0, 0), (0.5, 488, 560), (0.05, 1000, 1000)]
 )
 def test_lone_records_are_kept_unless_too_few_would_be_found(
     tmp_path, op, monkeypatch, megabytes, fewest, most
@@ -61,6 +62,36 @@ def test_lone_records_are_kept_unless_too_few_would_be_found(
     assert fewest <= decodes(op, lambda: list(batches)) <= most
     order = [5, 999, 5, *range(300, 700)]
     assert np.array_equal(data[order], VALUES[order])
+
+
+def test_lone_records_give_way_to_shared_chunks_and_come_back(tmp_path, op, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_MB", "1.5")
+    lone = IN_16_CHUNKS | {"chunks": (1, 16, 16), "data": -VALUES, "shuffle": True}
+    path = write(tmp_path / "a.h5", shared=IN_16_CHUNKS, lone=lone)
+    lone, shared = tfra.HDF5Dataset(path, "lone"), tfra.HDF5Dataset(path, "shared")
+    assert [decodes(op, lambda: lone[7]) for _ in range(2)] == [1, 0]
+    assert op.tfra_cached_bytes() < 2 * VALUES[7].nbytes
+    lone[:], shared[:]
+    assert decodes(op, lambda: shared[:]) == 0 < decodes(op, lambda: lone[:]) < 1000
+    for order in np.random.default_rng(0).integers(0, 1000, (20, 300)):
+        assert np.array_equal(lone[order], -VALUES[order])
+        assert np.array_equal(shared[order], VALUES[order])
+        assert op.tfra_cached_bytes() <= 1.5 * 2**20
+    lone = shared = None
+    gc.collect()
+    assert op.tfra_cached_bytes() == 0
+
+
+def test_lone_records_of_several_sizes_and_unwritten_ones(tmp_path, op):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for n in range(1, 30):
+            made = file.create_dataset(f"x/{n:02}", (n,), "i4", chunks=(n,), compression="gzip")
+            if n % 4:
+                made[:] = n
+    data = opened_quietly(tmp_path / "a.h5", "x/*", variable_shape=True)
+    got = []
+    assert [decodes(op, lambda: got.extend(data)) for _ in range(2)] == [22, 0]
+    assert [x.numpy().tolist() for x in got] == [[n * (n % 4 > 0)] * n for n in range(1, 30)] * 2
 
 
 def test_a_chunk_in_use_outlasts_older_and_newer_ones(tmp_path, op, monkeypatch):

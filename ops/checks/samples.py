@@ -58,7 +58,9 @@ def codec_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
             images = numbers(RECORDS, 9, 20).astype(">f4")
             file.create_dataset("x", data=images, chunks=(5, 4, 20), **codec)
             file.create_dataset("y", (RECORDS,), "i8", chunks=(20,), fillvalue=9, **codec)[:20] = 1
-        yield name, hdf5_layout(path, ["x", "y"])
+            lone = file.create_dataset("lone", images.shape, "f4", chunks=(1, 9, 20), **codec)
+            lone[:40] = images[:40]
+        yield name, hdf5_layout(path, ["x", "y", "lone"])
     # Enough bytes in a batch that helper threads decode them.
     with h5py.File(path := folder / "large.h5", "w") as file:
         options = {"chunks": (8, 8192), "maxshape": (None, None), "compression": "gzip"}

@@ -94,11 +94,14 @@ struct Buffer {
   Room room() { return {data.get(), size}; }
 };
 
+constexpr int kNearestCache = 3, kSecondCache = 2;
+
 // Asks for the start of a range, so that it arrives while the one before is at work.
-inline void prefetch(View range) {
+template <int kInto = kSecondCache>
+void prefetch(View range) {
   constexpr size_t kLineBytes = 64;
   for (size_t at = 0; at < range.size && at < kPageBytes; at += kLineBytes) {
-    __builtin_prefetch(range.data + at, 0, 2);
+    __builtin_prefetch(range.data + at, 0, kInto);
   }
 }
 

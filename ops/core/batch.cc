@@ -9,6 +9,8 @@
 namespace tfra {
 namespace {
 
+constexpr uint64_t kBytesWorthAThread = 2 << 20, kBytesATask = 256 << 10;
+
 auto band_of(const Record& record) {
   return std::make_tuple(record.segment, record.format().grid.band(record.row));
 }
@@ -40,11 +42,12 @@ class RangeJoiner {
 }  // namespace
 
 Batch::Batch(Layout& layout, uint64_t first_cache_owner, FilesInUse& files, const Column& column,
-             Integers indices, double cached_share)
+             RecordCache& record_cache, Integers indices, double cached_share)
     : column(column),
       layout_(layout),
       first_cache_owner_(first_cache_owner),
       files_(files),
+      record_cache_(record_cache),
       cached_share_(column.is_slight ? 1 : cached_share) {
   records.reserve(indices.size);
   for (size_t i = 0; i + column.in_runs < indices.size; i += 1 + column.in_runs) {
@@ -118,7 +121,9 @@ uint64_t Batch::stored_bytes() const {
 }
 
 void Batch::aim_at(uint8_t* to) {
-  runs_.reserve(records.size());
+  if (records.empty()) return;
+  records[0].is_one_filtered_chunk() ? wholes_.reserve(records.size())
+                                     : runs_.reserve(records.size());
   for (const Record& record : records) {
     const Grid& grid = record.format().grid;
     if (!grid.record_bytes()) continue;
@@ -128,7 +133,8 @@ void Batch::aim_at(uint8_t* to) {
         const View run = mapped.part(target.start, record.bytes());
         is_remote(record) ? need(record, run, to) : runs_.push_back({run, target});
       } else {
-        scattered_.push_back(target);
+        record.is_one_filtered_chunk() ? wholes_.push_back({&record, {to, record.bytes()}})
+                                       : scattered_.push_back(target);
         if (record.format().storage == Storage::kChunked) {
           prefetch_at(tables_, table_index(record, 0) * sizeof(int64_t));
         }
@@ -143,6 +149,8 @@ void Batch::copy_stored() {
   for (Run& run : runs_) read_directly(*run.target.record, run.from, direct);
   direct.run();
   copy_runs();
+  copy_cached_wholes();
+  locate_wholes();
   copy_by_chunk();
 }
 
@@ -162,6 +170,57 @@ void Batch::copy_runs() const {
     });
   } catch (const Damaged&) {
     blaming(*runs_[at].target.record, [] { throw; });
+  }
+}
+
+// Leaves the others in `wholes_`.
+void Batch::copy_cached_wholes() {
+  std::vector<int64_t> indices(wholes_.size());
+  for (size_t i = 0; i < wholes_.size(); ++i) indices[i] = wholes_[i].record->index();
+  const auto cached = record_cache_.find(indices);
+  size_t left = 0;
+  for (size_t i = 0; i < wholes_.size(); ++i) {
+    if (cached[i]) {
+      std::memcpy(wholes_[i].to.data, cached[i].get(), wholes_[i].to.size);
+    } else {
+      wholes_[left++] = wholes_[i];
+    }
+  }
+  wholes_.resize(left);
+}
+
+// Leaves those that were written.
+void Batch::locate_wholes() {
+  size_t left = 0;
+  for (Whole& whole : wholes_) {
+    whole.stored = blaming(*whole.record, [&] { return chunk(*whole.record, 0); });
+    if (whole.stored.mapped.data) {
+      prefetch_ends(whole.stored.mapped);
+      wholes_[left++] = whole;
+    } else {
+      scattered_.push_back({whole.record, 0, whole.to.data});
+    }
+  }
+  wholes_.resize(left);
+}
+
+void Batch::decode_wholes() const {
+  uint64_t bytes = 0;
+  for (const Whole& whole : wholes_) bytes += whole.to.size;
+  const size_t count = wholes_.size(), tasks = std::min(count, bytes / kBytesATask + 1);
+  parallel_for(tasks, bytes / kBytesWorthAThread, [&](size_t task) {
+    for (size_t i = task * count / tasks, end = (task + 1) * count / tasks; i < end; ++i) {
+      const Whole& whole = wholes_[i];
+      if (i + 1 < end) prefetch<kNearestCache>(wholes_[i + 1].stored.mapped);
+      blaming(*whole.record, [&] {
+        decode_chunk(whole.stored.mapped, whole.record->format().filters,
+                     whole.stored.skipped_filters, whole.to);
+      });
+    }
+  });
+  chunks_decoded += count;
+  for (const Whole& whole : wholes_) {
+    if (!record_cache_.keep(whole.record->index(), whole.to.view())) break;
   }
 }
 
@@ -230,12 +289,15 @@ void Batch::decode_missing(std::deque<Batch>& batches) {
   std::vector<const Piece*> misses;
   DirectReads direct;
   for (Batch& batch : batches) {
+    for (Whole& whole : batch.wholes_)
+      batch.read_directly(*whole.record, whole.stored.mapped, direct);
     for (Piece& miss : batch.misses_) {
       misses.push_back(&miss);
       batch.read_directly(*miss.first->record, miss.stored.mapped, direct);
     }
   }
   direct.run();
+  for (const Batch& batch : batches) batch.decode_wholes();
   std::stable_sort(misses.begin(), misses.end(), [](const Piece* a, const Piece* b) {
     return std::tie(a->key.owner, a->key.address) < std::tie(b->key.owner, b->key.address);
   });
@@ -249,16 +311,9 @@ void Batch::decode_missing(std::deque<Batch>& batches) {
   }
   starts.push_back(misses.size());
 
-  constexpr uint64_t kBytesWorthAThread = 2 << 20;
   parallel_for(starts.size() - 1, bytes / kBytesWorthAThread, [&](size_t chunk) {
     if (starts[chunk + 1] < misses.size()) tfra::prefetch(misses[starts[chunk + 1]]->stored.mapped);
     const Piece& first = *misses[starts[chunk]];
-    const bool alone = starts[chunk + 1] - starts[chunk] == 1;
-    if (alone && first.is_one_record() && !first.is_worth_keeping()) {
-      const Room record{first.first->to, first.format().grid.chunk_bytes()};
-      tfra::prefetch(record.view());
-      return first.blaming([&] { first.decode(record); });
-    }
     const Cache::Value decoded = first.blaming([&] { return first.decoded(); });
     for (size_t i = starts[chunk]; i < starts[chunk + 1]; ++i) {
       misses[i]->blaming([&] { misses[i]->copy(decoded->view()); });
@@ -270,11 +325,6 @@ void Batch::Piece::prefetch() const {
   for (const Target* target = first; target != last; ++target) prefetch_at(plain, target->start);
 }
 
-bool Batch::Piece::is_one_record() const {
-  const Grid& grid = format().grid;
-  return last - first == 1 && grid.is_simple() && grid.record_bytes() == grid.chunk_bytes();
-}
-
 // A chunk that records share may be wanted by the very next batch.
 bool Batch::Piece::is_worth_keeping() const {
   const Grid& grid = format().grid;
@@ -282,15 +332,11 @@ bool Batch::Piece::is_worth_keeping() const {
          Cache::instance().is_worth_keeping(grid.chunk_bytes(), batch->column.filtered_bytes);
 }
 
-void Batch::Piece::decode(Room out) const {
-  ++chunks_decoded;
-  decode_chunk(stored.mapped, format().filters, stored.skipped_filters, out);
-}
-
 Cache::Value Batch::Piece::decoded() const {
   const auto make = [&] {
     Buffer chunk(format().grid.chunk_bytes());
-    decode(chunk.room());
+    ++chunks_decoded;
+    decode_chunk(stored.mapped, format().filters, stored.skipped_filters, chunk.room());
     return chunk;
   };
   return is_worth_keeping() ? Cache::instance().find_or_make(key, std::ref(make))
@@ -328,6 +374,11 @@ void Batch::Piece::fill(const Box& box) const {
   }
 }
 
+bool Batch::is_cached(const Record& record, const Chunk& stored) const {
+  if (record.is_one_filtered_chunk()) return record_cache_.find({record.index()})[0] != nullptr;
+  return Cache::instance().find({cache_key(record, stored.address)})[0] != nullptr;
+}
+
 template <class Visit>
 void Batch::each_range(bool even_if_decoded, Visit&& visit) {
   const Record* previous = nullptr;
@@ -350,8 +401,7 @@ void Batch::each_range(bool even_if_decoded, Visit&& visit) {
             continue;
           }
           box.each_run([&](uint64_t from, uint64_t) { visit(record, span.part(from, box.run)); });
-        } else if (even_if_decoded ||
-                   !Cache::instance().find({cache_key(record, stored.address)})[0]) {
+        } else if (even_if_decoded || !is_cached(record, stored)) {
           visit(record, stored.mapped);
         }
       }
@@ -379,7 +429,9 @@ void Batch::need_all_but_runs() {
 
 void Batch::decode_ahead() {
   for (const Record& record : records) {
-    if (!record.format().filters.empty()) scattered_.push_back({&record, 0, nullptr});
+    const Format& format = record.format();
+    if (!format.filters.empty() && format.grid.shares_chunks())
+      scattered_.push_back({&record, 0, nullptr});
   }
   std::vector<Piece> pieces = list_pieces();
   const auto is_at_hand = [](const Piece& piece) {

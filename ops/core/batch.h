@@ -7,6 +7,7 @@
 #include "cache.h"
 #include "direct.h"
 #include "layout.h"
+#include "record_cache.h"
 
 namespace tfra {
 
@@ -24,18 +25,24 @@ struct Record {
   uint64_t rows = 1;  // More are a run of a vector, within one chunk.
 
   const Format& format() const { return *segment->format; }
+  int64_t index() const { return segment->first + row; }  // in the column
   uint64_t bytes() const { return times(rows, format().grid.record_bytes()); }
   // Of the file's bytes, as they stand.
   bool is_one_run() const {
     return format().storage != Storage::kFramed && format().grid.is_simple() &&
            format().filters.empty();
   }
+  bool is_one_filtered_chunk() const {
+    const Grid& grid = format().grid;
+    return !format().filters.empty() && !grid.shares_chunks() && grid.is_simple() &&
+           grid.record_bytes() == grid.chunk_bytes();
+  }
 };
 
 class Batch {
  public:
   Batch(Layout& layout, uint64_t first_cache_owner, FilesInUse& files, const Column& column,
-        Integers indices, double cached_share);
+        RecordCache& record_cache, Integers indices, double cached_share);
 
   const Column& column;
   std::vector<Record> records;
@@ -51,7 +58,7 @@ class Batch {
 
   // Asks the disk for the bytes that the records need, without waiting for them.
   void read_ahead();
-  // Puts their chunks into the cache.
+  // Puts the chunks that they share with other records into the cache.
   void decode_ahead();
 
   // For remote files: see `FilesInUse`.
@@ -105,6 +112,12 @@ class Batch {
     View from;
     Target target;
   };
+  // A record that is one filtered chunk, and so is decoded straight into its place.
+  struct Whole {
+    const Record* record;
+    Room to;
+    Chunk stored = {};
+  };
   // What the batch wants of one chunk.
   struct Piece {
     const Batch* batch;
@@ -116,13 +129,11 @@ class Batch {
 
     const Format& format() const { return first->record->format(); }
     bool is_encoded() const { return stored.mapped.data && !format().filters.empty(); }
-    bool is_one_record() const;
     bool is_worth_keeping() const;
 
     void prefetch() const;
     void copy(View chunk) const;
     void fill(const Box& box) const;
-    void decode(Room out) const;
     Cache::Value decoded() const;
 
     template <class Step>
@@ -137,19 +148,25 @@ class Batch {
   uint64_t table_index(const Record& record, uint64_t cell) const;
   Chunk chunk(const Record& record, uint64_t cell);
   void copy_runs() const;
+  void copy_cached_wholes();
+  void locate_wholes();
+  void decode_wholes() const;
   std::vector<Piece> list_pieces();
   void copy_pieces(const std::vector<Piece>& pieces) const;
   void copy_by_chunk();
+  bool is_cached(const Record& record, const Chunk& stored) const;
   template <class Visit>
   void each_range(bool even_if_decoded, Visit&& visit);
 
   Layout& layout_;
   uint64_t first_cache_owner_;
   FilesInUse& files_;
+  RecordCache& record_cache_;
   double cached_share_;
   View tables_;
   std::vector<Run> runs_;
-  std::vector<Target> scattered_;  // records that are not one run of the file's bytes
+  std::vector<Whole> wholes_;
+  std::vector<Target> scattered_;  // all other records
   std::vector<Piece> misses_;
 };
 

@@ -33,6 +33,7 @@ class Cache {
   void forget_owners(uint64_t first, uint64_t count);
 
   void set_budget(uint64_t bytes);
+  uint64_t budget() const { return budget_; }
   uint64_t bytes_held();
 
   // Whether `bytes` of a `total` that is read evenly are worth their room. If not all can be held,

@@ -127,6 +127,14 @@ void File::unmap() {
   kept_.reset();
 }
 
+void prefer_huge_pages(Room room) {
+  constexpr uintptr_t kHugeBytes = 2 << 20;
+  const auto start = reinterpret_cast<uintptr_t>(room.data);
+  const uintptr_t first = (start + kHugeBytes - 1) & -kHugeBytes;
+  const uintptr_t end = (start + room.size) & -kHugeBytes;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+}
+
 void FilesInUse::need(size_t number, File& file, View part, uint8_t* to) {
   if (!file.stamp.is_remote() || !part.size) return;
   const auto mapped = const_cast<uint8_t*>(part.data);

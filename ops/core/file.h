@@ -42,6 +42,10 @@ class Mapping {
 // Asks the kernel to start reading a part of a mapping, without waiting for it.
 void will_need(View mapped);
 
+// malloc gives large blocks back to the system, and faulting one in anew costs more than filling
+// it.
+void prefer_huge_pages(Room room);
+
 // Whether reads have met the disk lately, so that reading ahead is worth its system calls.
 class Coldness {
  public:

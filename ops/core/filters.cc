@@ -88,15 +88,22 @@ View without_checksum(View chunk) {
 // Holds a chunk between two filters. Allocating would be a large part of a small chunk's cost.
 class Scratch {
  public:
+  static constexpr size_t kSmallBytes = 16 << 10;
+
   Room room(size_t size) {
     // At the end of the array, so that the sanitizers see an overrun.
     if (size <= sizeof small_) return {std::end(small_) - size, size};
     return (large_ = Buffer(size)).room();
   }
+  View copy_of(View bytes) {
+    const Room copy = room(bytes.size);
+    guarded_copy(copy.data, bytes);
+    return copy.view();
+  }
 
  private:
   Buffer large_;
-  uint8_t small_[16 << 10];
+  uint8_t small_[kSmallBytes];
 };
 
 }  // namespace
@@ -105,9 +112,7 @@ void decode_chunk(View stored, const std::vector<Filter>& filters, uint32_t skip
   require(out.size <= kMaxChunkBytes && filters.size() <= 32, "the chunk claims more than 4 GiB");
   const auto applied = [&](size_t i) { return !(skipped >> i & 1); };
   Scratch one, other, *holding = &one, *spare = &other;
-  const Room copy = holding->room(stored.size);
-  guarded_copy(copy.data, stored);  // a fault must not strike inside a codec
-  View chunk = copy.view();
+  View chunk = holding->copy_of(stored);  // A fault must not strike inside a codec.
   for (size_t i = filters.size(); i-- > 0;) {
     if (!applied(i)) continue;
     if (filters[i].id == kFletcher32) {
@@ -117,7 +122,10 @@ void decode_chunk(View stored, const std::vector<Filter>& filters, uint32_t skip
     size_t checksums = 0;
     for (size_t j = 0; j < i; ++j) checksums += applied(j) && filters[j].id == kFletcher32;
     const size_t size = filters[i].id == kShuffle ? chunk.size : out.size + 4 * checksums;
-    const Room next = i == 0 && size == out.size ? out : spare->room(size);
+    // A codec is slow enough to hide the wait for `out`'s memory, which unshuffling is not.
+    const bool goes_out = size == out.size && (i == 0 || size <= Scratch::kSmallBytes);
+    if (goes_out && chunk.data == out.data) chunk = holding->copy_of(chunk);
+    const Room next = goes_out ? out : spare->room(size);
     decoder(filters[i].id)(chunk, filters[i].values, next);
     chunk = next.view();
     std::swap(holding, spare);

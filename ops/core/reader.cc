@@ -20,7 +20,11 @@ auto& registry = *new std::map<int64_t, Registration>;  // outlives threads that
 
 Reader::Reader(const int64_t* layout, size_t words)
     : layout_(layout, words),
-      first_cache_owner_(Cache::instance().new_owners(layout_.files.size())) {}
+      first_cache_owner_(Cache::instance().new_owners(layout_.files.size())) {
+  for (const Column& column : layout_.columns) {
+    record_caches_.emplace_back(column.length, column.filtered_bytes);
+  }
+}
 
 std::shared_ptr<Reader> Reader::shared(int64_t id, const int64_t* layout, size_t words) {
   std::lock_guard lock(registry_mutex);
@@ -50,6 +54,7 @@ void Reader::unpin(int64_t id) {
 
 void Reader::let_go() {
   for (File& file : layout_.files) file.unmap();
+  for (RecordCache& each : record_caches_) each.clear();
   Cache::instance().forget_owners(first_cache_owner_, layout_.files.size());
 }
 
@@ -57,7 +62,8 @@ std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double ca
   install_bus_guard();
   std::deque<Batch> made;
   for (const Column& column : layout_.columns) {
-    made.emplace_back(layout_, first_cache_owner_, files, column, indices, cached_share);
+    made.emplace_back(layout_, first_cache_owner_, files, column, record_caches_[made.size()],
+                      indices, cached_share);
   }
   return made;
 }

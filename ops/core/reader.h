@@ -35,6 +35,7 @@ class Reader {
 
   Layout layout_;
   uint64_t first_cache_owner_;
+  std::deque<RecordCache> record_caches_;  // by column
   Coldness coldness_;
 };
 

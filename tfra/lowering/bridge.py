@@ -32,6 +32,7 @@ class Bridge:
         xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking, requests.xp.readers)
         shapes = [[len(numbers), *spec.shape] for spec, numbers in self._groups.items()]
         types = [spec.dtype for spec in self._groups]
+        states = tf.convert_to_tensor(requests.xp.states, tf.int64)
 
         def compute(states: np.ndarray, *asked: np.ndarray) -> list[np.ndarray]:
             if len(asked[0]):
@@ -39,7 +40,7 @@ class Bridge:
             return [np.empty((0, *s), t.as_numpy_dtype) for s, t in zip(shapes, types, strict=True)]
 
         def call(asked: Request) -> tuple[tf.Tensor, ...]:
-            tensors = call_python(compute, (requests.xp.states, *asked), types, stateful=True)
+            tensors = call_python(compute, (states, *asked), types, stateful=True)
             return tuple(
                 tf.ensure_shape(x, [None, *s]) for x, s in zip(tensors, shapes, strict=True)
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -40,16 +41,29 @@ class TensorArithmetic(Arithmetic):
 
 
 def request_at(position: tf.Tensor, epoch_offset: Any = 0, part: Any = 0) -> Request:
-    shape = tf.shape(position)
-    return Request(position, tf.fill(shape, int64(epoch_offset)), tf.fill(shape, int64(part)))
+    """Each op counts, since they run for every batch."""
+    known, shape = tuple(position.shape), functools.cache(lambda: tf.shape(position))
+
+    def filled(value: Any) -> tf.Tensor:
+        if None in known or tf.is_tensor(value):
+            return tf.fill(shape(), int64(value))
+        return tf.constant(value, tf.int64, known)
+
+    return Request(position, filled(epoch_offset), filled(part))
+
+
+def only(vector: tf.Tensor) -> tf.Tensor:
+    """The entry of a vector that has one."""
+    return tf.raw_ops.Squeeze(input=vector, axis=[0])
 
 
 def int64(value: Any) -> tf.Tensor:
     return value if tf.is_tensor(value) else tf.constant(value, tf.int64)
 
 
-def count_to(count: Any) -> tf.Tensor:
-    return tf.range(int64(count), dtype=tf.int64)
+def run_of(count: Any, first: Any = 0, step: int = 1) -> tf.Tensor:
+    end = first + (count if step == 1 else count * step)
+    return tf.raw_ops.Range(start=int64(first), limit=int64(end), delta=int64(step))
 
 
 def mapped(

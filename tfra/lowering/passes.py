@@ -11,16 +11,15 @@ import tensorflow as tf
 from tfra.limits import MAX_LENGTH
 from tfra.lowering.graph import (
     TensorArithmetic,
-    count_to,
     flat_mapped,
     int64,
     request_at,
+    run_of,
     with_spec,
 )
 from tfra.lowering.requests import Requests
-from tfra.lowering.streams import elements
+from tfra.lowering.streams import comes_from_a_buffer, elements
 from tfra.plan.arithmetic import Request
-from tfra.plan.batch import Batch
 from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.hint import Hint
 from tfra.plan.node import Node, walk
@@ -63,10 +62,9 @@ def lower(
     def ask(first: tf.Tensor) -> Request:
         if len(parts) > 1:
             return request_at(tf.fill([len(parts)], first))._replace(part=int64(parts))
-        positions = (
-            first[None] if size == 1 else first + count_to(tf.minimum(int64(size), stop - first))
-        )
-        return request_at(positions, part=parts[0])
+        if size == 1:
+            return request_at(tf.stack([first]), part=parts[0])
+        return request_at(run_of(tf.minimum(int64(size), stop - first), first), part=parts[0])
 
     def start_all() -> list[Any]:
         return [start_pass(each, epochs) for each, epochs in counted.items()]
@@ -82,8 +80,10 @@ def lower(
 
     def one_pass(opened: tuple[tf.Tensor, tf.Tensor]) -> tf.data.Dataset:
         states, first = opened
+        # Taken apart now, and not for every batch.
+        apart = list(map(tf.unstack, tf.unstack(states, axis=1))) if counted else []
         xp = TensorArithmetic(
-            {each: row for row, each in enumerate(counted)}, states, peeking, readers
+            {each: row for row, each in enumerate(counted)}, apart, peeking, readers
         )
         step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
         origin = tf.data.Dataset.range(first, stop, step)
@@ -111,9 +111,8 @@ def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
     untuned.autotune.enabled = False
     if len(plan.leaves) > _MOST_TENSORS_TO_OPTIMIZE:  # It would take longer than all the rest.
         untuned.experimental_optimization.apply_default_optimizations = False
-    reads_ahead = isinstance(plan, Hint) and plan.prefetch is not None
     with tf.init_scope():
-        if not (reads_ahead or plan.stackable or (isinstance(plan, Batch) and plan.reads_stacks)):
+        if not (plan.stackable or comes_from_a_buffer(plan)):
             given = given.prefetch(2)  # as the tuner would
         return given.with_options(untuned)
 

@@ -49,7 +49,7 @@ class Requests:
         """A request for each of `entries`, which are `Request`s of scalars."""
 
         def widen(entry: Request) -> Request:
-            return Request(*(field[None] for field in entry))
+            return Request(*(tf.stack([field]) for field in entry))
 
         return self.but(origin=entries, make=widen, size=1, single=True)
 

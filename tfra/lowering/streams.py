@@ -12,7 +12,7 @@ from tfra.lowering import maps
 from tfra.lowering.bridge import Bridge
 from tfra.lowering.collating import collated, part_of
 from tfra.lowering.failures import retried_singly
-from tfra.lowering.graph import count_to, flat_mapped, int64, mapped, request_at, with_spec
+from tfra.lowering.graph import flat_mapped, mapped, only, request_at, run_of, with_spec
 from tfra.lowering.requests import Requests
 from tfra.machine import cores
 from tfra.plan.arithmetic import Request
@@ -62,6 +62,19 @@ def stacks(node: Node, requests: Requests) -> Dataset:
     return mapped(bridge.stacks(requests), bridge.unpacked_stack)
 
 
+def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
+    """Whether other threads finish its elements ahead, so that a `prefetch` would only cost."""
+    if not node.fits_a_graph:
+        return False
+    if isinstance(node, Batch):
+        return node.reads_stacks and comes_from_a_buffer(node.child, True)
+    if isinstance(node, Hint) and node.prefetch is not None and not stacked:
+        return True
+    if _lower.dispatch(type(node)) in (_transform, _hint, _zip):
+        return all(comes_from_a_buffer(child, stacked) for child in node.children)
+    return stacked and isinstance(node, (Source, Cache, Map))
+
+
 def _separated(
     node: Node, stacks_for: Callable[[Requests], Dataset], requests: Requests
 ) -> Dataset:
@@ -88,9 +101,8 @@ def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
     request_bytes = max(1, requests.size * reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
     indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
-    indices = indices.prefetch(
-        max(1, ahead, min(_MOST_REQUESTS_AHEAD, -(-reader.records_ahead // requests.size)))
-    )
+    ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reader.records_ahead // requests.size)))
+    indices = indices.prefetch(max(1, int(min(ahead, reader.most_records_ahead / requests.size))))
     if reader.waits_for_disk:
         read = no_autograph(lambda each: mapped(Dataset.from_tensors(each), reader.read_tensors))
         return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
@@ -113,9 +125,10 @@ def _hint(node: Hint, requests: Requests, stacked: bool) -> Dataset:
     # Sources read ahead anyway, and a count of records would be too many stacks.
     if stacked or node.prefetch is None:
         return given
+    if node.prefetch != tf.data.AUTOTUNE:
+        return given.prefetch(node.prefetch)
     # Left to itself the buffer grows, and batches then come from memory that is not cached.
-    tuned = node.prefetch == tf.data.AUTOTUNE
-    return given.prefetch(max(2, node.request_size) if tuned else node.prefetch)
+    return given if comes_from_a_buffer(node.child) else given.prefetch(max(2, node.request_size))
 
 
 @_lower.register
@@ -172,7 +185,7 @@ def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
 @_lower.register
 def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
     def expand(asked: Request) -> Request:
-        positions = node.runs(asked, requests.xp)[0][:, None] + count_to(node.size) * node.stride
+        positions = node.runs(asked, requests.xp)[0][:, None] + run_of(node.size, step=node.stride)
         offsets = tf.repeat(asked.epoch_offset, node.size)
         return Request(tf.reshape(positions, [-1]), offsets, tf.zeros_like(offsets))
 
@@ -194,18 +207,15 @@ def _batch(node: Batch, requests: Requests, stacked: bool) -> Dataset:
     if node.parts_read == (replicas := node.replicas or 1):
         return with_spec(_batches(node, requests), node.spec)
     whole = _batches(node, requests.but(ascending=False, paired=True))  # once for each part
-    pairs = Dataset.zip((whole, requests.map(lambda asked: asked.part[0])))
+    pairs = Dataset.zip((whole, requests.map(lambda asked: only(asked.part))))
     return with_spec(mapped(pairs, lambda pair: part_of(pair[0], pair[1], replicas)), node.spec)
 
 
 def _batches(node: Batch, requests: Requests) -> Dataset:
-    def run(asked: Request) -> tuple[tf.Tensor, tf.Tensor]:
-        first, size = node.runs(Request(*(tf.reshape(field, []) for field in asked)), requests.xp)
-        return first, int64(size)
-
     def expand(asked: Request) -> Request:
-        first, size = run(asked)
-        return request_at(first + count_to(size) * node.stride, tf.reshape(asked.epoch_offset, []))
+        batch = Request(*map(only, asked))
+        first, size = node.runs(batch, requests.xp)
+        return request_at(run_of(size, first, node.stride), batch.epoch_offset)
 
     parts = node.parts_read
     most = -(-max(node.size, node.last_size) // parts)
@@ -220,8 +230,8 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
         return collated(node, _all_or_none(rows, most) if requests.paired else rows, most)
 
     # A short batch may come anywhere, so each element carries the size of its own.
-    sizes = requests.map(lambda asked: tf.fill([size := run(asked)[1]], size)).unbatch()
-    return Dataset.zip((sizes, rows)).group_by_window(
+    sizes = records.map(lambda asked: tf.fill([n := tf.size(asked.position, tf.int64)], n))
+    return Dataset.zip((sizes.unbatch(), rows)).group_by_window(
         key_func=no_autograph(lambda size, _: size),
         reduce_func=no_autograph(
             lambda _, each: collated(node, mapped(each, lambda pair: pair[1]), most)

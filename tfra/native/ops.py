@@ -122,7 +122,8 @@ class CompiledReader:
         same = loaded().ops.tfra_read_ahead(
             indices, *self._in_graph, np.int64(cached_percent), np.int64(always)
         )
-        return tf.ensure_shape(same, indices.shape)
+        same.set_shape(indices.shape)
+        return same
 
     def decode_ahead(self, indices: tf.Tensor, always: bool = False) -> tf.Tensor:
         """Brings their chunks into the chunk cache. Returns the indices."""

@@ -40,7 +40,7 @@ class Arithmetic:
 
     rows: Mapping[Randomness, int] = dataclasses.field(default_factory=dict)
     states: Any = None
-    """At `rows`, each transform's key and first epoch in this pass. Others start at epoch 0."""
+    """The keys, and the first epochs in this pass, at `rows`. Others start at epoch 0."""
     peeking: bool = False  # a look at some elements, which is no pass
     readers: Mapping[Any, Any] = dataclasses.field(default_factory=dict)  # from `prepare`
 
@@ -52,14 +52,14 @@ class Arithmetic:
         return dataclasses.replace(self, rows={}) if self.rows else self
 
     def key(self, randomness: Randomness) -> Any:
-        return self.states[self.rows[randomness], 0] if randomness in self.rows else randomness.key
+        return self.states[0][self.rows[randomness]] if randomness in self.rows else randomness.key
 
     def epochs(self, randomness: Randomness, asked: Request) -> Vector:
         if not randomness.by_epoch:
             return 0
         if randomness not in self.rows:
             return asked.epoch_offset
-        return asked.epoch_offset + self.states[self.rows[randomness], 1]
+        return asked.epoch_offset + self.states[1][self.rows[randomness]]
 
     def permute(
         self, randomness: Randomness, positions: Vector, lengths: Any, epochs: Any

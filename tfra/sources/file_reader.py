@@ -154,7 +154,7 @@ class FileReader(ColumnarReader):
                 "TFRA_CACHE_DISK_GB, or pass a smaller `window`."
             )
         ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
-        self.records_ahead = int(
+        self.records_ahead = self.most_records_ahead = int(
             ahead
             if held >= window + ahead * (_WINDOWS_HELD - 1)
             else max(1, held - 2 * window) // 4
@@ -169,6 +169,7 @@ class FileReader(ColumnarReader):
                 dataclasses.replace(each, read_ahead=each.decode_ahead or each.read_ahead)
                 for each in self._backends
             ]
+            self.most_records_ahead = max(window, budget / max(1, self.record_bytes) - 3 * window)
         elif decodes and held > budget:
             warn(
                 f"A window of `block_shuffle` over {self.title}, {byte_size(held)}, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,9 @@ class Reader:
 
     records_ahead = 0
     """How far `read_ahead` must be ahead of `read_tensors`, if that is farther than usual."""
+
+    most_records_ahead = math.inf
+    """Any farther, and what it brings would push out what is still needed."""
 
     waits_for_disk = False
     """Whether `read_tensors` itself does, and so needs threads that TensorFlow can spare."""
