@@ -12,8 +12,6 @@ os.environ["TFRA_CACHE_DIR"] = _CACHE.name
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
-importlib.import_module("preloaded")
-
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -26,6 +24,10 @@ hypothesis.settings.load_profile("seeded")
 
 # These start first, so that neither core waits for the other at the end.
 _SLOWEST = ["training", "docs", "install", "backup_processes", "chains", "backup", "hdf5_files"]
+
+
+def pytest_collectstart():
+    importlib.import_module("preloaded")  # Not before, since xdist's first process runs no test.
 
 
 def pytest_collection_modifyitems(items):

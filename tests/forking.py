@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["preloaded"])
+_CONTEXT.set_forkserver_preload(["preloaded", "tfra.constructors", "tfra.backup.callback"])
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )

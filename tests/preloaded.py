@@ -8,4 +8,4 @@ import tensorflow  # noqa: E402, F401
 
 gc.freeze()
 gc.enable()
-gc.set_threshold(20_000)
+gc.set_threshold(200_000)

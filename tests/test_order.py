@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from forking import printed_by
 from support import listed, numbers, plain
 
 import tfra
@@ -67,6 +68,23 @@ def test_a_shuffle_after_an_endless_repeat_permutes_each_repetition():
     laps = listed(data.batch(20).take(3))
     assert [sorted(lap) for lap in laps] == [list(range(1, 21))] * 3
     assert laps[0] != laps[1] != laps[2]
+
+
+def test_epochs_are_counted_on_any_device():
+    output = printed_by("""
+        import tensorflow as tf, tfra
+
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+        data = tfra.Dataset.range(9).shuffle(seed=0)
+        with tf.device("CPU:1"):
+            passes = [list(data), list(data.batch(2).unbatch())]
+            passes.append(tf.function(lambda: next(iter(data.batch(9))))())
+        print([[int(x) for x in each] for each in passes])
+    """)
+    data = tfra.Dataset.range(9).shuffle(seed=0)
+    assert output.strip() == str([listed(data.at_epoch(epoch)) for epoch in range(3)])
 
 
 def test_one_order_can_be_kept():

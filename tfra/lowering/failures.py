@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tfra.lowering.graph import flat_mapped, int64, request_at, with_spec
+from tfra.lowering.graph import flat_mapped, int64, scanned, with_spec
 from tfra.lowering.requests import Requests
 from tfra.plan.arithmetic import Request
 from tfra.specs import zeros_of
-from tfra.tf_private.building import batched_spec, no_autograph, unbatched_spec
+from tfra.tf_private.building import batched_spec, unbatched_spec
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -32,15 +32,15 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
     if requests.size == 1:
         return stacks
     spec = batched_spec(unbatched_spec(stacks.element_spec), None)  # so that a stack may be empty
-    made = Dataset.zip((Dataset.from_tensors((True, request_at(int64([])))).repeat(), stacks))
+    made = Dataset.zip((Dataset.from_tensors((True, Request(*[int64([])] * 3))).repeat(), stacks))
     asked = requests.map(lambda request: ((False, request), zeros_of(spec, unknown=0)))
     both = [with_spec(each, (_LABEL_SPEC, spec)) for each in (made, asked)]
     by_turns = Dataset.choose_from_datasets(both, Dataset.range(2).repeat()).ignore_errors()
 
     def keep_if_failed(follows_a_stack: tf.Tensor, element: Any) -> Any:
         (is_stack, request), stack = element
-        count = tf.size(request.position) * tf.cast(~follows_a_stack, tf.int32)
-        return is_stack, (Request(*(field[:count] for field in request)), stack)
+        span = {"begin": int64([0]), "size": tf.where(follows_a_stack, int64([0]), int64([-1]))}
+        return is_stack, (Request(*(tf.slice(field, **span) for field in request)), stack)
 
     def alone(entry: Request) -> Dataset:
         return with_spec(stacks_for(requests.each_of(Dataset.from_tensors(entry))), spec)
@@ -50,4 +50,4 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
         retries = flat_mapped(Dataset.from_tensor_slices(failed), alone)
         return with_spec(Dataset.from_tensors(stack), spec).concatenate(retries)
 
-    return flat_mapped(by_turns.scan(False, no_autograph(keep_if_failed)), with_retries)
+    return flat_mapped(scanned(by_turns, tf.constant(False), keep_if_failed), with_retries)

@@ -34,7 +34,8 @@ class TensorArithmetic(Arithmetic):
         return tf.cast(tf.gather(table.tensor, positions), tf.int64)
 
     def group_of(self, starts: Lookup, positions: Vector) -> Vector:
-        return tf.searchsorted(starts.tensor, positions, side="right", out_type=tf.int64) - 1
+        rows = {"sorted_inputs": tf.stack([starts.tensor]), "values": tf.stack([positions])}
+        return only(tf.raw_ops.UpperBound(**rows, out_type=tf.int64)) - 1
 
     def where(self, condition: Vector, then: int, otherwise: int) -> Vector:
         return tf.where(condition, int64(then), int64(otherwise))
@@ -52,9 +53,9 @@ def request_at(position: tf.Tensor, epoch_offset: Any = 0, part: Any = 0) -> Req
     return Request(position, filled(epoch_offset), filled(part))
 
 
-def only(vector: tf.Tensor) -> tf.Tensor:
-    """The entry of a vector that has one."""
-    return tf.raw_ops.Squeeze(input=vector, axis=[0])
+def only(tensor: tf.Tensor) -> tf.Tensor:
+    """The entry, or the row, of a tensor that has one."""
+    return tf.raw_ops.Squeeze(input=tensor, axis=[0])
 
 
 def int64(value: Any) -> tf.Tensor:
@@ -69,7 +70,7 @@ def run_of(count: Any, first: Any = 0, step: int = 1) -> tf.Tensor:
 def mapped(
     dataset: tf.data.Dataset, function: Callable[[Any], Any], parallel_calls: int | None = None
 ) -> tf.data.Dataset:
-    """`dataset.map`, but `function` gets each element whole, even a tuple, and uses no variable."""
+    """`dataset.map`, but `function` gets each element whole, even a tuple, and runs `as_is`."""
     return _traced(dataset, function).apply(dataset, parallel_calls, inline=True)
 
 
@@ -77,6 +78,13 @@ def flat_mapped(
     dataset: tf.data.Dataset, function: Callable[[Any], tf.data.Dataset]
 ) -> tf.data.Dataset:
     return _traced(dataset, function).apply_flat(dataset)
+
+
+def scanned(
+    dataset: tf.data.Dataset, state: tf.Tensor, step: Callable[[tf.Tensor, Any], Any]
+) -> tf.data.Dataset:
+    specs = (tf.TensorSpec(state.shape, state.dtype), dataset.element_spec)
+    return TracedMap(no_autograph(step), specs, as_is=True).apply_scan(dataset, state)
 
 
 def _traced(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> TracedMap:

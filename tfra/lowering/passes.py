@@ -13,6 +13,7 @@ from tfra.lowering.graph import (
     TensorArithmetic,
     flat_mapped,
     int64,
+    mapped,
     request_at,
     run_of,
     with_spec,
@@ -20,6 +21,7 @@ from tfra.lowering.graph import (
 from tfra.lowering.requests import Requests
 from tfra.lowering.streams import comes_from_a_buffer, elements
 from tfra.plan.arithmetic import Request
+from tfra.plan.batch import Batch
 from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.hint import Hint
 from tfra.plan.node import Node, walk
@@ -43,10 +45,12 @@ def lower(
     parts: Sequence[int] = (0,),
     start_pass: StartPass = Randomness.start_pass,
     peeking: bool = False,
+    beside_counters: bool = False,
 ) -> tf.data.Dataset:
     """The plan's elements from `start` on; of a split plan, the given `parts` of each.
 
     Each pass takes the next epoch of every random transform, unless `start_pass` does otherwise.
+    `beside_counters` says that iterators run on the epoch counters' device, and so start sooner.
     """
     stop = MAX_LENGTH - 2**32 if plan.length is None else plan.length
     size, counted = plan.request_size, epochs_a_pass(plan)
@@ -91,7 +95,10 @@ def lower(
 
     with tf.init_scope(), traced_even_in_debug_mode():
         # So the epochs are taken once, and only when the first element is pulled.
-        given = flat_mapped(tf.data.Dataset.range(1).map(no_autograph(open_pass)), one_pass)
+        once = tf.data.Dataset.range(1)
+        needs_placing = counted and not beside_counters
+        opened = once.map(no_autograph(open_pass)) if needs_placing else mapped(once, open_pass)
+        given = flat_mapped(opened, one_pass)
         count = None if plan.length is None else max(0, stop - start) * len(parts)
         return _with_cardinality(
             with_spec(given, plan.spec, plan, readers, check_originals), count
@@ -104,17 +111,25 @@ def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
     TensorFlow's tuner can miss the call to stop, which holds up the end of an epoch for a minute.
     """
     require_whole_files(plan)
-    given = lower(plan, **options)
-    if _options(plan).autotune.enabled is not None:
-        return given
-    untuned = tf.data.Options()
-    untuned.autotune.enabled = False
-    if len(plan.leaves) > _MOST_TENSORS_TO_OPTIMIZE:  # It would take longer than all the rest.
-        untuned.experimental_optimization.apply_default_optimizations = False
-    with tf.init_scope():
+    with tf.init_scope(), tf.device("CPU:0"):
+        given = lower(plan, beside_counters=True, **options)
+        if _options(plan).autotune.enabled is not None:
+            return given
+        untuned = tf.data.Options()
+        untuned.autotune.enabled = False
+        if not _gains_from_rewrites(plan):
+            untuned.experimental_optimization.apply_default_optimizations = False
         if not (plan.stackable or comes_from_a_buffer(plan)):
             given = given.prefetch(2)  # as the tuner would
         return given.with_options(untuned)
+
+
+def _gains_from_rewrites(plan: Node) -> bool:
+    """tf.data's rewrites speed up its own `batch`, and take most of an iterator's start."""
+    return len(plan.leaves) <= _MOST_TENSORS_TO_OPTIMIZE and any(
+        not node.reads_stacks if isinstance(node, Batch) else node.maps_by_record
+        for node in walk(plan)
+    )
 
 
 def fixed_at(epochs: Mapping[Randomness, int]) -> StartPass:

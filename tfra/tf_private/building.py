@@ -123,7 +123,7 @@ class TracedMap:
         """`function` may also be what `traced_function` gives.
 
         `as_is` runs it on the iterator's device with no placing or optimizing, which would take
-        most of the time that a pass needs to start. It may then pass variables on, but use none.
+        most of the time that a pass needs to start. It can then use no variable of another device.
         """
         wrapper: Any = function
         if not isinstance(wrapper, StructuredFunctionWrapper):
@@ -203,6 +203,15 @@ class TracedMap:
     def apply_flat(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
         spec = self.output_spec.element_spec
         variant = tf.raw_ops.FlatMapDataset(**self._arguments(dataset, spec))
+        return dataset_of(variant, spec, dataset, self)
+
+    def apply_scan(self, dataset: tf.data.Dataset, state: tf.Tensor) -> tf.data.Dataset:
+        """The function takes and gives a pair: the state, and an element."""
+        spec = self.output_spec[1]
+        arguments = self._arguments(dataset, spec)
+        variant = tf.raw_ops.ScanDataset(
+            initial_state=[state], preserve_cardinality=True, **arguments
+        )
         return dataset_of(variant, spec, dataset, self)
 
     def _arguments(self, dataset: tf.data.Dataset, spec: Any) -> dict[str, Any]:
