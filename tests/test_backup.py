@@ -1,5 +1,6 @@
 """`BackupAndRestore` in one process, where an exception stands for a crash."""
 
+import functools
 import json
 import os
 import shutil
@@ -86,6 +87,15 @@ class Script:
         return self.steps, self.history, flat_weights(self.model).tolist()
 
 
+@functools.cache
+def unbroken(**options):
+    return Script(**options).run(backup=False).outcome()
+
+
+def some_validation():
+    return records().shuffle(seed=1).batch(4).take(2)
+
+
 def noisy(pair, seed):
     return pair[0] + tf.random.stateless_normal([4], seed) * [0, 1, 1, 1], pair[1]
 
@@ -121,9 +131,9 @@ def test_a_crash_after_every_step_changes_nothing(name, folder):
 @pytest.mark.parametrize(("save_freq", "steps_lost"), [("epoch", 2), (2, 1), (4, 1)])
 def test_it_goes_on_after_the_last_save(save_freq, steps_lost):
     steps, _, weights = Script(save_freq=save_freq).crash(count=5).run().outcome()
-    expected, _, unbroken = Script().run(backup=False).outcome()
+    expected, _, expected_weights = unbroken()
     assert steps == expected[:5] + expected[5 - steps_lost :]
-    assert weights == unbroken
+    assert weights == expected_weights
 
 
 @pytest.mark.parametrize(
@@ -197,9 +207,8 @@ def test_callbacks_remember(tmp_path):
     broken = Script(others=others, epochs=8).crash("on_epoch_end", 2).crash(count=4)
     outcome = broken.crash("on_epoch_end", 2).run().outcome()
     assert sorted(path.name for path in tmp_path.glob("?.*")) == ["1.weights.h5", "2.weights.h5"]
-    unbroken = Script(others=others, epochs=8).run(backup=False)
-    assert outcome[2] == unbroken.outcome()[2]
-    assert outcome[1][-1] == unbroken.history[-1]
+    _, history, weights = unbroken(others=others, epochs=8)
+    assert (outcome[1][-1], outcome[2]) == (history[-1], weights)
     assert broken.callbacks[-1].stopped_epoch == 4
 
 
@@ -221,17 +230,14 @@ def test_a_users_own_callback_remembers_if_it_is_listed():
 
 @pytest.mark.parametrize("hook", ["on_train_batch_begin", "on_test_begin", "on_epoch_end"])
 def test_sigterm_saves_and_exits(hook):
-    options = {
-        "save_freq": 1000,
-        "validation_data": lambda: records().shuffle(seed=1).batch(4).take(2),
-    }
+    options = {"save_freq": 1000, "validation_data": some_validation}
     kill = keras.callbacks.LambdaCallback(
         **{hook: lambda *_, **__: os.kill(os.getpid(), signal.SIGTERM)}
     )
     script, before = Script(**options), signal.getsignal(signal.SIGTERM)
     with pytest.raises(SystemExit, match="143"):
         script.run(kill)
-    assert script.run().outcome() == Script(**options).run(backup=False).outcome()
+    assert script.run().outcome() == unbroken(**options)
     assert signal.getsignal(signal.SIGTERM) == before
 
 
@@ -330,7 +336,7 @@ def test_only_saves_are_deleted_and_a_kept_one_trains_on(folder):
     (folder / "notes.txt").touch()
     script = Script(save_freq="epoch", epochs=1).run(delete_checkpoint=False)
     script.options["epochs"] = 2
-    assert script.run().outcome() == Script().run(backup=False).outcome()
+    assert script.run().outcome() == unbroken()
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
     assert script.model.fit(shuffled(), shuffle=False, verbose=0).epoch == [0]
 

@@ -6,7 +6,8 @@ import inspect
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import listed, numbers, plain, run_python, write_h5
+from forking import printed_by
+from support import listed, numbers, plain, write_h5
 
 import tfra
 
@@ -203,6 +204,7 @@ def test_bad_arguments_are_named(use, message):
         use(numbers(5))
 
 
+@pytest.mark.usefixtures("in_an_empty_folder")
 def test_a_fixed_pipeline_runs_in_another_process(tmp_path):
     path = write_h5(tmp_path / "a.h5", x=np.arange(50))
     data = tfra.HDF5Dataset(path, "x").shuffle().at_epoch(3).batch(7)
@@ -215,4 +217,4 @@ def test_a_fixed_pipeline_runs_in_another_process(tmp_path):
         data = tf.data.experimental.from_variant(variant, tf.TensorSpec([None], tf.int64))
         print([batch.numpy().tolist() for batch in data])
     """
-    assert run_python(code, cwd=tmp_path).strip() == str(listed(data))
+    assert printed_by(code).strip() == str(listed(data))

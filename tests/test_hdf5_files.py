@@ -14,6 +14,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 import tensorflow as tf
+from forking import printed_by, run_forked
 from hdf5_truth import both_backends, flip_byte, opened_quietly, overwrite, plain, ragged, write
 
 import tfra
@@ -26,11 +27,6 @@ CHANGED = "a.h5: the file was changed, moved or deleted"
 def in_a_folder_with_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("a.h5", x=VALUES, labels=np.arange(40), classes=["cat", "dog"], note=1)
-
-
-def python(script, **options):
-    command = [sys.executable, "-c", textwrap.dedent(script)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +231,7 @@ def test_making_the_dataset_again_gives_the_new_data(backend):
 
 
 def test_the_guard_catches_our_bus_errors_and_passes_on_the_others():
-    result = python("""
+    ((status, output),) = run_forked("""
         import mmap, os, shutil, signal, tensorflow as tf, tfra
 
         def survive(before_the_fault):
@@ -256,10 +252,7 @@ def test_the_guard_catches_our_bus_errors_and_passes_on_the_others():
             file.truncate(0)
         print(foreign[-1])
     """)
-    assert (result.stdout, result.returncode) == (
-        "passed on\nsurvived\nsurvived\n",
-        -signal.SIGBUS,
-    ), result.stderr
+    assert (output, status) == ("passed on\nsurvived\nsurvived\n", -signal.SIGBUS)
 
 
 def test_20000_files_under_256_descriptors():
@@ -268,7 +261,7 @@ def test_20000_files_under_256_descriptors():
         write(f"{kind}.h5", x=np.array(rows, "i4"))
     for number in range(20_000):
         os.link(f"{number % 4}.h5", f"many/{number:05}.h5")
-    result = python("""
+    output = printed_by("""
         import gc, os, resource, sys, numpy as np, tfra
 
         def held():
@@ -276,7 +269,7 @@ def test_20000_files_under_256_descriptors():
             return sum("/many/" in name for name in [*links, *open("/proc/self/maps")])
 
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        sys.stderr.isatty = lambda: True
+        sys.stderr, sys.stdout.isatty = sys.stdout, lambda: True
         for backend in ("native", "python"):
             data = tfra.HDF5Dataset("many/*.h5", "x", backend=backend)
             values = np.concatenate(list(data.shuffle(seed=0).batch(1000)))
@@ -285,5 +278,4 @@ def test_20000_files_under_256_descriptors():
             gc.collect()
             assert held() == 0, held()
     """)
-    assert result.returncode == 0, result.stderr
-    assert "Indexing HDF5 files" in result.stderr
+    assert "Indexing HDF5 files" in output
