@@ -54,7 +54,7 @@ class Target:
 
     name: str
     title: str
-    bound: float
+    bound: float | None  # None for a ratio that only explains another
     ours: Case | None = None
     theirs: Case | None = None
     at_most: bool = False
@@ -65,10 +65,12 @@ class Target:
         return list(filter(None, (self.ours, self.theirs, self.then)))
 
     def is_met(self, ratio: float) -> bool:
+        if self.bound is None:
+            return True
         return ratio <= self.bound if self.at_most else ratio >= self.bound
 
 
-def _faster(name: str, title: str, bound: float, theirs: str, ours: str = "tfra") -> Target:
+def _faster(name: str, title: str, bound: float | None, theirs: str, ours: str = "tfra") -> Target:
     peer = Case(*theirs.split("/"))
     return Target(name, title, bound, peer._replace(reader=ours), peer)
 
@@ -94,7 +96,7 @@ TARGETS = [
             _faster(
                 f"{codec}-vs-both",
                 f"{codec}, with tf.gather's time added to the codec's",
-                0.8,
+                None,
                 f"{codec}/warm/codec",
             ),
             then=Case("standard", "warm", "ram"),

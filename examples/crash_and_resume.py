@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -45,13 +44,12 @@ def main() -> None:
         for title, crashes in [("Unbroken:", [0]), ("Killed twice:", [25, 25, 0])]:
             print(title, flush=True)
             for steps in crashes:
-                job = subprocess.run([sys.executable, __file__, folder, str(steps)], timeout=600)
-                if job.returncode != (-signal.SIGKILL if steps else 0):
+                job = multiprocessing.Process(target=train, args=(Path(folder), steps), daemon=True)
+                job.start()
+                job.join(timeout=600)
+                if job.exitcode != (-signal.SIGKILL if steps else 0):
                     raise SystemExit("The job failed: see its error above.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
-        train(Path(sys.argv[1]), int(sys.argv[2]))
-    else:
-        main()
+    main()

@@ -16,6 +16,8 @@ import numpy as np
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["preloaded", "tfra.constructors", "tfra.backup.callback"])
+# Graphs then start sooner. This process has read the setting already, so both are tested.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
@@ -80,7 +82,9 @@ def _run(arguments, log, cwd, env, logs_errors):
     os.dup2(descriptor, 1)
     if logs_errors:
         os.dup2(descriptor, 2)
-    np.random.seed()  # as in any new process
+    # As in any new process.
+    np.random.seed()
+    multiprocessing.set_start_method(None, force=True)
     if arguments[0] == "-m":
         sys.argv = arguments[1:]
         runpy.run_module(arguments[1], run_name="__main__")

@@ -138,7 +138,7 @@ def test_sparse_matrices_that_cannot_be_read():
     with h5py.File("a.h5ad", "r+") as file:
         file["X/indices"][0] = 100
     for read in (lambda data: data[1], listed):
-        with pytest.raises(tf.errors.OpError):
+        with pytest.raises(tf.errors.OpError, match=r"a.h5ad is damaged: record 1 .* 100 of"):
             read(tfra.HDF5Dataset("a.h5ad", "X"))
     with h5py.File("a.h5ad", "r+") as file:
         file["X/indptr"][5] = 10**9

@@ -1,12 +1,16 @@
 // Reads good, damaged and shrinking files from several threads, for the sanitizers to watch.
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 #include <optional>
+#include <random>
 #include <thread>
 
 #include "../core/permutation.h"
+#include "../core/store.h"
 #include "harness.h"
 
 namespace tfra {
@@ -88,6 +92,56 @@ int check_sample(const Sample& sample, const std::string& kind) {
   return failures;
 }
 
+// Threads fill and read a store whose log holds only a part of the records, and is then damaged.
+void check_store(bool varies) {
+  constexpr int64_t kLength = 200, kLogStart = 8192, kCapacity = 6000, kBytes = 50;
+  const auto value_of = [&](int64_t index) {
+    return std::string(varies ? index % kBytes : kBytes, static_cast<char>(index));
+  };
+  std::vector<int64_t> words = {7, kLength, kLogStart, kCapacity, 1, varies, !varies};
+  if (!varies) words.push_back(kBytes);
+  const int descriptor = memfd_create("store", 0);
+  expect(ftruncate(descriptor, kLogStart) == 0, "cannot make a store");
+
+  Store store(descriptor, {words.data(), words.size()}, [&](const auto& indices, Store::Need need) {
+    std::string strip;
+    for (const int64_t index : indices) {
+      const uint64_t size = value_of(index).size();
+      const uint64_t counts[] = {kChecksumBytes + 2 * kCountBytes + size, size};
+      strip.append(reinterpret_cast<const char*>(counts), varies ? sizeof counts : 0);
+      strip += value_of(index);
+    }
+    const View bytes{reinterpret_cast<const uint8_t*>(strip.data()), strip.size()};
+    const StoreFile::Records records{{indices.data(), indices.size()}, {bytes}};
+    thread_local Buffer sealed;
+    sealed = Buffer(need == Store::Need::kAtLast ? records.sealed_bytes() : 0);
+    sealed.size ? store.file.seal(records, sealed.data.get()) : store.file.put(records);
+    return sealed.view();
+  });
+  const auto check = [&](int batch) {
+    int64_t indices[kBatchSize];
+    std::iota(indices, indices + kBatchSize, 0);
+    Permutation(kLength, 0, batch).apply(indices, kBatchSize);
+    HeapOutputs outputs;
+    store.read({indices, kBatchSize}, 1, outputs);
+    std::string expected;
+    for (const int64_t index : indices) expected += value_of(index);
+    expect(outputs.content() == expected, "a store gives other records");
+  };
+  std::minstd_rand random;
+  for (int round = 0; round < 20; ++round) {
+    side_by_side([&](int batch) { check(round + batch); },
+                 [&] {
+                   for (int i = 0; i < 10 * round; ++i) {
+                     const char byte = random();
+                     expect(pwrite(descriptor, &byte, 1, random() % (kLogStart + kCapacity)) == 1,
+                            "no write");
+                   }
+                 });
+  }
+  close(descriptor);
+}
+
 }  // namespace
 }  // namespace tfra
 
@@ -103,4 +157,5 @@ int main() {
     expect(samples && (failures || kind != "damaged"), "the " + kind + " samples test nothing");
     std::printf("%d %s samples, %d batches refused\n", samples, kind.c_str(), failures);
   }
+  for (const bool varies : {false, true}) check_store(varies);
 }

@@ -10,6 +10,7 @@ void densify_as(const SparseRows& rows, uint8_t* dense) {
   const int64_t* columns = rows.columns.data;
   const uint64_t width = rows.width;
   require(rows.values.size == rows.columns.size * sizeof(Number), "a sparse row lacks values");
+  require(rows.numbers.size == rows.lengths.size, "a sparse row lacks its number");
   auto* row = reinterpret_cast<Number*>(dense);
   for (uint64_t n = 0, at = 0; n < rows.lengths.size; ++n, row += width) {
     const uint64_t end = plus(at, rows.lengths.data[n]);
@@ -18,8 +19,9 @@ void densify_as(const SparseRows& rows, uint8_t* dense) {
     for (; at < end; ++at) {
       const uint64_t column = columns[at];
       if (column >= width) {
-        throw Damaged("a sparse row has column " + std::to_string(columns[at]) + " of " +
-                      std::to_string(width) + ": it is damaged");
+        throw Damaged(std::string(rows.title) + " is damaged: record " +
+                      std::to_string(rows.numbers.data[n]) + " has a value at place " +
+                      std::to_string(columns[at]) + " of " + std::to_string(width));
       }
       row[column] += values[at];
     }

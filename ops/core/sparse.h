@@ -1,6 +1,8 @@
 // Makes the rows of a sparse matrix dense.
 #pragma once
 
+#include <string_view>
+
 #include "basics.h"
 
 namespace tfra {
@@ -10,6 +12,8 @@ struct SparseRows {
   View values;
   Integers lengths, columns;
   uint64_t width;
+  std::string_view title;  // for errors, as are the rows' numbers
+  Integers numbers;
 };
 
 struct NumberType {

@@ -76,9 +76,15 @@ void make_dense(ReaderSlot&, Context& context) {
   const int64_t width = context.input(3).scalar();
   const NumberType type{static_cast<size_t>(context.input(4).scalar()),
                         context.input(5).scalar() != 0};
+  const View title = context.input(6).bytes();
   uint8_t* dense = context.add_numbers(0, {static_cast<int64_t>(lengths.size), width}, type.bytes);
-  densify({context.input(0).bytes(), lengths, context.input(2), static_cast<uint64_t>(width)}, type,
-          dense);
+  densify({context.input(0).bytes(),
+           lengths,
+           context.input(2),
+           static_cast<uint64_t>(width),
+           {reinterpret_cast<const char*>(title.data), title.size},
+           context.input(7)},
+          type, dense);
 }
 
 template <void (*kBody)(ReaderSlot&, Context&)>
@@ -139,7 +145,7 @@ const std::string registration_error = []() -> std::string {
                   "places: int64");
     define<make_dense>("TfraDensify",
                        {"values: T", "lengths: int64", "columns: int64", "width: int64",
-                        "number_bytes: int64", "is_float: int64"},
+                        "number_bytes: int64", "is_float: int64", "title: uint8", "numbers: int64"},
                        "dense: T", "T: realnumbertype");
     return "";
   } catch (const Unavailable& error) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import math
 from collections import Counter
@@ -46,8 +45,13 @@ def create_variables(model: keras.Model, batch: Any) -> None:
     if model.run_eagerly or not _is_tensorflow():
         keras_private.build_symbolically(model, batch)
     else:
-        step = functools.partial(model.distribute_strategy.run, model.train_step, (batch,))
-        tf.function(lambda: step()).get_concrete_function()
+        untraced = [batch]  # After making variables TensorFlow traces again, to no purpose here.
+
+        def step() -> None:
+            if untraced:
+                model.distribute_strategy.run(model.train_step, (untraced.pop(),))
+
+        tf.function(step).get_concrete_function()
 
 
 def read(variables: Mapping[str, Any], cluster: Cluster) -> Arrays:

@@ -65,9 +65,17 @@ def can_densify(dtype: np.dtype[Any]) -> bool:
     return bool(library.load()) and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
 
 
-def densify(values: tf.Tensor, lengths: tf.Tensor, columns: tf.Tensor, width: int) -> tf.Tensor:
+def densify(
+    values: tf.Tensor,
+    lengths: tf.Tensor,
+    columns: tf.Tensor,
+    width: int,
+    title: str,
+    rows: tf.Tensor,
+) -> tf.Tensor:
     numbers = map(np.int64, (width, values.dtype.size, values.dtype.is_floating))
-    return loaded().ops.tfra_densify(values, lengths, columns, *numbers)
+    text = np.frombuffer(title.encode(errors="replace"), np.uint8)
+    return loaded().ops.tfra_densify(values, lengths, columns, *numbers, text, rows)
 
 
 def decoded(filter_id: int, values: Sequence[int], stored: bytes, size: int) -> bytes | None:

@@ -43,11 +43,12 @@ def files_at(url: str) -> list[RemoteFile]:
         )
         if info["type"] == "directory":
             return None
+        own_url = _url_of(filesystem, path, url)
         if is_s3(url) and info.get("ETag"):
             from tfra.remote.s3 import S3File
 
-            return S3File(filesystem, path, _url_of(filesystem, path, url), info)
-        return RemoteFile(filesystem, path, _url_of(filesystem, path, url), info, container)
+            return S3File(filesystem, path, own_url, info)
+        return RemoteFile(filesystem, path, own_url, info, container)
 
     each = side_by_side if filesystem.async_impl else map
     if not (files := list(filter(None, each(opened, sorted(found))))):

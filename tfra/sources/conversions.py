@@ -78,7 +78,8 @@ class Pick(Conversion):
 class Densify(Conversion):
     """The rows of a sparse matrix, from their values and their column numbers."""
 
-    def __init__(self, numbers: Sequence[int], dtype: str, width: int) -> None:
+    def __init__(self, numbers: Sequence[int], dtype: str, width: int, title: str) -> None:
+        self._title = title
         self.inputs, self.type, self._width = numbers, ColumnType("numbers", dtype, (width,)), width
 
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
@@ -86,15 +87,17 @@ class Densify(Conversion):
         if tf.is_tensor(indices):
             columns, count = tf.cast(columns, tf.int64), tf.size(indices, tf.int64)
             if ops.can_densify(np.dtype(self.type.dtype)):
-                return [ops.densify(values, lengths, columns, self._width)]
+                return [ops.densify(values, lengths, columns, self._width, self._title, indices)]
             places = tf.stack([tf.repeat(tf.range(count), lengths), columns], 1)
             return [tf.scatter_nd(places, values, [count, self._width])]
-        if len(columns) and not 0 <= columns.min() <= columns.max() < self._width:
+        rows = np.arange(len(indices)).repeat(lengths)
+        for at in np.flatnonzero((columns < 0) | (columns >= self._width)):
             raise OSError(
-                f"A sparse row has a column outside 0 to {self._width - 1}. It is damaged."
+                f"{self._title} is damaged: record {indices[rows[at]]} has a value at place "
+                f"{columns[at]} of {self._width}"
             )
         dense = np.zeros((len(indices), self._width), self.type.dtype)
-        np.add.at(dense, (np.arange(len(indices)).repeat(lengths), columns), values)
+        np.add.at(dense, (rows, columns), values)
         return [dense]
 
 

@@ -75,11 +75,9 @@ class Staged:
         parts = list(map(Part, tensor_types(*unit.columns), shapes))
         size = overhead_bytes(int(unit.starts[-1])) + capacity if capacity else unit.staged_bytes
         self.store = Store(entry, title, int(unit.starts[-1]), parts, self._fill, capacity, size)
-        block_bytes = max(1, self._blocks.rows * unit.record_bytes)
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
-        task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
-        self._blocks_a_task = max(1, task_bytes // block_bytes)
-        fitting = machine.memory() // (16 * self._blocks_a_task * block_bytes)
+        self._task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
+        fitting = machine.memory() // (16 * max(self._task_bytes, self._block_bytes))
         self._threads = max(1, min(threads, fitting))
         self._pool = futures.ThreadPoolExecutor(self._threads, "tfra")
         self._coming = weakref.WeakValueDictionary[int, futures.Future[list[int]]]()
@@ -106,6 +104,10 @@ class Staged:
         self._blocks = self._blocks._replace(
             rows=min(self._blocks.rows, chunks * self._unit.chunk_rows)
         )
+
+    @property
+    def _block_bytes(self) -> int:
+        return max(1, self._blocks.rows * self._unit.record_bytes)
 
     @property
     def records_held(self) -> float:
@@ -150,7 +152,8 @@ class Staged:
 
     def _start(self, wanted: Wanted) -> list[futures.Future[list[int]]]:
         """Several blocks share a task, whose turns at the GIL cost more than a block's bytes."""
-        size = min(self._blocks_a_task, -(-len(wanted) // (machine.cores() + 1)))
+        most = max(1, self._task_bytes // self._block_bytes)
+        size = min(most, -(-len(wanted) // (machine.cores() + 1)))
         rest, tasks = iter(wanted.items()), []
         while some := dict(itertools.islice(rest, size)):
             tasks.append(self._pool.submit(counted(self._stage_blocks), some, False))

@@ -27,7 +27,8 @@ def conversions_for(index: HDF5Index, decode: bool | None) -> dict[int, Conversi
     for n, column in enumerate(index.columns):
         packings = {group: Packing(*fields) for group, fields in column.packings}
         if n in index.row_starts:
-            conversions[n] = Densify([n, n + 1], column.type.dtype, column.width or 0)
+            title = column.first_seen + ", or of a later file," * (len(index.lengths) > 1)
+            conversions[n] = Densify([n, n + 1], column.type.dtype, column.width or 0, title)
         elif column.picked:
             conversions[n] = Pick(column.picked[0], column.type, *column.picked[1:])
         elif packings and decode:
