@@ -41,7 +41,7 @@ def dist(tmp_path_factory):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("*.so"))
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md"):
         shutil.copy(ROOT / name, source)
-    call(sys.executable, "-m", "build", source)
+    call(sys.executable, "-m", "build", source, env=os.environ | {"CXXFLAGS": "-O0"})
     return source / "dist"
 
 
