@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 import pytest
-from hdf5_truth import both_backends, opened_quietly, plain, ragged, write
+from hdf5_truth import both_backends, flip_byte, opened_quietly, plain, ragged, write
 
 import tfra
 from tfra.native import library
+from tfra.plan.preparing import prepare
 
 VALUES = np.arange(1000 * 16 * 16, dtype="i4").reshape(1000, 16, 16)  # 1 MB
 IN_16_CHUNKS = {"data": VALUES, "chunks": (250, 8, 8), "compression": "gzip"}
@@ -92,6 +93,21 @@ def test_lone_records_of_several_sizes_and_unwritten_ones(tmp_path, op):
     got = []
     assert [decodes(op, lambda: got.extend(data)) for _ in range(2)] == [22, 0]
     assert [x.numpy().tolist() for x in got] == [[n * (n % 4 > 0)] * n for n in range(1, 30)] * 2
+
+
+def test_records_decoded_in_runs_keep_their_order_around_a_damaged_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_MB", "0.1")
+    path = write(tmp_path / "a.h5", x=IN_16_CHUNKS | {"chunks": (1, 16, 16)})
+    order = tfra.Dataset.range(1000).shuffle(seed=0)[:].numpy()
+    with h5py.File(path) as file:
+        stored = file["x"].id.get_chunk_info(order[100])
+    flip_byte(path, stored.byte_offset + stored.size // 2)
+    data = tfra.HDF5Dataset(path, "x")
+    assert prepare(data.shuffle()._plan)[data._plan].decodes_for_each_read
+    batches = tfra.zip(data, np.arange(1000)).shuffle(seed=0).batch(7).ignore_errors()
+    x, y = map(np.concatenate, zip(*batches, strict=True))
+    assert np.array_equal(y, np.delete(order, range(98, 105)))
+    assert np.array_equal(x, VALUES[y])
 
 
 def test_a_chunk_in_use_outlasts_older_and_newer_ones(tmp_path, op, monkeypatch):

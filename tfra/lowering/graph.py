@@ -80,6 +80,14 @@ def flat_mapped(
     return _traced(dataset, function).apply_flat(dataset)
 
 
+def mapped_in_runs(
+    dataset: tf.data.Dataset, function: Callable[[Any], Any], threads: int, run: int
+) -> tf.data.Dataset:
+    """`mapped`, but each thread takes `run` elements in a row. `dataset` must never fail."""
+    runs = dataset.window(run)
+    return _traced(runs, lambda each: mapped(each, function)).apply_interleaved(runs, threads, run)
+
+
 def scanned(
     dataset: tf.data.Dataset, state: tf.Tensor, step: Callable[[tf.Tensor, Any], Any]
 ) -> tf.data.Dataset:

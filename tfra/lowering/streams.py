@@ -12,7 +12,15 @@ from tfra.lowering import maps
 from tfra.lowering.bridge import Bridge
 from tfra.lowering.collating import collated, part_of
 from tfra.lowering.failures import retried_singly
-from tfra.lowering.graph import flat_mapped, mapped, only, request_at, run_of, with_spec
+from tfra.lowering.graph import (
+    flat_mapped,
+    mapped,
+    mapped_in_runs,
+    only,
+    request_at,
+    run_of,
+    with_spec,
+)
 from tfra.lowering.requests import Requests
 from tfra.machine import cores
 from tfra.plan.arithmetic import Request
@@ -34,6 +42,7 @@ _READ_AHEAD_BYTES = 64 << 20  # of the page cache, asked for but not yet used
 _READ_AHEAD_RECORDS = 2048  # keeps the queue of a fast disk full
 _DECODED_AHEAD_BYTES = 128 << 20
 _MOST_REQUESTS_AHEAD = 4096
+_LONGEST_RUN = 16
 _WAITING_READS = 3  # one keeps the disk's queue full while the others copy
 _SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
 
@@ -108,6 +117,11 @@ def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
         return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
     if not reader.reads_in_parallel(request_bytes):
         return mapped(indices, reader.read_tensors).prefetch(2)
+    run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
+    if reader.decodes_for_each_read and requests.size > 1 and run > 1:
+        # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
+        # stacks are handed on while it is there.
+        return mapped_in_runs(indices, reader.read_tensors, cores(), run)
     calls = min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32)
     return mapped(indices, reader.read_tensors, max(2, calls))
 

@@ -117,7 +117,11 @@ class FileReader(ColumnarReader):
             ]
             ready.copied_from = [each for each in self.stamps if not each.is_remote]
         if not is_streamed:
-            ready._bypass_page_cache(min(access.reach, self.length), bool(staged))
+            records = min(access.reach, self.length)
+            ready._bypass_page_cache(records, bool(staged))
+            direct = (unit for unit in self.units if unit.backend not in staged)
+            decoded = records * sum(u.record_bytes for u in direct if u.backend.decode_ahead)
+            ready.decodes_for_each_read = decoded > 2 * library.cache_budget()
         elif staged:
             ready._fill_ahead(access.window, min(each.records_held for each in staged.values()))
         elif access.window:

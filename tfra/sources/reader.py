@@ -47,6 +47,9 @@ class Reader:
     reads_in_bulk = False
     """Whether, for all its `threads`, many records cost it about as much as one."""
 
+    decodes_for_each_read = False
+    """Whether its chunks are seldom found in the chunk cache."""
+
     records_ahead = 0
     """How far `read_ahead` must be ahead of `read_tensors`, if that is farther than usual."""
 

@@ -205,6 +205,22 @@ class TracedMap:
         variant = tf.raw_ops.FlatMapDataset(**self._arguments(dataset, spec))
         return dataset_of(variant, spec, dataset, self)
 
+    def apply_interleaved(
+        self, dataset: tf.data.Dataset, threads: int, block: int
+    ) -> tf.data.Dataset:
+        """`apply_flat` on so many threads, if no inner dataset has more than `block` elements."""
+        spec = self.output_spec.element_spec
+        variant = tf.raw_ops.ParallelInterleaveDatasetV4(
+            cycle_length=threads,
+            block_length=block + 1,
+            buffer_output_elements=block + 1,
+            prefetch_input_elements=threads,
+            num_parallel_calls=threads,
+            deterministic="true",
+            **self._arguments(dataset, spec),
+        )
+        return dataset_of(variant, spec, dataset, self)
+
     def apply_scan(self, dataset: tf.data.Dataset, state: tf.Tensor) -> tf.data.Dataset:
         """The function takes and gives a pair: the state, and an element."""
         spec = self.output_spec[1]
