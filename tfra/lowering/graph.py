@@ -81,11 +81,11 @@ def flat_mapped(
 
 
 def mapped_in_runs(
-    dataset: tf.data.Dataset, function: Callable[[Any], Any], threads: int, run: int
+    runs: tf.data.Dataset, function: Callable[[Any], Any], threads: int, longest: int
 ) -> tf.data.Dataset:
-    """`mapped`, but each thread takes `run` elements in a row. `dataset` must never fail."""
-    runs = dataset.window(run)
-    return _traced(runs, lambda each: mapped(each, function)).apply_interleaved(runs, threads, run)
+    """`mapped` over the elements of some windows, in order, with a thread for each window."""
+    traced = _traced(runs, lambda each: mapped(each, function))
+    return traced.apply_interleaved(runs, threads, longest)
 
 
 def scanned(

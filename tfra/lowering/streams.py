@@ -110,6 +110,12 @@ def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
     request_bytes = max(1, requests.size * reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
     indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
+    run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
+    if reader.decodes_for_each_read and not reader.waits_for_disk and min(requests.size, run) > 1:
+        # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
+        # stacks are handed on while it is there.
+        runs = indices.window(run).prefetch(max(2, ahead // run))  # Indices never fail.
+        return mapped_in_runs(runs, reader.read_tensors, cores(), run)
     ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reader.records_ahead // requests.size)))
     indices = indices.prefetch(max(1, int(min(ahead, reader.most_records_ahead / requests.size))))
     if reader.waits_for_disk:
@@ -117,11 +123,6 @@ def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
         return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
     if not reader.reads_in_parallel(request_bytes):
         return mapped(indices, reader.read_tensors).prefetch(2)
-    run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
-    if reader.decodes_for_each_read and requests.size > 1 and run > 1:
-        # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
-        # stacks are handed on while it is there.
-        return mapped_in_runs(indices, reader.read_tensors, cores(), run)
     calls = min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32)
     return mapped(indices, reader.read_tensors, max(2, calls))
 
