@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 WORKERS = 4
@@ -54,23 +54,20 @@ class Target:
 
     name: str
     title: str
-    bound: float | None  # None for a ratio that only explains another
+    bound: float
     ours: Case | None = None
     theirs: Case | None = None
     at_most: bool = False
-    then: Case | None = None  # whose time for a record is added to that of `theirs`
 
     @property
     def cases(self) -> list[Case]:
-        return list(filter(None, (self.ours, self.theirs, self.then)))
+        return list(filter(None, (self.ours, self.theirs)))
 
     def is_met(self, ratio: float) -> bool:
-        if self.bound is None:
-            return True
         return ratio <= self.bound if self.at_most else ratio >= self.bound
 
 
-def _faster(name: str, title: str, bound: float | None, theirs: str, ours: str = "tfra") -> Target:
+def _faster(name: str, title: str, bound: float, theirs: str, ours: str = "tfra") -> Target:
     peer = Case(*theirs.split("/"))
     return Target(name, title, bound, peer._replace(reader=ours), peer)
 
@@ -90,19 +87,6 @@ TARGETS = [
     _faster("cold-images-vs-pread", "150 KB images, cold", 4, "images/cold/pread"),
     _faster("gzip-vs-codec", "gzip, larger than the chunk cache", 0.8, "gzip/warm/codec"),
     _faster("zstd-vs-codec", "zstd, larger than the chunk cache", 0.8, "zstd/warm/codec"),
-    # No core is left over, so a reader also pays for tf.data and for fetching from memory.
-    *(
-        replace(
-            _faster(
-                f"{codec}-vs-both",
-                f"{codec}, with tf.gather's time added to the codec's",
-                None,
-                f"{codec}/warm/codec",
-            ),
-            then=Case("standard", "warm", "ram"),
-        )
-        for codec in ("gzip", "zstd")
-    ),
     _faster("later-vs-h5py-default", _GZIP_LATER, 10, "gzip/warm/h5py-default", "tfra-primed"),
     _faster("later-vs-h5py-cached", _GZIP_LATER, 10, "gzip/warm/h5py-primed", "tfra-primed"),
     _faster("auto-vs-h5py", "gzip, automatic chunks, first epoch", 300, "gzip-auto/warm/h5py"),

@@ -106,10 +106,10 @@ def _details(result: Results) -> list[str]:
 
 def _target_row(target: Target, outcome: Results) -> list[str]:
     against = reader_title(target.theirs.reader) if target.theirs else outcome.get("against", "")
-    bound = f"{'≤' if target.at_most else '≥'} {target.bound:g}×" if target.bound else ""
+    bound = f"{'≤' if target.at_most else '≥'} {target.bound:g}×"
     if "error" in outcome:
         return [target.title, against, "failed", "", bound, "**no**"]
-    met = (bound and "yes") if target.is_met(outcome["ratio"]) else "**no**"
+    met = "yes" if target.is_met(outcome["ratio"]) else "**no**"
     return [target.title, against, outcome["figures"], f"{outcome['ratio']:,.2f}×", bound, met]
 
 

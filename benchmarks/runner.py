@@ -63,8 +63,7 @@ class Runner:
         for case in target.cases:
             if "error" in results[case]:
                 return results[case]
-        ours, *others = (results[case]["rate"] for case in target.cases)
-        theirs = 1 / sum(1 / rate for rate in others)
+        ours, theirs = (results[case]["rate"] for case in target.cases)
         return {"ratio": ours / theirs, "figures": f"{ours:,.0f} / {theirs:,.0f} records/s"}
 
     def _store(self, workload: str) -> Store:
