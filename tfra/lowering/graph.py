@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,13 +41,12 @@ class TensorArithmetic(Arithmetic):
 
 
 def request_at(position: tf.Tensor, epoch_offset: Any = 0, part: Any = 0) -> Request:
-    """Each op counts, since they run for every batch."""
-    known, shape = tuple(position.shape), functools.cache(lambda: tf.shape(position))
+    shape = tf.shape(position)
 
     def filled(value: Any) -> tf.Tensor:
-        if None in known or tf.is_tensor(value):
-            return tf.fill(shape(), int64(value))
-        return tf.constant(value, tf.int64, known)
+        if position.shape.is_fully_defined() and not tf.is_tensor(value):
+            return tf.constant(value, tf.int64, position.shape)  # which spares each batch an op
+        return tf.fill(shape, int64(value))
 
     return Request(position, filled(epoch_offset), filled(part))
 

@@ -45,6 +45,12 @@ def arrays_from(
     ]
 
 
+def shaped_like(indices: tf.Tensor, same: tf.Tensor) -> tf.Tensor:
+    """For an op that passes its indices on, of which TensorFlow forgets the shape."""
+    same.set_shape(indices.shape)
+    return same
+
+
 def permute(
     positions: tf.Tensor, lengths: tf.Tensor, key: tf.Tensor, epochs: tf.Tensor
 ) -> tf.Tensor:
@@ -130,15 +136,14 @@ class CompiledReader:
         same = loaded().ops.tfra_read_ahead(
             indices, *self._in_graph, np.int64(cached_percent), np.int64(always)
         )
-        same.set_shape(indices.shape)
-        return same
+        return shaped_like(indices, same)
 
     def decode_ahead(self, indices: tf.Tensor, always: bool = False) -> tf.Tensor:
         """Brings their chunks into the chunk cache. Returns the indices."""
         same = loaded().ops.tfra_decode_ahead(
             self.read_ahead(indices, always=always), *self._in_graph
         )
-        return tf.ensure_shape(same, indices.shape)
+        return shaped_like(indices, same)
 
     def read_in_bulk(self, indices: np.ndarray) -> list[np.ndarray]:
         """`read`, but that it first asks the disk or the server for all that it will need."""

@@ -91,11 +91,11 @@ class CompiledStore:
 
     def read_ahead(self, indices: tf.Tensor, cached_percent: int = 100) -> tf.Tensor:
         arguments = (indices, np.int64(self._id), np.int64(cached_percent))
-        return tf.ensure_shape(ops.loaded().ops.tfra_read_store_ahead(*arguments), indices.shape)
+        return ops.shaped_like(indices, ops.loaded().ops.tfra_read_store_ahead(*arguments))
 
     def fill_ahead(self, indices: tf.Tensor) -> tf.Tensor:
         same = ops.loaded().ops.tfra_fill_store_ahead(indices, np.int64(self._id))
-        return tf.ensure_shape(same, indices.shape)
+        return ops.shaped_like(indices, same)
 
     def missing(self, indices: np.ndarray) -> np.ndarray:
         """Those that are absent or damaged."""
