@@ -8,20 +8,27 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from releases import programs
+from releases import programs, programs_0_2
 from support import listed
 
 import tfra
 from tfra.diskcache import index_format
 from tfra.diskcache.entries import all_entries
+from tfra.native import library
 
-PINNED = Path(__file__).parent / "data" / "release-0.1"
+RELEASES = {each.name: each for each in sorted(Path(__file__).parent.glob("data/release-*"))}
+SINCE_0_2 = list(RELEASES)[1:]
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
 
-def pinned(name):
-    return json.loads((PINNED / f"{name}.json").read_text())
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return RELEASES[request.param]
+
+
+def pinned(release, name):
+    return json.loads((release / f"{name}.json").read_text())
 
 
 def as_json(value):
@@ -30,12 +37,15 @@ def as_json(value):
 
 def test_orders_stay():
     tf.random.set_seed(None)
-    assert as_json(programs.orders()) == pinned("orders")
+    now = as_json(programs.orders() | programs_0_2.orders())
+    for release in RELEASES.values():
+        before = pinned(release, "orders")
+        assert {name: now[name] for name in before} == before
 
 
-def test_every_call_that_worked_still_binds():
+def test_every_call_that_worked_still_binds(release):
     now = programs.signatures()
-    for name, before in pinned("python").items():
+    for name, before in pinned(release, "python").items():
         positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
         parameters = now["python"][name]
         assert [each[:2] for each in parameters[: len(positional)]] == [p[:2] for p in positional]
@@ -43,13 +53,13 @@ def test_every_call_that_worked_still_binds():
         for parameter, _, default in before:
             assert default in (None, defaults.pop(parameter)), (name, parameter)
         assert None not in defaults.values(), name
-    for command, flags in pinned("commands").items():
+    for command, flags in pinned(release, "commands").items():
         assert set(flags) <= set(now["commands"][command])
 
 
 @pytest.mark.parametrize("name", ["plain", "gzip", "zstd", "lz4", "cached"])
-def test_written_files_open(name):
-    path = shutil.copy(PINNED / "written" / f"{name}.h5", ".")
+def test_written_files_open(release, name):
+    path = shutil.copy(release / "written" / f"{name}.h5", ".")
     columns = {"x": "x", "about": ("about/0", "about/1"), "tokens": "tokens"}
     if name == "cached":
         data = tfra.cache(path, lambda: pytest.fail("it was written again"), version=1)
@@ -61,40 +71,59 @@ def test_written_files_open(name):
 
 
 @pytest.mark.parametrize("name", programs.INDEXED)
-def test_an_old_cache_is_read_or_rebuilt(name, monkeypatch):
-    shutil.copytree(PINNED / "indexed", ".", dirs_exist_ok=True)
+def test_an_old_cache_is_read_or_rebuilt(release, name, monkeypatch):
+    shutil.copytree(release / "indexed", ".", dirs_exist_ok=True)
     monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
-    assert as_json(listed(programs.INDEXED[name]())) == pinned("indexed")[name]
+    assert as_json(listed(programs.INDEXED[name]())) == pinned(release, "indexed")[name]
 
 
-def test_an_old_index_that_is_current_gives_the_right_records(monkeypatch):
-    """A checkout has other paths and times, so the old index takes on those of a new one.
+def as_if_made_here(index):
+    """The files of a checkout have other inodes, and the entry another time."""
+    header, arrays, _ = index_format.read(index.data)
+    for stamp in header["stamps"]:
+        stamp[2] = os.stat(stamp[0]).st_ino
+    with index.filling(index.origin()) as data:
+        index_format.write(data, header, {name: each.copy() for name, each in arrays.items()})
 
-    Old indexes of HDF5 files have other keys than today's, and are never looked up.
-    """
-    name = "plain.tfrecord"
-    shutil.copy(PINNED / "indexed" / name, ".")
+
+@pytest.mark.parametrize("release", SINCE_0_2, indirect=True)
+@pytest.mark.parametrize("name", programs_0_2.STORED)
+def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
+    shutil.copytree(release / "stored", ".", dirs_exist_ok=True)
     monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
-    programs.INDEXED[name]()
-    (new,) = all_entries(Path("cache").absolute())
-    old = all_entries(PINNED / "indexed" / "cache")
-    (old,) = (each for each in old if each.kind == "index" and each.origin().endswith(name))
-    header, arrays, _ = index_format.read(old.data)
-    status, path = os.stat(name), os.path.abspath(name)
-    header["stamps"] = [[path, status.st_size, status.st_ino, status.st_mtime_ns]]
-    header["ctimes"] = {path: status.st_ctime_ns}
-    with new.filling(name) as data:
-        index_format.write(data, header, arrays)
-    assert as_json(listed(programs.INDEXED[name]())) == pinned("indexed")[name]
-    assert list(all_entries(new.root)) == [new]
+    before = set(all_entries(Path("cache")))
+    for entry in before:
+        if entry.kind == "index":
+            as_if_made_here(entry)
+    records_read = library.load().functions.tfra_records_read
+    with programs_0_2.timeless_files():
+        data = programs_0_2.STORED[name]()
+        count = records_read()
+        assert as_json(listed(data)) == pinned(release, "stored")[name]
+    assert set(all_entries(Path("cache"))) == before
+    if name != "cached":  # which may be computed again
+        assert records_read() == count
+
+
+def backups(names):
+    found = [(each, name) for each in RELEASES for name in pinned(RELEASES[each], "resumed")]
+    return [(release, name) for release, name in found if name in names]
+
+
+def resumed(release, name, make):
+    tf.random.set_seed(None)
+    programs.write_training_files(Path())
+    programs_0_2.write_training_files(Path())
+    shutil.copytree(release / "backups" / name.replace(" ", "-"), "backup")
+    return as_json(programs.train(make, "backup")), pinned(release, "resumed")[name]
+
+
+UNCHANGED = programs.TRAINED_ON | programs_0_2.TRAINED_ON
 
 
 @pytest.mark.filterwarnings("ignore:.*earlier release")
-@pytest.mark.parametrize("name", programs.TRAINED_ON)
-def test_backups_resume_as_they_did(name):
-    tf.random.set_seed(None)
-    programs.write_training_files(Path())
-    shutil.copytree(PINNED / "backups" / name.replace(" ", "-"), "backup")
-    outcome, expected = as_json(programs.train(name, "backup")), pinned("resumed")[name]
+@pytest.mark.parametrize(("release", "name"), backups(UNCHANGED), indirect=["release"])
+def test_backups_resume_as_they_did(release, name):
+    outcome, expected = resumed(release, name, UNCHANGED[name])
     assert outcome["steps"] == expected["steps"]
     np.testing.assert_allclose(outcome["weights"], expected["weights"], atol=1e-5)

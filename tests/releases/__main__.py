@@ -11,7 +11,7 @@ from pathlib import Path
 from support import listed
 
 import tfra
-from releases import programs
+from releases import programs, programs_0_2
 
 
 def save(name, value):
@@ -21,7 +21,7 @@ def save(name, value):
 
 target = Path(sys.argv[1]).resolve()
 (target / "written").mkdir(parents=True)
-save("orders.json", programs.orders())
+save("orders.json", programs.orders() | programs_0_2.orders())
 for kind, found in programs.signatures().items():
     save(f"{kind}.json", found)
 for compression in programs.COMPRESSIONS:
@@ -36,11 +36,19 @@ with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
     save("indexed.json", {name: listed(make()) for name, make in programs.INDEXED.items()})
     shutil.copytree(scratch, target / "indexed", ignore=shutil.ignore_patterns("lock", "leases"))
 
+    os.chdir(stored := tempfile.mkdtemp(dir=scratch))
+    programs_0_2.write_stored_files(Path())
+    with programs_0_2.timeless_files():
+        save("stored.json", {name: listed(make()) for name, make in programs_0_2.STORED.items()})
+    shutil.copytree(stored, target / "stored", ignore=shutil.ignore_patterns("*lock", "leases"))
+
     programs.write_training_files(Path())
+    programs_0_2.write_training_files(Path())
     outcomes = {}
-    for name in programs.TRAINED_ON:
+    pipelines = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_2.CORRECTED
+    for name, make in pipelines.items():
         with contextlib.suppress(programs.CrashError):
-            programs.train(name, name, crash=True)
+            programs.train(make, name, crash=True)
         shutil.copytree(name, target / "backups" / name.replace(" ", "-"))
-        outcomes[name] = programs.train(name, name)
+        outcomes[name] = programs.train(make, name)
     save("resumed.json", outcomes)

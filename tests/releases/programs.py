@@ -140,10 +140,10 @@ class CrashError(Exception):
     pass
 
 
-def train(name, folder, crash=False):
+def train(make, folder, crash=False):
     """The steps taken and the final weights. With `crash`, a backup is left in mid-epoch."""
     model, log = compiled(tf.distribute.get_strategy())
-    dataset = TRAINED_ON[name]()
+    dataset = make()
 
     def stop(*_, **__):
         if crash and len(log.steps) == STEPS_BEFORE_THE_CRASH:
