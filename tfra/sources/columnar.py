@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend, Read, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
-from tfra.sources.conversions import Conversion
+from tfra.sources.decoders import Decoder
 from tfra.sources.reader import Reader, Rows, objects
 
 
@@ -25,14 +25,14 @@ class ColumnarReader(Reader):
         structure: Any,
         columns: Sequence[ColumnType],
         length: int,
-        conversions: Mapping[int, Conversion] | None = None,
+        decoders: Mapping[int, Decoder] | None = None,
     ) -> None:
         self._structure, self.columns, self.length = structure, columns, length
         self.column_of_leaf: list[int] = tf.nest.flatten(structure)
         self._backends: list[Backend] = []
-        self._conversions = conversions or {}
+        self._decoders = decoders or {}
         self._types = {
-            n: self._conversions[n].type if n in self._conversions else columns[n]
+            n: self._decoders[n].type if n in self._decoders else columns[n]
             for n in sorted(self.column_of_leaf)
         }
         self.spec = self._packed({n: _spec(each) for n, each in self._types.items()})
@@ -59,25 +59,25 @@ class ColumnarReader(Reader):
         return indices
 
     def read(self, *indices: np.ndarray) -> Rows:
-        arrays = self._converted([each.read(*indices) for each in self._backends], indices[0])
+        arrays = self._decoded([each.read(*indices) for each in self._backends], indices[0])
         count = len(indices[0])
         return [_rows(self._types[n], iter(arrays[n]), count) for n in self.column_of_leaf]
 
     def read_tensors(self, *indices: tf.Tensor) -> Any:
         read = [each.read_tensors(*indices) for each in self._backends]
-        tensors = self._converted(read, indices[0])
+        tensors = self._decoded(read, indices[0])
         stacks = {n: _stack(each, tensors[n]) for n, each in self._types.items()}
         return self._packed(stacks) if self.stackable else tuple(stacks.values())
 
-    def _converted(self, by_backend: list[Sequence[Any]], indices: Any) -> dict[int, Any]:
+    def _decoded(self, by_backend: list[Sequence[Any]], indices: Any) -> dict[int, Any]:
         stored = {}
         for backend, arrays in zip(self._backends, by_backend, strict=True):
             at = 0
             for n in backend.columns:
                 stored[n] = arrays[at : (at := at + self._widths[n])]
         return stored | {
-            n: convert([array for each in convert.inputs for array in stored[each]], indices)
-            for n, convert in self._conversions.items()
+            n: decode([array for each in decode.inputs for array in stored[each]], indices)
+            for n, decode in self._decoders.items()
         }
 
     def record_from(self, row: Any) -> Any:
@@ -92,7 +92,7 @@ class ColumnarReader(Reader):
 
     def paths(self, access: Access) -> list[str]:
         names = self._ways(access)
-        names |= {n: names[each.inputs[0]] for n, each in self._conversions.items()}
+        names |= {n: names[each.inputs[0]] for n, each in self._decoders.items()}
         return [f"{self.layout_of(n)}, {each}: {names[n]}" for n, each in self._types.items()]
 
     def _ways(self, access: Access) -> dict[int, str]:

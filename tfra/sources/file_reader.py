@@ -19,7 +19,7 @@ from tfra.sources.access import Access, Blocks, Pattern
 from tfra.sources.backends import Backend, compiled_backend
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
-from tfra.sources.conversions import Conversion
+from tfra.sources.decoders import Decoder
 from tfra.sources.files import DataFile
 from tfra.sources.reader import Names, Reader
 from tfra.sources.staged import Staged, Unit
@@ -43,12 +43,12 @@ class FileReader(ColumnarReader):
         lengths: Sequence[int],
         stamps: Sequence[FileStamp],
         stage: Stage,
-        conversions: Mapping[int, Conversion] | None = None,
+        decoders: Mapping[int, Decoder] | None = None,
     ) -> None:
         self.files, self.stamps = files, stamps
         self.stored_bytes = sum(stamp.size for stamp in stamps)
         self.starts = np.cumsum([0, *lengths], dtype=np.int64)
-        super().__init__(structure, columns, int(self.starts[-1]), conversions)
+        super().__init__(structure, columns, int(self.starts[-1]), decoders)
         self.python_reasons: list[str] = []
         self.record_bytes = self._bytes_of(self._types.values())
         self._staging = Staging(stage, self.title, stamps)

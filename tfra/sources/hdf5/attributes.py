@@ -1,4 +1,4 @@
-"""Facts that are stored beside the data: attributes and scalars. The index holds their values."""
+"""Attributes, whose values the index holds. A scalar dataset beside the rows counts as one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfra.sources.hdf5 import datatypes
 from tfra.sources.hdf5.query import Strings
 
 
-def fact(value: Any, default: np.ndarray | None) -> np.ndarray:
+def with_default(value: Any, default: np.ndarray | None) -> np.ndarray:
     """`value` is None where there is none. The default itself is returned where it stands in."""
     if value is None or isinstance(value, h5py.Empty):
         if default is None:

@@ -60,18 +60,20 @@ class IndexBuilder:
         self.is_whole = False
         self._group_starts = array.array("q", [0])
         self._names: list[bytes] = []
-        self._stars: list[bytes] = []
+        self._captures: list[bytes] = []
 
     @property
     def has_columns(self) -> bool:
         return bool(self._columns)
 
-    def end_group(self, number: int, length: int, name: str | None, stars: names.Stars) -> None:
+    def end_group(
+        self, number: int, length: int, name: str | None, captures: names.Captures
+    ) -> None:
         self.lengths[number] += length
         self._group_starts.append(self._group_starts[-1] + length)
         if name is not None:
             self._names.append(names.encoded(name))
-            self._stars.append(names.encoded("/".join(stars)))
+            self._captures.append(names.encoded("/".join(captures)))
 
     def add_sparse(self, number: int, asked: int, place: Place, matrix: h5py.Group) -> None:
         rows, width = conventions.sparse_shape(matrix) or (0, 0)
@@ -168,9 +170,9 @@ class IndexBuilder:
                 Segment(stored.length, home.number, form_number, address, home.user_block)
             )
 
-    def add_fact(self, number: int, asked: int, place: Place, owner: Any, given: Any) -> None:
+    def add_attribute(self, number: int, asked: int, place: Place, owner: Any, given: Any) -> None:
         label = self.query.names[asked]
-        value = attributes.fact(given, default := self.defaults.get(label))
+        value = attributes.with_default(given, default := self.defaults.get(label))
         type_, where = attributes.attribute_type(value), self._where(number, owner)
         known = self._columns.get((asked, ()))
         if known and known.column.type.kind == type_.kind == "numbers":
@@ -179,7 +181,9 @@ class IndexBuilder:
             attributes.require_exact([*earlier, value], dtype)
             known.column.type = known.column.type._replace(dtype=dtype)
             type_ = type_._replace(dtype=dtype)
-        growing = self._merged(IndexedColumn(asked, (), label, place, type_, where, is_fact=True))
+        growing = self._merged(
+            IndexedColumn(asked, (), label, place, type_, where, is_attribute=True)
+        )
         growing.column.given += value is not default
         if place.attribute is None and value is not default:
             self._note_packing(growing.column, owner)
@@ -216,7 +220,7 @@ class IndexBuilder:
             np.frombuffer(self._group_starts, np.int64),
             self.is_whole,
             Strings.of(self._names),
-            Strings.of(self._stars),
+            Strings.of(self._captures),
         )
 
     def note_legend(self, number: int, asked: int, legend: conventions.Legend) -> None:
@@ -233,8 +237,8 @@ class IndexBuilder:
     def _merged(self, new: IndexedColumn) -> _Growing:
         growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _Growing(new))
         column, first = growing.column, self._firsts.setdefault(new.asked, new)
-        if (first.is_fact, first.width) != (new.is_fact, new.width) or (
-            column.place != new.place and not new.is_fact
+        if (first.is_attribute, first.width) != (new.is_attribute, new.width) or (
+            column.place != new.place and not new.is_attribute
         ):
             raise UnsupportedError(
                 f"it is stored in another way than {first.first_seen}. Store them alike, "
@@ -243,7 +247,7 @@ class IndexBuilder:
         merged = column.type.merged(new.type)
         if merged is None or (merged.varies and not self.query.variable_shape):
             advice = "Pass variable_shape=True" if merged else "Store them alike"
-            advice += ", or give a value in `defaults`" * new.is_fact
+            advice += ", or give a value in `defaults`" * new.is_attribute
             field = f' in the field "{"/".join(new.subfield)}"' if new.subfield else ""
             raise UnsupportedError(
                 f"its records are {new.type}{field}, but those in {column.first_seen} are "

@@ -67,9 +67,9 @@ class PythonBackend:
         """`number` is the group's."""
         column, index = self._columns[n], self._index
         first, stop = index.group_starts[number : number + 2]
-        if len(index.stars):
-            stars = tuple(names.decoded(index.stars[number]).split("/"))
-            column = dataclasses.replace(column, place=column.place.filled(stars))
+        if len(index.captures):
+            captures = tuple(names.decoded(index.captures[number]).split("/"))
+            column = dataclasses.replace(column, place=column.place.filled(captures))
         if index.is_whole:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
             return [visit.part(column, ..., row)] * len(rows)

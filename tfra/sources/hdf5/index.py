@@ -16,7 +16,7 @@ from tfra.sources.columns import UnsupportedError
 from tfra.sources.files import DataFile, fetch_heads
 from tfra.sources.hdf5 import conventions, names
 from tfra.sources.hdf5.builder import IndexBuilder
-from tfra.sources.hdf5.names import Found, NoSuchColumnError, Place, Stars
+from tfra.sources.hdf5.names import Captures, Found, NoSuchColumnError, Place
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
@@ -80,7 +80,7 @@ def _add_file(
     if not patterns:
         _add_group(builder, number, file, plain, even_if_empty=even_if_empty)
         return
-    if not all(map(_is_fact, plain.values())):
+    if not all(map(_is_attribute, plain.values())):
         raise NoSuchColumnError(
             "a column with `*` cannot be paired with one without. Make two datasets and join "
             "them with `tfra.zip`, after checking the order in `keys()`."
@@ -89,12 +89,12 @@ def _add_file(
     if even_if_empty and not matches:
         raise NoSuchColumnError(f'nothing matches "{patterns[0]}". {names.contents(file)}')
     with progress(f"Indexing {data.name}", len(matches), "record") as bar:
-        for stars, name in matches.items():
+        for captures, name in matches.items():
             own = dict(plain)
             for pattern, place in places.items():
-                with _blaming(data, path := place.filled(stars).path):
+                with _blaming(data, path := place.filled(captures).path):
                     own[pattern] = Found(place, file[names.encoded(path)])
-            _add_group(builder, number, file, own, name, stars, even_if_empty)
+            _add_group(builder, number, file, own, name, captures, even_if_empty)
             bar.update()
 
 
@@ -115,25 +115,27 @@ def _plain_columns(
 
 def _matches(
     builder: IndexBuilder, number: int, file: h5py.File, patterns: list[str]
-) -> tuple[dict[str, Place], dict[Stars, str]]:
-    """Each pattern's place; and, in order, the stars and the name of each match."""
+) -> tuple[dict[str, Place], dict[Captures, str]]:
+    """Each pattern's place; and, in order, the captures and the name of each match."""
     found = {}
     for name in patterns:
         with _blaming(builder.files[number], name):
             found[name] = names.matches(file, name, name in builder.defaults)
-    records = {stars: name for _, each in reversed(found.values()) for stars, name in each.items()}
+    records = {
+        captures: name for _, each in reversed(found.values()) for captures, name in each.items()
+    }
     for name, (_, matches) in found.items():
-        if lacking := [records[stars] for stars in records if stars not in matches]:
+        if lacking := [records[captures] for captures in records if captures not in matches]:
             cure = ", or a value in `defaults`" * ("@" in name)
             raise NoSuchColumnError(
                 f'"{name}" has no match for {len(lacking)} of {len(records)} records, such as '
                 f'"{lacking[0]}". Every record needs every column{cure}. {names.contents(file)}'
             )
-    ordered: list[Stars] = natsorted(sorted(records), key=records.__getitem__)
+    ordered: list[Captures] = natsorted(sorted(records), key=records.__getitem__)
     return {name: place for name, (place, _) in found.items()}, {s: records[s] for s in ordered}
 
 
-def _is_fact(found: Found) -> bool:
+def _is_attribute(found: Found) -> bool:
     return (
         found.place.attribute is not None
         or found.node is None
@@ -147,17 +149,17 @@ def _add_group(
     file: h5py.File,
     columns: dict[str, Found],
     name: str | None = None,
-    stars: Stars = (),
+    captures: Captures = (),
     even_if_empty: bool = False,
 ) -> None:
     data, axis = builder.files[number], builder.query.axis
     stored: dict[str, StoredDataset] = {}  # by path
     shapes: dict[str, tuple[int, ...]] = {}
-    labels = {each: _label(each, found, stars) for each, found in columns.items()}
+    labels = {each: _label(each, found, captures) for each, found in columns.items()}
     for column, found in columns.items():
         with _blaming(data, labels[column]):
             is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
-            if _is_fact(found) and not is_own_record:
+            if _is_attribute(found) and not is_own_record:
                 continue
             if sparse := conventions.sparse_shape(found.node):
                 if axis or builder.is_whole:
@@ -183,7 +185,7 @@ def _add_group(
         for asked, column in enumerate(builder.query.names):
             with _blaming(data, labels[column]):
                 _add_column(builder, number, file, asked, columns[column], stored)
-        builder.end_group(number, length, name, stars)
+        builder.end_group(number, length, name, captures)
 
 
 def _add_column(
@@ -202,12 +204,12 @@ def _add_column(
                 f"there is no such attribute, but: {', '.join(list(node.attrs)[:20]) or 'none'}. "
                 "If only some files lack it, give a value in `defaults`"
             )
-        builder.add_fact(number, asked, place, node, node.attrs.get(place.attribute))
+        builder.add_attribute(number, asked, place, node, node.attrs.get(place.attribute))
     elif node is None:
-        builder.add_fact(number, asked, place, file, None)
+        builder.add_attribute(number, asked, place, file, None)
     elif isinstance(node, h5py.Dataset) and place.path not in stored:
         value = functools.reduce(operator.getitem, place.field, node[...])
-        builder.add_fact(number, asked, place, node, value)
+        builder.add_attribute(number, asked, place, node, value)
     elif has_default:
         raise UnsupportedError("`defaults` is for attributes, and scalars beside the rows")
     elif isinstance(node, h5py.Group):
@@ -216,16 +218,16 @@ def _add_column(
         builder.add_picked(number, asked, found, stored[place.path])
     else:
         builder.add_dataset(number, asked, place, stored[place.path])
-    is_joined = len(builder.files) > 1 and not _is_fact(found)
+    is_joined = len(builder.files) > 1 and not _is_attribute(found)
     if is_joined and (legend := conventions.legend_of(file, place.path, place.field)):
         builder.note_legend(number, asked, legend)
 
 
-def _label(column: str, found: Found, stars: Stars) -> str:
-    if not (stars and "*" in column):
+def _label(column: str, found: Found, captures: Captures) -> str:
+    if not (captures and "*" in column):
         return column
     attribute = found.place.attribute
-    return found.place.filled(stars).path + (f"@{attribute}" if attribute else "")
+    return found.place.filled(captures).path + (f"@{attribute}" if attribute else "")
 
 
 def _stored(dataset: h5py.Dataset, axis: int | None) -> StoredDataset:

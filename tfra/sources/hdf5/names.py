@@ -17,7 +17,7 @@ from tfra.sources.hdf5.opening import HDF5_ERRORS
 
 _LISTED = 20
 
-Stars = tuple[str, ...]
+Captures = tuple[str, ...]
 """What each `*` of a pattern stands for."""
 
 
@@ -26,9 +26,9 @@ class Place(NamedTuple):
     field: tuple[str, ...] = ()
     attribute: str | None = None
 
-    def filled(self, stars: Stars) -> Place:
-        pieces = itertools.zip_longest(self.path.split("*"), stars, fillvalue="")
-        return self._replace(path="".join(itertools.chain(*pieces))) if stars else self
+    def filled(self, captures: Captures) -> Place:
+        pieces = itertools.zip_longest(self.path.split("*"), captures, fillvalue="")
+        return self._replace(path="".join(itertools.chain(*pieces))) if captures else self
 
 
 class NoSuchColumnError(ValueError):
@@ -118,18 +118,18 @@ def _in_frame(frame: h5py.Group, path: str, name: str) -> Found:
 
 def matches(
     file: h5py.File, name: str, has_default: bool = False
-) -> tuple[Place, dict[Stars, str]]:
-    """A pattern's place, with its stars in; and each match's stars and name."""
+) -> tuple[Place, dict[Captures, str]]:
+    """A pattern's place, with each `*` in; and each match's captures and name."""
     pattern, at, attribute = name.rpartition("@")
     if not at or "*" not in pattern or "/" in attribute:
         pattern, attribute = name, ""
     parts = normalized(pattern).split("/")
     found, depths = {}, set()
-    for node, stars, names, depth in _walk(file, parts, 0, (), ()):
+    for node, captures, names, depth in _walk(file, parts, 0, (), ()):
         if (has_default and attribute and not parts[depth:]) or _is_match(
             node, parts[depth:], attribute
         ):
-            found[stars] = "/".join(names)
+            found[captures] = "/".join(names)
             depths.add(depth)
     depth = min(depths, default=len(parts))
     if len(depths) > 1:
@@ -170,20 +170,20 @@ def is_bookkeeping(name: str, group: h5py.Group) -> bool:
 
 
 def _walk(
-    node: Any, parts: list[str], depth: int, stars: Stars, names: tuple[str, ...]
-) -> Iterator[tuple[Any, Stars, tuple[str, ...], int]]:
+    node: Any, parts: list[str], depth: int, captures: Captures, names: tuple[str, ...]
+) -> Iterator[tuple[Any, Captures, tuple[str, ...], int]]:
     if depth == len(parts) or not isinstance(node, h5py.Group):
         if not any("*" in part for part in parts[depth:]):
-            yield node, stars, names, depth
+            yield node, captures, names, depth
     elif "*" not in parts[depth]:
         if _has(node, parts[depth]):
-            yield from _walk(_opened(node, parts[depth]), parts, depth + 1, stars, names)
+            yield from _walk(_opened(node, parts[depth]), parts, depth + 1, captures, names)
     else:
         wanted = re.compile("(.*)".join(map(re.escape, parts[depth].split("*"))), re.DOTALL)
         for name in map(decoded, node):
             if match := wanted.fullmatch(name):
                 child = _opened(node, name)
-                yield from _walk(child, parts, depth + 1, stars + match.groups(), (*names, name))
+                yield from _walk(child, parts, depth + 1, captures + match.groups(), (*names, name))
 
 
 def _is_match(node: Any, field: list[str], attribute: str) -> bool:

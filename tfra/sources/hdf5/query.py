@@ -42,7 +42,7 @@ class IndexedColumn:
     decoded_bytes: int = 0  # by reading each record once, with no cache
     cached_bytes: int = 0  # that the cache must hold to avoid decoding anything twice
     chunk_rows: int = 0  # in the first file, if they are compressed
-    is_fact: bool = False  # it has one value for each group, which the index holds
+    is_attribute: bool = False  # it has one value for each group, which the index holds
     given: int = 0  # how many of those are no default
     packings: list[Any] = dataclasses.field(default_factory=list)  # a group, and its `Packing`
     width: int | None = None  # of the sparse matrix whose values or column numbers it holds
@@ -90,7 +90,7 @@ class HDF5Index:
     group_starts: np.ndarray
     is_whole: bool  # whether each group's whole arrays are one record
     names: Strings  # of `*` matches
-    stars: Strings  # what their stars stand for
+    captures: Strings  # what each `*` stands for in them
     tables_on_disk: tuple[FileStamp, int] | None = None
     stored: CacheFile | None = None
 
@@ -107,7 +107,11 @@ class HDF5Index:
 
     def to_cached(self) -> Index:
         """The names here and in `from_cached` are a stored format."""
-        named: dict[str, Any] = {"tables": self.tables, "names": self.names, "stars": self.stars}
+        named: dict[str, Any] = {
+            "tables": self.tables,
+            "names": self.names,
+            "captures": self.captures,
+        }
         named |= {f"segments {n}": each for n, each in self.segments.items()}
         named |= {f"attribute {n}": each for n, each in self.attributes.items()}
         named |= {f"shapes {n}": each for n, each in self.shapes.items()}
@@ -144,7 +148,7 @@ class HDF5Index:
             array("group starts"),
             index.meta["is_whole"],
             array("names"),
-            array("stars"),
+            array("captures"),
             index.place_of("tables"),
             index.stored,
         )

@@ -18,10 +18,10 @@ from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
 from tfra.sources.file_reader import FileReader
 from tfra.sources.files import DataFile
-from tfra.sources.hdf5.decoders import decoder_works
+from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, decoders_for
 from tfra.sources.hdf5.fallback import PythonBackend
+from tfra.sources.hdf5.filters import filter_works
 from tfra.sources.hdf5.index import index_hdf5
-from tfra.sources.hdf5.meanings import HELD, by_sparse_rows, conversions_for, fact_backend
 from tfra.sources.hdf5.names import decoded, normalized
 from tfra.sources.hdf5.query import IndexedColumn, Query
 from tfra.sources.hdf5.storage import FILTER_NAMES
@@ -77,8 +77,8 @@ class HDF5Reader(FileReader):
             [each.stored_type for each in found],
         )
         stage = False if backend == "python" and stage == "auto" else stage
-        lengths, conversions = self.index.lengths, conversions_for(self.index, decode)
-        super().__init__(files, structure, types, lengths, self.index.stamps, stage, conversions)
+        lengths, decoders = self.index.lengths, decoders_for(self.index, decode)
+        super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
         self._assign_backends(backend)
         _warn_of_unwritten(found)
         if (stage is False or not library.load()) and (waste := self._waste()):
@@ -95,7 +95,7 @@ class HDF5Reader(FileReader):
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
         layouts = dict.fromkeys(map(_in_words, self._formats_of(number)))
-        other = "a fact" if column.is_fact else "a layout that only h5py reads"
+        other = "an attribute" if column.is_attribute else "a layout that only h5py reads"
         return f'"{column.label}", {" or ".join(list(layouts)[:3]) or other}'
 
     def advice(self, access: Access) -> Iterable[str]:
@@ -149,8 +149,8 @@ class HDF5Reader(FileReader):
     def _python_reason(self, number: int) -> str | None:
         column = self.index.columns[number]
         for used, _ in (each for form in self._formats_of(number) for each in form.filters):
-            if not decoder_works(used):
-                return f"{column.first_seen}: the installed {FILTER_NAMES[used]} decoder fails"
+            if not filter_works(used):
+                return f"{column.first_seen}: the installed {FILTER_NAMES[used]} filter fails"
         return column.python_reason
 
     def _needs_h5py(self, backend: str) -> bool:
@@ -169,10 +169,10 @@ class HDF5Reader(FileReader):
                 raise ValueError(f'backend="native" cannot be used: {listed}.')
             warn(f"Reading through the Python backend, which is slower: {listed}.")
 
-        self._backends += [fact_backend(index, number) for number in index.attributes]
+        self._backends += [attribute_backend(index, number) for number in index.attributes]
         together: dict[tuple[bool, str], list[int]] = {}
         for n, column in enumerate(index.columns):
-            if not column.is_fact and (column.picked or [n])[0] == n:
+            if not column.is_attribute and (column.picked or [n])[0] == n:
                 sparse = "" if column.width is None else column.label
                 own = [m for m in numbers if index.columns[m].label == sparse] if sparse else [n]
                 in_python = not may_compile or any(reasons[m] for m in own)

@@ -17,7 +17,7 @@ from tfra.native import ops
 from tfra.sources.columns import ColumnType, Packing
 
 
-class Conversion:
+class Decoder:
     type: ColumnType  # of the result
     inputs: Sequence[int]  # the stored columns that it is made from
 
@@ -26,7 +26,7 @@ class Conversion:
         raise NotImplementedError
 
 
-class Unpack(Conversion):
+class Unpack(Decoder):
     """`packings` are by group, where those have any, and `starts` says where each group begins."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Unpack(Conversion):
         return [xp.reshape(meant, [-1] if shapes else [-1, *self.type.shape]), *shapes]
 
 
-class Pick(Conversion):
+class Pick(Decoder):
     """One of the columns that pandas keeps side by side; with no `place`, the only one."""
 
     def __init__(self, number: int, stored: ColumnType, place: int | None, dtype: str) -> None:
@@ -75,7 +75,7 @@ class Pick(Conversion):
         return [_cast(block[:, self._place], self.type.dtype)]
 
 
-class Densify(Conversion):
+class Densify(Decoder):
     """The rows of a sparse matrix, from their values and their column numbers."""
 
     def __init__(self, numbers: Sequence[int], dtype: str, width: int, title: str) -> None:

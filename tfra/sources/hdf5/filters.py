@@ -27,7 +27,7 @@ _OPTIONS = {1: {"compression": "gzip"}, 32000: {"compression": "lzf"}} | {
 
 
 @functools.cache
-def decoder_works(filter_id: int) -> bool:
+def filter_works(filter_id: int) -> bool:
     if filter_id not in _OPTIONS:
         return True  # It needs no library.
     known = np.arange(1024, dtype="<i4").reshape(32, 32) // 7

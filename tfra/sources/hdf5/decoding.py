@@ -14,7 +14,7 @@ from tfra.lookup import Lookup
 from tfra.messages import warn
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import Packing
-from tfra.sources.conversions import Conversion, Densify, Pick, Unpack, group_of, look_up
+from tfra.sources.decoders import Decoder, Densify, Pick, Unpack, group_of, look_up
 from tfra.sources.hdf5.attributes import attribute_values
 from tfra.sources.hdf5.conventions import is_packed
 from tfra.sources.hdf5.query import HDF5Index
@@ -22,17 +22,17 @@ from tfra.sources.hdf5.query import HDF5Index
 HELD = "held in the index"
 
 
-def conversions_for(index: HDF5Index, decode: bool | None) -> dict[int, Conversion]:
-    conversions: dict[int, Conversion] = {}
+def decoders_for(index: HDF5Index, decode: bool | None) -> dict[int, Decoder]:
+    decoders: dict[int, Decoder] = {}
     for n, column in enumerate(index.columns):
         packings = {group: Packing(*fields) for group, fields in column.packings}
         if n in index.row_starts:
             title = column.first_seen + ", or of a later file," * (len(index.lengths) > 1)
-            conversions[n] = Densify([n, n + 1], column.type.dtype, column.width or 0, title)
+            decoders[n] = Densify([n, n + 1], column.type.dtype, column.width or 0, title)
         elif column.picked:
-            conversions[n] = Pick(column.picked[0], column.type, *column.picked[1:])
+            decoders[n] = Pick(column.picked[0], column.type, *column.picked[1:])
         elif packings and decode:
-            conversions[n] = Unpack(n, column.type, packings, index.group_starts)
+            decoders[n] = Unpack(n, column.type, packings, index.group_starts)
         elif decode is None and any(map(is_packed, packings.values())):
             warn(
                 f"{column.first_seen} is packed with `scale_factor` or `add_offset`, and tfra "
@@ -43,21 +43,21 @@ def conversions_for(index: HDF5Index, decode: bool | None) -> dict[int, Conversi
                 f'{column.caveat}, so "{column.label}" means something else in each. Store them '
                 "alike, as `anndata.concat` and `pandas.concat` do."
             )
-        if column.is_fact and not column.given:
+        if column.is_attribute and not column.given:
             warn(f'No file has a value for "{column.label}", so every record gets its default.')
-    return conversions
+    return decoders
 
 
-def fact_backend(index: HDF5Index, number: int) -> Backend:
+def attribute_backend(index: HDF5Index, number: int) -> Backend:
     type_, groups = index.columns[number].type, len(index.group_starts) - 1
     values = attribute_values(index.attributes[number], type_, groups, index.shapes.get(number))
-    read = functools.partial(_facts, Lookup(values), Lookup(index.group_starts))
+    read = functools.partial(_attributes_at, Lookup(values), Lookup(index.group_starts))
     if type_.varies:
         return dataclasses.replace(python_backend([number], [type_], read), name=HELD)
     return Backend(HELD, [number], read, read)
 
 
-def _facts(values: Lookup, starts: Lookup, indices: Any) -> list[Any]:
+def _attributes_at(values: Lookup, starts: Lookup, indices: Any) -> list[Any]:
     return [look_up(values, group_of(starts, indices))]
 
 
