@@ -20,7 +20,7 @@ import tfra
 from tfra import machine
 from tfra.diskcache.copies import unpacked
 from tfra.locks import locked
-from tfra.sources.hdf5 import decoders
+from tfra.sources.hdf5 import filters
 from tfra.stamps import FileStamp
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -190,10 +190,10 @@ def test_a_blosc2_chunk_larger_than_its_array():
 
 
 def test_a_decoder_that_fails_its_trial_leaves_the_column_to_h5py(monkeypatch):
-    assert all(map(decoders.filter_works.__wrapped__, decoders._OPTIONS))
+    assert all(map(filters.filter_works.__wrapped__, filters._OPTIONS))
     with h5py.File("a.h5", "w") as file:
         file.create_dataset("x", data=np.arange(4), **hdf5plugin.Zstd())
-    monkeypatch.setattr("tfra.sources.hdf5.reader.filter_works", decoders.filter_works.__wrapped__)
+    monkeypatch.setattr("tfra.sources.hdf5.reader.filter_works", filters.filter_works.__wrapped__)
     monkeypatch.setattr("tfra.native.ops.decoded", lambda *_: None)
     with pytest.warns(UserWarning, match="the installed zstd filter fails"):
         assert listed(tfra.HDF5Dataset("a.h5", "x")) == [0, 1, 2, 3]
