@@ -249,3 +249,14 @@ def test_hooks_and_the_users_own_draws_do_not_disturb_each_other():
     random.seed(1)
     assert busy == idle
     assert drawn == [draws() for _ in drawn]
+
+
+@pytest.mark.parametrize(
+    ("full", "dtype"), [([2**60 + 1, 3], tf.int64), ([b"a"], tf.string), ([[1, 2]], tf.int64)]
+)
+@pytest.mark.parametrize("last_is_empty", [False, True])
+def test_an_empty_list_has_the_type_of_the_other_rows(full, dtype, last_is_empty):
+    rows = [[], [], full, [] if last_is_empty else full]
+    data = tfra.from_indexable([{"ids": row} for row in rows])
+    assert data.element_spec["ids"].dtype == dtype
+    assert [each["ids"].numpy().tolist() for each in data] == rows

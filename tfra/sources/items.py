@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,13 @@ import tensorflow as tf
 from tfra.sources.access import Access
 from tfra.sources.callers import Callers, as_array, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
-from tfra.sources.columns import ColumnType, UnsupportedError, as_strings, number_type
+from tfra.sources.columns import ColumnType, Shape, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
 from tfra.sources.reader import Rows, objects
 from tfra.tf_private.building import batched_spec, parsed, serialized, unbatched_spec
 
 _GUESSED_ITEM_BYTES = 256 << 10
+_ITEMS_SEARCHED = 1000  # for one that shows the type of an empty list
 _TEXT = ColumnType("strings", "string", ())
 _COMPOSITES = (tf.RaggedTensor, tf.SparseTensor)
 
@@ -32,6 +33,8 @@ class ItemReader(ColumnarReader):
         self.items, self.threads = items, workers
         self.reads_in_bulk = has_getitems(items)
         examples = self._examples(length) if spec is None else []
+        examples += self._typed_examples(examples, length)
+        self.corrected = any(map(_is_untyped, tf.nest.flatten(examples)))  # as in `HDF5Reader`
         kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {
@@ -74,6 +77,21 @@ class ItemReader(ColumnarReader):
         # Keras looks at the first two batches.
         looked_at = {0, min(int(self.gives_batches), length - 1), length - 1}
         return [read_item(self.items, index) for index in sorted(looked_at)]
+
+    def _typed_examples(self, examples: list[Any], length: int) -> list[Any]:
+        """More items, if a part is an empty list in all of these."""
+        parts = zip(*map(tf.nest.flatten, examples), strict=False)
+        untyped = {n for n, leaves in enumerate(parts) if all(map(_is_untyped, leaves))}
+        found = []
+        for index in range(1, length - 1, -(-length // _ITEMS_SEARCHED) or 1):
+            if not untyped:
+                break
+            item = read_item(self.items, index)
+            typed = {n for n, leaf in enumerate(tf.nest.flatten(item)) if not _is_untyped(leaf)}
+            if typed & untyped:
+                found.append(item)
+                untyped -= typed
+        return found
 
     @property
     def title(self) -> str:
@@ -142,6 +160,8 @@ class _Fetcher:
             ) from None
 
     def _fitted(self, column: ColumnType, leaf: np.ndarray) -> np.ndarray:
+        if _is_untyped(leaf):
+            leaf = _with_rank(leaf, column.shape)
         if not tf.TensorShape(column.shape).is_compatible_with(leaf.shape):
             raise ValueError(f"it has shape {leaf.shape} in place of {tuple(column.shape)}.")
         if leaf.size and (leaf.dtype.kind in "OSU") != (column.kind == "strings"):
@@ -189,6 +209,16 @@ def _as_nest(item: Any, leaf_types: Any) -> Any:
     return np.array(item, object) if _is_text(item) == {True} else as_array(item).copy()
 
 
+def _is_untyped(leaf: Any) -> bool:
+    """NumPy makes floats of an empty list."""
+    return isinstance(leaf, np.ndarray) and not leaf.size and leaf.dtype == np.float64
+
+
+def _with_rank(empty: np.ndarray, shape: Shape) -> np.ndarray:
+    """`[]` also stands for no rows of a matrix."""
+    return empty.reshape(*empty.shape, *(size or 0 for size in shape[empty.ndim :]))
+
+
 def _outline(nest: Any) -> Any:
     """Its keys and lengths."""
     if isinstance(nest, Mapping):
@@ -227,9 +257,16 @@ def _infer(examples: list[Any], batches: bool) -> list[Any]:
             return merged
         raise ValueError(f"The first item holds {first} where a later one holds {later}.")
 
+    def dense(leaves: Sequence[Any]) -> ColumnType:
+        typed = [leaf for leaf in leaves if not _is_untyped(leaf)] or leaves
+        found = functools.reduce(covering, map(column, typed))
+        for empty in filter(_is_untyped, leaves):
+            found = covering(found, found._replace(shape=_with_rank(empty, found.shape).shape))
+        return found
+
     def kind(*leaves: Any) -> Any:
         if not isinstance(leaves[0], _COMPOSITES):
-            return functools.reduce(covering, map(column, leaves))
+            return dense(leaves)
         first, *others = map(composite, leaves)
         if (spec := first.most_specific_common_supertype(others)) is None:
             raise ValueError(f"The first item holds {first} where a later one holds {others[-1]}.")
