@@ -7,7 +7,7 @@ import tempfile
 import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,8 @@ def open_npy(file: DataFile, is_whole: bool = False) -> NpyFile:
         tokenize.TokenError,
     ) as error:
         raise ValueError(f"{file.name}: {_explain(file, error)}") from None
-    if not (shape := (1,) * is_whole + array.shape):
+    shape = (1, *array.shape) if is_whole else array.shape
+    if not shape:
         raise ValueError(f"{file.name}: it holds one value, not an array of records.")
     fortran = not array.flags.c_contiguous
     return NpyFile(stamp, file.name, array.offset, shape, array.dtype, fortran)
@@ -109,11 +110,20 @@ def _local_header(file: DataFile) -> Iterator[str]:
         yield file.path
         return
     with file.open() as stream, tempfile.NamedTemporaryFile() as stand_in:
-        start = stream.read(12)
-        size = int.from_bytes(start[8 : 10 if start[6:7] == b"\1" else 12], "little")
-        stand_in.write(start + stream.read(min(size, _MOST_HEADER_BYTES)))
+        stand_in.write(_header(stream))
         stand_in.truncate(file.remote.size)
         yield stand_in.name
+
+
+def _header(stream: BinaryIO) -> bytes:
+    """Later versions are rare, and NumPy would read as much as their header claims."""
+    if np.lib.format.read_magic(stream) == (1, 0):  # whose length is below 64 KiB
+        np.lib.format.read_array_header_1_0(stream, max_header_size=_MOST_HEADER_BYTES)
+        size = stream.tell()
+    else:
+        size = _MOST_HEADER_BYTES
+    stream.seek(0)
+    return stream.read(size)
 
 
 def field_of(array: np.ndarray, path: tuple[str, ...]) -> np.ndarray:
@@ -136,7 +146,7 @@ def _explain(file: DataFile, error: Exception) -> str:
         start = stream.read(6)
     if start.startswith(b"PK"):
         return "it is an .npz archive, which has no random access. `tfra convert` repacks it."
-    if start != b"\x93NUMPY":
+    if start != np.lib.format.MAGIC_PREFIX:
         return "not a .npy file."
     if "Python objects" in str(error):
         return "it holds Python objects, which tfra never unpickles. Store them with `tfra.write`."
