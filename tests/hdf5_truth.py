@@ -77,7 +77,7 @@ def assert_like_h5py(path, names, backends=("native", "python"), axis=0, most=30
         wholes = [np.moveaxis(file[name][...], axis % file[name].ndim, 0) for name in names]
     order = shuffled(len(wholes[0]), most)
     for backend in backends:
-        data = opened_quietly(path, names, axis=axis, backend=backend)
+        data = opened_quietly(path, names, axis=axis, backend=backend, decode=False)
         assert len(data) == len(wholes[0])
         for name, stack, whole in zip(names, data[order], wholes, strict=True):
             same = plain(stack) == plain(whole[order])  # pytest's diff of these takes minutes

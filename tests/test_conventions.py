@@ -1,9 +1,10 @@
-"""Files that xarray, AnnData and pandas wrote, against what those read; and facts as columns."""
+"""Files that xarray, netCDF4, AnnData and pandas wrote, against what those read."""
 
 import json
 
 import anndata
 import h5py
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,7 +65,7 @@ def test_each_files_own_packing_equals_xarrays(encoding):
     other = encoding | {key: encoding[key] * 2 for key in {"scale_factor"} & set(encoding)}
     expected = np.concatenate([write_grid("a.nc", **encoding), write_grid("b.nc", **other)])
     for how in WAYS:
-        assert_reads(tfra.HDF5Dataset("*.nc", "t", decode=True, **how), expected)
+        assert_reads(tfra.HDF5Dataset("*.nc", "t", **how), expected)
 
 
 def test_a_packed_scalar_is_decoded_too():
@@ -72,23 +73,114 @@ def test_a_packed_scalar_is_decoded_too():
     xr.Dataset({"t": ("time", [1, 2]), "s": 273.15}).to_netcdf("a.nc", encoding={"s": packing})
     with xr.open_dataset("a.nc") as file:
         expected = file["t"].values, file["s"].values.repeat(2)
-    assert_reads(tfra.HDF5Dataset("a.nc", ("t", "s"), decode=True), expected)
+    assert_reads(tfra.HDF5Dataset("a.nc", ("t", "s")), expected)
 
 
-def test_packing_warns_and_info_tells(capsys, recwarn):
-    write_grid("a.nc", dtype="i2", scale_factor=0.01, _FillValue=0)
-    recwarn.clear()
-    assert tfra.HDF5Dataset("a.nc", "t", decode=False).element_spec.dtype == tf.int16
-    tfra.HDF5Dataset("a.nc", "t")
-    assert ["is packed" in str(each.message) for each in recwarn] == [True]
+def test_stored_values_are_an_option_and_have_a_cache_of_their_own(capsys):
+    meant = write_grid("a.nc", dtype="f4", _FillValue=1e20)
+    with xr.open_dataset("a.nc", mask_and_scale=False) as file:
+        stored = file["t"].values
+    for decode, expected in ((False, stored), (None, meant), (True, meant)):
+        data = tfra.HDF5Dataset("a.nc", "t", decode=decode)
+        assert_reads(data.cache("cached"), expected)
+        assert data._reader.corrected == (decode is None)
     told = info(capsys, "a.nc")
-    assert (told["records"], told["python"]) == (9, "tfra.HDF5Dataset('a.nc', 't', decode=True)")
+    assert (told["records"], told["python"]) == (9, "tfra.HDF5Dataset('a.nc', 't')")
+
+
+def test_a_scale_that_is_not_one_number_is_refused():
+    with h5py.File(write_h5("a.h5", x=np.ones((3, 2), "i2")), "r+") as file:
+        file["x"].attrs["scale_factor"] = [1.0, 2.0]
+    with pytest.raises(ValueError, match=r"a.h5.*not one number.*decode=False"):
+        tfra.HDF5Dataset("a.h5", "x")
+    assert_reads(tfra.HDF5Dataset("a.h5", "x", decode=False), np.ones((3, 2), "i2"))
+
+
+def test_a_variable_that_is_called_like_a_dimension(capsys):
+    with netCDF4.Dataset("a.nc", "w") as file:
+        for group in (file, file.createGroup("g")):
+            group.createDimension("sample", 4), group.createDimension("label", 4)
+            group.createVariable("label", "i4", ("sample",))[:] = [5, 6, 7, 8]
+            group["label"].gain = 2
+    data = tfra.HDF5Dataset("a.nc", ("label", "g/label", "g/label@gain"))
+    assert listed(data) == [(n, n, [2]) for n in (5, 6, 7, 8)]
+    assert data._reader.corrected
+    assert "_nc4" not in str(info(capsys, "a.nc")["candidates"])
+    with pytest.raises(ValueError, match=r"a.nc.*a netCDF dimension, and has no values"):
+        tfra.HDF5Dataset("a.nc", "sample")
+    with pytest.raises(ValueError, match=r'without a `\*`, as in "g/label"'):
+        tfra.HDF5Dataset("a.nc", "g*/label")
+
+
+def write_short_variables(path, length):
+    """Returns what netCDF4 reads, with NaN for masked floats."""
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time", None), file.createDimension("band", 2)
+        file.createVariable("full", "f4", ("time", "band"))[:length] = 1
+        file.createVariable("plain", "f4", ("time", "band"))[:2] = 2
+        file.createVariable("count", "i4", ("time",))[:3] = [1, 2, 3]
+        file.createVariable("masked", "f8", ("time",), fill_value=-1, zlib=True)[:1] = 4
+        file.createVariable("none", "f4", ("time",))
+    with netCDF4.Dataset(path) as file:
+        read = {name: each[:] for name, each in file.variables.items()}
+    return {n: x.filled(np.nan) if x.dtype.kind == "f" else x.data for n, x in read.items()}
+
+
+@pytest.mark.filterwarnings("ignore:Some rows were never written")
+@pytest.mark.parametrize("how", WAYS)
+def test_variables_that_are_shorter_than_their_unlimited_dimension(how):
+    first, second = write_short_variables("a.nc", 5), write_short_variables("b.nc", 7)
+    for name, values in first.items():
+        data = tfra.HDF5Dataset("?.nc", name, **how)
+        assert_reads(data, np.concatenate([values, second[name]]))
+        assert data._reader.corrected == (name != "full")
+    whole = tfra.HDF5Dataset("a.nc", "plain", records="files", **how)
+    assert_reads(whole, first["plain"][None])
+    assert_reads(tfra.HDF5Dataset("a.nc", "plain", axis=1, **how), first["plain"].T)
+
+
+def test_short_variables_are_converted_whole():
+    first, second = write_short_variables("a.nc", 5), write_short_variables("b.nc", 7)
+    assert main(["convert", "a.nc", "b.nc", "out.h5"]) == 0
+    for name, values in first.items():
+        assert_reads(tfra.HDF5Dataset("out.h5", name), np.concatenate([values, second[name]]))
+
+
+def test_a_short_variable_with_no_fill_value_is_refused():
+    with netCDF4.Dataset("a.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createVariable("full", "f4", ("time",))[:3] = 1
+        file.createVariable("x", "f4", ("time",), fill_value=False)[:2] = 1
+    with pytest.raises(ValueError, match=r"a.nc.*only \(2,\) of its shape \(3,\).*Write the rest"):
+        tfra.HDF5Dataset("a.nc", "x")
+    with netCDF4.Dataset("a.nc", "r+") as file:
+        file["x"][2] = 1
+    assert listed(tfra.HDF5Dataset("a.nc", "x")) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("mark", ["MATLAB_empty", "MATLAB_object_decode"])
+def test_matlabs_bookkeeping_is_no_record(mark):
+    with h5py.File(write_h5("a.mat", x=np.ones(2), e=np.array([0, 3], "u8")), "r+") as file:
+        file["e"].attrs[mark] = np.uint8(1)
+    for columns in ("e", "*"):
+        with pytest.raises(ValueError, match=r'a.mat: column "e": it is an? .*MATLAB'):
+            tfra.HDF5Dataset("a.mat", columns, variable_shape=True)
+
+
+@pytest.mark.parametrize("how", [{}, {"format": "table", "data_columns": True}])
+def test_a_frames_columns_come_before_its_bookkeeping(how):
+    names = ["axis1", "axis0", "block0_values", "table"]
+    frame = pd.DataFrame(np.arange(12.0).reshape(3, 4), columns=names)
+    frame.to_hdf("a.h5", key="df", **how)
+    data = tfra.HDF5Dataset("a.h5", [f"df/{name}" for name in names])
+    assert_reads(data, tuple(frame[name].to_numpy() for name in names))
+    assert data._reader.corrected
 
 
 def test_packed_files_of_the_corpus_equal_xarrays(corpus):
     for path, name in (("Unidata__netcdf4-python/2017*", "HT"), ("fsspec__kerchunk/air.nc", "air")):
         with xr.open_dataset(path := next(corpus.glob(path))) as file:
-            assert_reads(tfra.HDF5Dataset(path, name, decode=True), file[name].values)
+            assert_reads(tfra.HDF5Dataset(path, name), file[name].values)
 
 
 def write_cells(path, seed=0, form="csr", compression=None):
@@ -146,30 +238,10 @@ def test_sparse_matrices_that_cannot_be_read():
         tfra.HDF5Dataset("a.h5ad", "X")
 
 
-def test_files_whose_numbers_mean_other_things_are_not_joined_in_silence(recwarn):
-    for name, kinds, genes, unit in (("a", "bt", "xy", "s"), ("b", "tn", "yx", "ns")):
-        obs = pd.DataFrame({"kind": pd.Categorical(list(kinds))}, ["0", "1"])
-        x = np.eye(2, dtype="f4")
-        cells = anndata.AnnData(x, obs, pd.DataFrame(index=list(genes)))
-        cells.write_h5ad(f"{name}.h5ad")
-        obs["time"] = pd.to_datetime(["2020", "2021"]).as_unit(unit)
-        obs.to_hdf(f"{name}.h5", key="table", format="table", data_columns=True)
-        obs[["time"]].to_hdf(f"{name}.h5", key="fixed")
-    for kind, column, difference in (
-        ("h5ad", "obs/kind", "categories"),
-        ("h5ad", "X", "genes"),
-        ("h5", "table/kind", "categories"),
-        ("h5", "table/time", "units of time"),
-        ("h5", "fixed/time", "units of time"),
-    ):
-        recwarn.clear()
-        tfra.HDF5Dataset([f"a.{kind}"] * 2, column)
-        assert not recwarn
-        with pytest.warns(UserWarning, match=f"a.{kind} and b.{kind} have different {difference}"):
-            tfra.HDF5Dataset(f"?.{kind}", column)
-    cells.X = scipy.sparse.csr_matrix(x)
-    cells.write_h5ad("sparse.h5ad")
-    for names in (["b.h5ad", "sparse.h5ad"], ["sparse.h5ad", "b.h5ad"]):
+def test_dense_and_sparse_matrices_are_not_joined():
+    for name, form in (("a", np.asarray), ("b", scipy.sparse.csr_matrix)):
+        anndata.AnnData(form(np.eye(2, dtype="f4"))).write_h5ad(f"{name}.h5ad")
+    for names in (["a.h5ad", "b.h5ad"], ["b.h5ad", "a.h5ad"]):
         with pytest.raises(ValueError, match="stored in another way"):
             tfra.HDF5Dataset(names, "X")
 
@@ -202,7 +274,7 @@ def test_pandas(capsys):
 
 
 @pytest.mark.parametrize("how", WAYS)
-def test_facts_repeat_over_their_rows(how):
+def test_attributes_repeat_over_their_rows(how):
     for n, rows in enumerate([2, 0, 3]):
         with h5py.File(
             write_h5(f"{n}.h5", x=np.ones((rows, 2)) * n, dose=n / 2, mask=[n, 1]), "r+"
@@ -231,8 +303,9 @@ def test_defaults_fill_in(capsys):
         data = tfra.HDF5Dataset("a.h5", ("data/*", "data/*@p"), defaults={"data/*@p": default})
         assert (len(data), plain(data[:6][1])) == (50, expected)
     assert data.select(["t3", ("a.h5", "t1")]).keys() == [("a.h5", "t3"), ("a.h5", "t1")]
-    with pytest.warns(UserWarning, match='No file has a value for "@q"'):
+    with pytest.raises(ValueError, match=r'No file has a value for "@q".*Correct the name'):
         tfra.HDF5Dataset("a.h5", ("data/*", "@q"), defaults={"@q": 0})
+    assert plain(tfra.HDF5Dataset("a.h5", "data/*").map(lambda x: (x, 0))[0][1]) == 0
     told = info(capsys, "a.h5")
     assert (told["records"], told["python"]) == (50, "tfra.HDF5Dataset('a.h5', 'data/*')")
 
@@ -275,10 +348,8 @@ def test_info_lists_candidates_where_it_cannot_tell(capsys):
         told = info(capsys, write_h5("a.h5", **columns))
         assert (told["python"], len(told["candidates"])) == (None, count)
     pairs = {f"{name}{n}": np.ones((16, 16)) for name in ("image", "mask") for n in range(8)}
-    with h5py.File(write_h5("a.h5", **pairs), "r+") as file:
-        file["image0"].attrs["scale_factor"] = 0.5
-    told = info(capsys, "a.h5")
-    assert told["python"] == "tfra.HDF5Dataset('a.h5', ('image*', 'mask*'), decode=True)"
+    told = info(capsys, write_h5("a.h5", **pairs))
+    assert told["python"] == "tfra.HDF5Dataset('a.h5', ('image*', 'mask*'))"
     with h5py.File(write_h5("b.mat", x=np.ones((6, 20)), y=np.ones((1, 20))), "r+") as file:
         cells = [file.create_dataset(f"#refs#/{n}", data=np.ones((3, 1))).ref for n in "abcdef"]
         file["names"] = np.array([cells], h5py.ref_dtype)

@@ -42,7 +42,7 @@ def check_file(path, axis):
         by_length[shape[axis]].append(name)
         if reason := IN_PYTHON.get(path.name):
             with pytest.raises(ValueError, match=reason):
-                opened_quietly(path, name, backend="native")
+                opened_quietly(path, name, backend="native", decode=False)
     for names in by_length.values():
         fastest = "auto" if path.name in IN_PYTHON else "native"
         assert_like_h5py(path, names, (fastest, "python"), axis, most=None)

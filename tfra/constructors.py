@@ -55,8 +55,8 @@ class HDF5Dataset(_FileDataset):
 
         data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
 
-    Values are the stored ones, unless you `decode` them. Chunks that hold many records are
-    shuffled from a copy on disk.
+    Packed netCDF values are decoded, and categories have one numbering over all files. Chunks that
+    hold many records are shuffled from a copy on disk.
 
     Args:
         files: A path, glob or URL, or a list of them. A glob's matches are sorted.
@@ -70,7 +70,8 @@ class HDF5Dataset(_FileDataset):
         records: "files" makes each file's whole arrays one record. "rows" joins the rows of all
             that `*` matches.
         defaults: By column, the value for an attribute that is missing or of another type.
-        decode: True applies netCDF's `scale_factor`, `add_offset` and missing values.
+        decode: False gives the stored values and codes, and joins files whatever their units,
+            grids or categories.
         backend: "native" insists on the compiled op and "python" avoids it. "auto" uses it for
             each column that it can read, and warns of the others.
         stage: Whether to read from a local copy that is laid out for random access. "auto" does

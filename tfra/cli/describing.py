@@ -69,7 +69,8 @@ def describe(file: KnownFile, axis: int | None) -> FileInfo:
 
 def convert_command(file: KnownFile, axis: int = 0) -> str:
     name = f"./{file.name}" if file.name.startswith("-") else file.name
-    return shlex.join(["tfra", "convert", name, "repacked.h5", *[f"--axis={axis}"] * bool(axis)])
+    options = [f"--axis={axis}"] if axis else []
+    return shlex.join(["tfra", "convert", name, "repacked.h5", *options])
 
 
 def byte_string_columns(file: KnownFile, names: list[str]) -> list[str]:
@@ -115,7 +116,7 @@ def _code(file: KnownFile, reading: Reading) -> str:
 
 def _hdf5_column(report: ColumnReport, is_bytes: bool) -> ColumnInfo:
     types = {
-        label.removeprefix(f"{report.name}/"): "variable-length " * (of.kind == "arrays") + of.dtype
+        label.removeprefix(f"{report.name}/"): of.values_in_words
         for label, of in report.fields.items()
     }
     fields = ", ".join(f"{name}: {text}" for name, text in types.items())

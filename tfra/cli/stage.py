@@ -25,7 +25,8 @@ def run(options: argparse.Namespace) -> int:
         columns = options.columns or (reading.columns if reading else [])
         how: Any = dict(reading.options) if reading else {"axis": options.axis or 0}
         how["as_bytes"] = [name for name in how.get("as_bytes", ()) if name in columns]
-        data: Any = tfra.HDF5Dataset(options.files, columns, stage=True, **how)
+        # The copy holds stored values, so it serves a job however that decodes.
+        data: Any = tfra.HDF5Dataset(options.files, columns, decode=False, stage=True, **how)
     elif file.format == "TFRecord":
         data = tfra.TFRecordDataset(options.files, file.compression, stage=True)
     else:

@@ -37,9 +37,12 @@ class ColumnType(NamedTuple):
             return None
         return np.dtype(self.dtype).itemsize * math.prod(size or 0 for size in self.shape)
 
+    @property
+    def values_in_words(self) -> str:
+        return f"variable-length {self.dtype}" if self.kind == "arrays" else self.dtype
+
     def __str__(self) -> str:
-        name = f"variable-length {self.dtype}" if self.kind == "arrays" else self.dtype
-        return f"{tuple(self.shape)} {name}"
+        return f"{tuple(self.shape)} {self.values_in_words}"
 
     def merged(self, other: ColumnType) -> ColumnType | None:
         """The type that covers both, if they differ in sizes at most."""
@@ -75,7 +78,8 @@ class ColumnType(NamedTuple):
     def packed_shapes(self) -> list[tuple[Any, ...] | None]:
         """Of one record in each of those arrays; None where it comes flat."""
         grid = None if self.varies else tuple(self.shape)
-        return [*[None] * (self.kind == "arrays"), grid, *[(len(self.shape),)] * self.varies]
+        shapes = [None, grid] if self.kind == "arrays" else [grid]
+        return [*shapes, (len(self.shape),)] if self.varies else shapes
 
     def packed_counts(self, arrays: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         """For each of those that come flat, how many items each of `count` records has in it."""
@@ -83,10 +87,11 @@ class ColumnType(NamedTuple):
             sizes = arrays[-1].reshape(count, len(self.shape)).prod(axis=1)
         else:
             sizes = np.full(count, math.prod(size or 0 for size in self.shape))
+        counts = [sizes] if self.varies else []
         if self.kind != "arrays":
-            return [sizes] * self.varies
+            return counts
         ends = np.cumsum([0, *arrays[1].ravel()])[sizes.cumsum()]
-        return [np.diff(ends, prepend=0), *[sizes] * self.varies]
+        return [np.diff(ends, prepend=0), *counts]
 
 
 class Packing(NamedTuple):

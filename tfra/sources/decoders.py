@@ -1,4 +1,4 @@
-"""What turns stored values into the ones that are meant. Each is written once for NumPy and graphs.
+"""Decoders turn stored values into those that are meant. Each serves both NumPy and graphs.
 
 They come after staging, which so holds the compact, stored form.
 """
@@ -44,14 +44,9 @@ class Unpack(Decoder):
         self._table = Lookup(np.array(rows).astype(dtype))
 
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
-        xp, dtype, (values, *shapes) = _module(indices), self.type.dtype, arrays
-        rows = look_up(self._table, group_of(self._starts, indices))
-        if shapes:
-            sizes = (np.prod if xp is np else tf.reduce_prod)(
-                xp.reshape(shapes[0], [-1, len(self.type.shape)]), 1
-            )
-            rows = xp.repeat(rows, sizes, 0)
-        values = xp.reshape(values, [-1, 1 if shapes else max(1, math.prod(self.type.shape))])  # type: ignore[arg-type]
+        xp, dtype = _module(indices), self.type.dtype
+        values, groups = _by_record(self.type, arrays, self._starts, indices)
+        rows = look_up(self._table, groups)
         scale, offset, is_other, *missing = (rows[:, n, None] for n in range(rows.shape[1]))
         meant = _cast(values, dtype)
         if self._seen_as:
@@ -60,7 +55,34 @@ class Unpack(Decoder):
             meant = xp.where(meant == each, np.array(np.nan, dtype), meant)
         if np.dtype(dtype).kind == "f":
             meant = meant * scale + offset
-        return [xp.reshape(meant, [-1] if shapes else [-1, *self.type.shape]), *shapes]
+        return _as_packed(self.type, meant, arrays, indices)
+
+
+class Renumber(Decoder):
+    """From each group's own codes for categories to common ones. -1, for no category, stays."""
+
+    def __init__(
+        self, number: int, stored: ColumnType, codes: list[list[int]], starts: np.ndarray, name: str
+    ) -> None:
+        table = np.concatenate([[-1, *each] for each in codes])
+        dtype = np.result_type(stored.dtype, np.min_scalar_type(-table.max() - 1))
+        self.inputs, self.type = [number], stored._replace(dtype=dtype.name)
+        self._table, self._starts = Lookup(table.astype(dtype)), Lookup(starts)
+        self._table_starts = Lookup(np.cumsum([0, *(len(each) + 1 for each in codes)]))
+        self._damage = f'A file is damaged: "{name}" has a code that is none of its categories.'
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        codes, groups = _by_record(self.type, arrays, self._starts, indices)
+        first = look_up(self._table_starts, groups)[:, None]
+        end = look_up(self._table_starts, groups + 1)[:, None]
+        places = first + 1 + _cast(codes, "int64")
+        is_known = (first <= places) & (places < end)
+        if tf.is_tensor(indices):
+            with tf.control_dependencies([tf.Assert(tf.reduce_all(is_known), [self._damage])]):
+                places = tf.identity(places)
+        elif not is_known.all():
+            raise OSError(self._damage)
+        return _as_packed(self.type, look_up(self._table, places), arrays, indices)
 
 
 class Pick(Decoder):
@@ -99,6 +121,26 @@ class Densify(Decoder):
         dense = np.zeros((len(indices), self._width), self.type.dtype)
         np.add.at(dense, (rows, columns), values)
         return [dense]
+
+
+def _by_record(
+    type_: ColumnType, arrays: list[Any], starts: Lookup, indices: Any
+) -> tuple[Any, Any]:
+    """A row of values for each record, and its group. If shapes vary, a row for each value."""
+    xp, groups = _module(indices), group_of(starts, indices)
+    if not type_.varies:
+        size = math.prod(each or 0 for each in type_.shape)
+        return xp.reshape(arrays[0], [xp.size(indices), size]), groups
+    product = np.prod if xp is np else tf.reduce_prod
+    sizes = product(xp.reshape(arrays[1], [-1, len(type_.shape)]), 1)
+    return xp.reshape(arrays[0], [-1, 1]), xp.repeat(groups, sizes, 0)
+
+
+def _as_packed(type_: ColumnType, rows: Any, arrays: list[Any], indices: Any) -> list[Any]:
+    xp = _module(indices)
+    if type_.varies:
+        return [xp.reshape(rows, [-1]), arrays[1]]
+    return [xp.reshape(rows, [xp.size(indices), *type_.shape])]
 
 
 def look_up(table: Lookup, rows: Any) -> Any:

@@ -12,9 +12,9 @@ import h5py
 import numpy as np
 
 from tfra.native.layout import Format, Segment
-from tfra.sources.columns import UnsupportedError, field_paths, require_moderate_size
+from tfra.sources.columns import ColumnType, UnsupportedError, field_paths, require_moderate_size
 from tfra.sources.files import DataFile, absolute
-from tfra.sources.hdf5 import attributes, conventions, datatypes, names
+from tfra.sources.hdf5 import attributes, conventions, datatypes, joining, names, netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
@@ -28,6 +28,7 @@ class _Growing:
     segments: array.array[int] = dataclasses.field(default_factory=lambda: array.array("q"))
     attributes: list[np.ndarray] = dataclasses.field(default_factory=list)
     row_starts: list[np.ndarray] = dataclasses.field(default_factory=list)
+    categories: dict[Any, int] = dataclasses.field(default_factory=dict)  # with their codes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +54,12 @@ class IndexBuilder:
         self._columns: dict[tuple[int, tuple[str, ...]], _Growing] = {}
         self._subfields: dict[int, tuple[set[tuple[str, ...]], str]] = {}
         self._firsts: dict[int, IndexedColumn] = {}
-        self._legends: dict[int, tuple[conventions.Legend, str]] = {}
+        self._join_check = joining.JoinCheck()
         self._formats: dict[Format, int] = {}
         self._tables: list[np.ndarray] = [np.empty(0, np.int64)]
         self._table_words = 0
-        self.is_whole = False
+        self.is_whole = self.corrected = False
+        self._may_join = len(files) > 1 or any("*" in name for name in query.names)
         self._group_starts = array.array("q", [0])
         self._names: list[bytes] = []
         self._captures: list[bytes] = []
@@ -81,6 +83,9 @@ class IndexBuilder:
         for part in ("data", "indices"):
             stored = StoredDataset(matrix[part], 0)
             self.add_dataset(number, asked, Place(f"{place.path}/{part}"), stored, (part,), width)
+        if self.query.decode and self._may_join:
+            description = joining.description_of(matrix, (), 0)
+            self._require_alike(self.query.names[asked], description, self._where(number, matrix))
         starts = self._columns[asked, ("data",)].row_starts
         before = starts[-1][-1] if starts else 0
         starts.append(before + conventions.row_starts(matrix, rows))
@@ -103,7 +108,7 @@ class IndexBuilder:
             (n for n, (place, _) in enumerate(places) if place == found.place), len(places)
         )
         if reader == len(places) or places[reader][1] == asked:
-            self.add_dataset(number, asked, found.place, stored)
+            self.add_dataset(number, asked, found.place, stored, is_picked=True)
         else:
             first = list(self._columns.values())[reader].column
             label = self.query.names[asked]
@@ -124,6 +129,7 @@ class IndexBuilder:
         stored: StoredDataset,
         part: tuple[str, ...] = (),
         width: int | None = None,
+        is_picked: bool = False,
     ) -> None:
         dtype = datatypes.numpy_type(stored.dataset)
         stored.check_readable()
@@ -153,8 +159,19 @@ class IndexBuilder:
                 where,
                 width=width,
             )
+            is_joined = self._may_join and width is None
+            categories = joining.categories_of(stored.dataset, field) if is_joined else None
+            if categories is not None:
+                new.type = self._common_code_type(new)
             growing = self._merged(new)
-            self._note_packing(growing.column, stored.dataset)
+            if is_joined and self.query.decode:
+                self._compare(new, stored, is_picked, categories is not None)
+            if categories is not None:
+                codes = growing.categories
+                growing.column.codes.append([codes.setdefault(c, len(codes)) for c in categories])
+            self._note_packing(growing.column, stored.dataset, stored)
+            growing.column.is_padded |= stored.is_padded
+            self.corrected |= stored.is_padded
             _count_costs(growing.column, stored, where)
             try:
                 if dtype.hasobject and not home.has_long_addresses:
@@ -184,9 +201,12 @@ class IndexBuilder:
         growing = self._merged(
             IndexedColumn(asked, (), label, place, type_, where, is_attribute=True)
         )
-        growing.column.given += value is not default
+        if value is not default:
+            growing.column.given += 1
         if place.attribute is None and value is not default:
             self._note_packing(growing.column, owner)
+            if self.query.decode and self._may_join:
+                self._require_alike(label, joining.description_of(owner, place.field, None), where)
         self._home(number, owner)
         growing.attributes.append(value)
 
@@ -221,17 +241,58 @@ class IndexBuilder:
             self.is_whole,
             Strings.of(self._names),
             Strings.of(self._captures),
+            self.corrected,
         )
 
-    def note_legend(self, number: int, asked: int, legend: conventions.Legend) -> None:
-        first, file = self._legends.setdefault(asked, (legend, self.files[number].name))
-        if legend != first:
-            self._firsts[
-                asked
-            ].caveat = f"{file} and {self.files[number].name} have different {legend.kind}"
+    def _compare(
+        self, new: IndexedColumn, stored: StoredDataset, is_picked: bool, has_categories: bool
+    ) -> None:
+        dataset, field = stored.dataset, new.place.field
+        axis = None if self.is_whole else stored.axis
+        description = joining.description_of(dataset, field, axis)
+        description["what it holds"] = "categories" if has_categories else "values"
+        if not is_picked:
+            description |= joining.block_columns_of(dataset, field)
+        self._require_alike(new.label, description, new.first_seen)
+        if not self.query.variable_shape:
+            cure = "or pass variable_shape=True if each may have a grid of its own"
+            self._require_alike(new.label, joining.grid_of(dataset, axis), new.first_seen, cure)
 
-    def _note_packing(self, column: IndexedColumn, dataset: h5py.Dataset) -> None:
-        if packing := conventions.packing_of(dataset):
+    def _require_alike(
+        self,
+        label: str,
+        description: joining.Description,
+        where: str,
+        cure: str = "or pass decode=False to join the stored values as they are",
+    ) -> None:
+        try:
+            self._join_check.add(label, description, where)
+        except joining.MismatchError as mismatch:
+            raise UnsupportedError(f"{mismatch}. Store them alike, {cure}") from None
+
+    def _common_code_type(self, new: IndexedColumn) -> ColumnType:
+        """A file's codes are as wide as its own categories need."""
+        known = self._columns.get((new.asked, tuple(new.subfield)))
+        if not (known and known.column.codes) or known.column.type.dtype == new.type.dtype:
+            return new.type
+        column = known.column
+        dtype = np.result_type(column.type.dtype, new.type.dtype).name
+        column.type = column.type._replace(dtype=dtype)
+        column.python_reason = column.python_reason or (
+            f"{new.first_seen}: its codes have another width than in {column.first_seen}"
+        )
+        return new.type._replace(dtype=dtype)
+
+    def _note_packing(
+        self, column: IndexedColumn, dataset: h5py.Dataset, stored: StoredDataset | None = None
+    ) -> None:
+        if not self.query.decode:
+            return
+        packing = stated = netcdf.packing_of(dataset)
+        if stored and stored.has_gaps:
+            packing = netcdf.masking_default_fill(dataset, stated)
+            self.corrected |= packing != stated
+        if packing:
             column.packings.append((len(self._group_starts) - 1, packing))
 
     def _merged(self, new: IndexedColumn) -> _Growing:
@@ -247,7 +308,8 @@ class IndexBuilder:
         merged = column.type.merged(new.type)
         if merged is None or (merged.varies and not self.query.variable_shape):
             advice = "Pass variable_shape=True" if merged else "Store them alike"
-            advice += ", or give a value in `defaults`" * new.is_attribute
+            if new.is_attribute:
+                advice += ", or give a value in `defaults`"
             field = f' in the field "{"/".join(new.subfield)}"' if new.subfield else ""
             raise UnsupportedError(
                 f"its records are {new.type}{field}, but those in {column.first_seen} are "

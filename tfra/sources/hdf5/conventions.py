@@ -1,4 +1,4 @@
-"""What netCDF, AnnData and pandas mean by their groups and attributes. Nothing is unpickled."""
+"""What AnnData, pandas and MATLAB mean by their groups and attributes. Nothing is unpickled."""
 
 from __future__ import annotations
 
@@ -7,57 +7,20 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from tfra.sources.columns import Packing, UnsupportedError
+from tfra.sources.columns import UnsupportedError
 
-_PACKING = ("scale_factor", "add_offset", "_FillValue", "missing_value")
+
+def has(node: Any, attribute: str) -> bool:
+    """Several times faster than `in node.attrs`, and a file may hold millions of records."""
+    return h5py.h5a.exists(node.id, attribute.encode(errors="surrogateescape"))
 
 
 def text_of(node: Any, attribute: str) -> str:
     """Empty if there is no such attribute, or if it is no text."""
-    value = node.attrs.get(attribute) if attribute in node.attrs else None
-    return (
-        value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str)
-        else ""
-    )
-
-
-# netCDF
-
-
-def packing_of(dataset: h5py.Dataset) -> Packing | None:
-    """With the types that xarray gives."""
-    if not len(dataset.attrs) or (stored := dataset.dtype).kind not in "iuf":
-        return None
-    values = (np.ravel(dataset.attrs.get(name, [])) for name in _PACKING)
-    scale, offset, *fills = (each if each.dtype.kind in "iuf" else np.empty(0) for each in values)
-    other = {("i", "true"): "u", ("u", "false"): "i"}.get(
-        (stored.kind, text_of(dataset, "_Unsigned"))
-    )
-    seen = np.dtype(f"{other or stored.kind}{stored.itemsize}")
-    missing = [*(fills[0].astype(stored).astype(seen) if other else fills[0]), *fills[1]]
-    missing = [float(each) for each in missing if each == each]
-    if scale.size and offset.size and scale.dtype.itemsize == offset.dtype.itemsize == 4:
-        is_single = scale.dtype.kind == offset.dtype.kind == "f" and (
-            seen.kind == "f" or seen.itemsize != 4
-        )
-    elif scale.size or offset.size:
-        is_single = not offset.size and scale.dtype.name == "float32"
-    elif missing:
-        is_single = seen.itemsize <= (4 if seen.kind == "f" else 2)
-    else:
-        return Packing(seen.name, seen_as=seen.name) if other else None
-    dtype = np.dtype("float32" if is_single else "float64")
-    with np.errstate(over="ignore"):
-        missing = [each for each in missing if float(dtype.type(each)) == each]
-    numbers = float(scale[0]) if scale.size else 1.0, float(offset[0]) if offset.size else 0.0
-    return Packing(dtype.name, *numbers, missing, seen.name if other else "")
-
-
-def is_packed(packing: Packing | None) -> bool:
-    return packing is not None and (packing.scale, packing.offset) != (1, 0)
+    value = node.attrs[attribute] if has(node, attribute) else None
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value if isinstance(value, str) else ""
 
 
 # AnnData
@@ -152,31 +115,11 @@ def _fixed_column(frame: h5py.Group, name: str, place: int | None) -> FrameColum
     return FrameColumn(name, (), place, "bool" if is_bool else values.dtype.name)
 
 
-# What the numbers stand for
+# MATLAB
 
 
-class Legend(NamedTuple):
-    kind: str
-    entries: list[Any]
-
-
-def legend_of(file: h5py.File, path: str, field: tuple[str, ...]) -> Legend | None:
-    """Files that are joined have to agree on it."""
-    holder, _, name = path.rpartition("/")
-    if name == "codes" and is_categorical(group := file[holder or "/"]):
-        return Legend("categories", _listed(group["categories"]))
-    if name == "X" or holder == "layers":
-        genes = file.get("raw/var" if holder == "raw" else "var")
-        if isinstance(genes, h5py.Group) and (index := text_of(genes, "_index")):
-            return Legend("genes, or orders of them", _listed(genes[index]))
-    if not (name == "table" or name.endswith("values")) or not is_frame(file[holder or "/"]):
-        return None
-    if field and (categories := f"{holder}/meta/{field[0]}/meta/table") in file:
-        return Legend("categories", file[categories]["values"].tolist())
-    kind = text_of(file[path], f"{field[0]}_dtype" if field else "value_type")
-    return Legend("units of time", [kind.partition(",")[0].rstrip("]")]) if "64[" in kind else None
-
-
-def _listed(names: Any) -> list[Any]:
-    """AnnData keeps nullable strings in a group."""
-    return (names["values"] if isinstance(names, h5py.Group) else names)[...].tolist()
+def matlab_placeholder(dataset: h5py.Dataset) -> str | None:
+    """What it stands for, if it holds a shape or an address and no values."""
+    if dataset.attrs.get("MATLAB_empty"):
+        return "an empty MATLAB array"
+    return "a MATLAB object" if has(dataset, "MATLAB_object_decode") else None

@@ -1,4 +1,4 @@
-"""The columns that are more than stored rows: facts, sparse rows, and packed or picked values."""
+"""The columns that are more than stored rows: attributes, sparse rows and decoded values."""
 
 from __future__ import annotations
 
@@ -11,40 +11,30 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.lookup import Lookup
-from tfra.messages import warn
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import Packing
-from tfra.sources.decoders import Decoder, Densify, Pick, Unpack, group_of, look_up
+from tfra.sources.decoders import Decoder, Densify, Pick, Renumber, Unpack, group_of, look_up
 from tfra.sources.hdf5.attributes import attribute_values
-from tfra.sources.hdf5.conventions import is_packed
 from tfra.sources.hdf5.query import HDF5Index
 
 HELD = "held in the index"
 
 
-def decoders_for(index: HDF5Index, decode: bool | None) -> dict[int, Decoder]:
+def decoders_for(index: HDF5Index, decode: bool) -> dict[int, Decoder]:
     decoders: dict[int, Decoder] = {}
     for n, column in enumerate(index.columns):
         packings = {group: Packing(*fields) for group, fields in column.packings}
         if n in index.row_starts:
-            title = column.first_seen + ", or of a later file," * (len(index.lengths) > 1)
+            title = column.first_seen
+            if len(index.lengths) > 1:
+                title += ", or of a later file,"
             decoders[n] = Densify([n, n + 1], column.type.dtype, column.width or 0, title)
         elif column.picked:
             decoders[n] = Pick(column.picked[0], column.type, *column.picked[1:])
-        elif packings and decode:
+        elif packings:
             decoders[n] = Unpack(n, column.type, packings, index.group_starts)
-        elif decode is None and any(map(is_packed, packings.values())):
-            warn(
-                f"{column.first_seen} is packed with `scale_factor` or `add_offset`, and tfra "
-                "gives the stored numbers. Pass decode=True for the real ones, or decode=False."
-            )
-        if column.caveat:
-            warn(
-                f'{column.caveat}, so "{column.label}" means something else in each. Store them '
-                "alike, as `anndata.concat` and `pandas.concat` do."
-            )
-        if column.is_attribute and not column.given:
-            warn(f'No file has a value for "{column.label}", so every record gets its default.')
+        elif decode and any(codes != list(range(len(codes))) for codes in column.codes):
+            decoders[n] = Renumber(n, column.type, column.codes, index.group_starts, column.label)
     return decoders
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tfra.native.layout import Encoding, Segment, Storage
 from tfra.sources.columns import as_strings
 from tfra.sources.files import DataFile, by_file, read_ranges
-from tfra.sources.hdf5 import datatypes, names
+from tfra.sources.hdf5 import datatypes, names, netcdf
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn
 
@@ -74,7 +74,8 @@ class PythonBackend:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
             return [visit.part(column, ..., row)] * len(rows)
         if column.width is not None:
-            starts = index.row_starts[n - (column.subfield[0] == "indices")][first:]
+            data_column = n - 1 if column.subfield[0] == "indices" else n
+            starts = index.row_starts[data_column][first:]
             return [visit.part(column, slice(*starts[r : r + 2] - starts[0]), r) for r in rows]
         if (column.type.fixed_bytes or 0) * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
             plain = self._plain(n, number, rows)
@@ -125,7 +126,7 @@ class _Visit(ExitStack):
         if path not in self._read:
             dataset = self._file[names.encoded(path)]
             axis = self._axis % dataset.ndim
-            take = functools.partial(_take, dataset, axis)
+            take = functools.partial(_take_padded if column.is_padded else _take, dataset, axis)
             distinct, back = np.unique(rows, return_inverse=True)
             pieces = [
                 self._blaming(column, take, rows) for rows in _pieces(dataset, axis, distinct)
@@ -135,7 +136,10 @@ class _Visit(ExitStack):
 
     def part(self, column: IndexedColumn, selection: Any, row: int) -> np.ndarray:
         def read(_: object) -> np.ndarray:
-            return self._file[names.encoded(column.place.path)][selection]
+            dataset = self._file[names.encoded(column.place.path)]
+            if column.is_padded:
+                return _take_padded(dataset, 0, np.arange(netcdf.shape_of(dataset)[0]))
+            return dataset[selection]
 
         values = self._blaming(column, read, np.array([row]))
         return values if column.width is not None else _values(column, values)
@@ -166,6 +170,19 @@ def _take(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
     """Rows that go up, with the record axis first."""
     selection = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
     return np.moveaxis(dataset[(*[slice(None)] * axis, selection)], axis, 0)
+
+
+def _take_padded(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
+    shape = list(netcdf.shape_of(dataset))
+    if tuple(shape) == dataset.shape:
+        return _take(dataset, axis, rows)
+    del shape[axis]
+    padded = netcdf.padding(dataset, [len(rows), *shape])
+    stored_rows = rows[rows < dataset.shape[axis]]
+    if len(stored_rows) and dataset.size:
+        stored = _take(dataset, axis, stored_rows)
+        padded[tuple(map(slice, stored.shape))] = stored
+    return padded
 
 
 def _values(column: IndexedColumn, stored: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Tries each of the op's decoders on a known chunk before it is trusted with a user's.
+"""Tries each of the op's filters on a known chunk before it is trusted with a user's.
 
 They are functions inside other packages' libraries, which a new version may drop or change.
 """

@@ -14,14 +14,14 @@ from tfra.diskcache.indexes import Index, cached_index
 from tfra.messages import progress
 from tfra.sources.columns import UnsupportedError
 from tfra.sources.files import DataFile, fetch_heads
-from tfra.sources.hdf5 import conventions, names
+from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.builder import IndexBuilder
 from tfra.sources.hdf5.names import Captures, Found, NoSuchColumnError, Place
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
 
-_VERSION = 4
+_VERSION = 5
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
@@ -42,7 +42,9 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
             number = bare.index(min(bare))
             with _opened(builder, number) as file:
                 _add_file(builder, number, file, even_if_empty=True)
-        return builder.finish().to_cached()
+        index = builder.finish()
+        _require_some_value(index)
+        return index.to_cached()
 
     def worth_storing(index: Index) -> bool:
         found = HDF5Index.from_cached(index)
@@ -62,6 +64,16 @@ def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int) -> 
     builder = IndexBuilder([data], Query([name], axis))
     _add_group(builder, 0, file, _plain_columns(builder, 0, file), even_if_empty=True)
     return builder.finish()
+
+
+def _require_some_value(index: HDF5Index) -> None:
+    for column in index.columns:
+        if column.is_attribute and not column.given and any(index.lengths):
+            raise ValueError(
+                f'No file has a value for "{column.label}" that fits its default, so every record '
+                "would get the default. Correct the name or the default, or leave the column out "
+                "and add the constant in a `map`."
+            )
 
 
 def _add_file(
@@ -126,7 +138,7 @@ def _matches(
     }
     for name, (_, matches) in found.items():
         if lacking := [records[captures] for captures in records if captures not in matches]:
-            cure = ", or a value in `defaults`" * ("@" in name)
+            cure = ", or a value in `defaults`" if "@" in name else ""
             raise NoSuchColumnError(
                 f'"{name}" has no match for {len(lacking)} of {len(records)} records, such as '
                 f'"{lacking[0]}". Every record needs every column{cure}. {names.contents(file)}'
@@ -158,6 +170,8 @@ def _add_group(
     labels = {each: _label(each, found, captures) for each, found in columns.items()}
     for column, found in columns.items():
         with _blaming(data, labels[column]):
+            if builder.query.decode and found.place.attribute is None:
+                _require_values(found.node)
             is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
             if _is_attribute(found) and not is_own_record:
                 continue
@@ -196,7 +210,8 @@ def _add_column(
     found: Found,
     stored: dict[str, StoredDataset],
 ) -> None:
-    place, node, pick = found
+    place, node, pick, shadows = found
+    builder.corrected |= shadows
     has_default = builder.query.names[asked] in builder.defaults
     if place.attribute is not None:
         if place.attribute not in node.attrs and not has_default:
@@ -218,9 +233,15 @@ def _add_column(
         builder.add_picked(number, asked, found, stored[place.path])
     else:
         builder.add_dataset(number, asked, place, stored[place.path])
-    is_joined = len(builder.files) > 1 and not _is_attribute(found)
-    if is_joined and (legend := conventions.legend_of(file, place.path, place.field)):
-        builder.note_legend(number, asked, legend)
+
+
+def _require_values(node: object) -> None:
+    if not (isinstance(node, h5py.Dataset) and len(node.attrs)):
+        return
+    if netcdf.is_bare_dimension(node):
+        raise UnsupportedError("it is a netCDF dimension, and has no values")
+    if placeholder := conventions.matlab_placeholder(node):
+        raise UnsupportedError(f"it is {placeholder}, and holds bookkeeping in place of values")
 
 
 def _label(column: str, found: Found, captures: Captures) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from tfra.sources.columns import UnsupportedError
-from tfra.sources.hdf5 import conventions
+from tfra.sources.hdf5 import conventions, netcdf
 from tfra.sources.hdf5.datatypes import numpy_type
 from tfra.sources.hdf5.opening import HDF5_ERRORS
 
@@ -60,6 +60,7 @@ class Found(NamedTuple):
     place: Place
     node: Any  # a dataset, a sparse matrix's group, or an attribute's owner
     pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
+    shadows: bool = False  # whether h5py finds something else by that name
 
 
 def find(file: h5py.File, name: str) -> Found:
@@ -67,13 +68,17 @@ def find(file: h5py.File, name: str) -> Found:
     parts = name.split("/") if name else []
     for depth, part in enumerate(parts):
         path, rest = "/".join(parts[:depth]), "/".join(parts[depth:])
-        if (
-            conventions.is_frame(node)
-            and not (_has(node, part) and (part != "values" or rest != part))
-            and "@" not in rest
-        ):
-            return _in_frame(node, path, rest)
-        if not _has(node, part):
+        is_stored = _has(node, part)
+        if conventions.is_frame(node):
+            if rest in conventions.frame_columns(node):
+                return _in_frame(node, path, rest)._replace(shadows=is_stored and rest != "values")
+            if not is_stored and "@" not in rest:
+                return _in_frame(node, path, rest)
+        owner = rest.rpartition("@")[0] or part
+        if _has(node, netcdf.VARIABLE_PREFIX + owner.partition("/")[0]):
+            stored_name = normalized(f"{path}/{netcdf.VARIABLE_PREFIX}{rest}")
+            return find(file, stored_name)._replace(shadows=True)
+        if not is_stored:
             break
         node = _opened(node, part)
         if isinstance(node, h5py.Dataset):
@@ -100,12 +105,13 @@ def find(file: h5py.File, name: str) -> Found:
 def _in_frame(frame: h5py.Group, path: str, name: str) -> Found:
     columns, blocks = conventions.frame_columns(frame), conventions.pickled_blocks(frame)
     if name not in columns:
-        others = (
-            " The names of its other columns exist only as a pickle, which tfra never opens. Write "
-            f'it with `data_columns=True`, or read a whole block, such as "{path}/{blocks[0]}".'
-            if blocks
-            else ""
-        )
+        others = ""
+        if blocks:
+            others = (
+                " The names of its other columns exist only as a pickle, which tfra never opens. "
+                "Write it with `data_columns=True`, or read a whole block, such as "
+                f'"{path}/{blocks[0]}".'
+            )
         listed = ", ".join(columns)
         raise NoSuchColumnError(
             f'the frame "{path}" has no column "{name}", but: {listed}.{others}'
@@ -177,6 +183,7 @@ def _walk(
             yield node, captures, names, depth
     elif "*" not in parts[depth]:
         if _has(node, parts[depth]):
+            _require_unshadowed(node, parts[depth])
             yield from _walk(_opened(node, parts[depth]), parts, depth + 1, captures, names)
     else:
         wanted = re.compile("(.*)".join(map(re.escape, parts[depth].split("*"))), re.DOTALL)
@@ -184,6 +191,16 @@ def _walk(
             if match := wanted.fullmatch(name):
                 child = _opened(node, name)
                 yield from _walk(child, parts, depth + 1, captures + match.groups(), (*names, name))
+
+
+def _require_unshadowed(group: h5py.Group, name: str) -> None:
+    """A pattern matches stored names, and `find` may know better what one of them means."""
+    is_column = conventions.is_frame(group) and name in conventions.frame_columns(group)
+    if (is_column and name != "values") or _has(group, netcdf.VARIABLE_PREFIX + name):
+        raise UnsupportedError(
+            f'"{name}" names both a column and bookkeeping. Name it without a `*`, as in '
+            f'"{path_of(group)}/{name}"'
+        )
 
 
 def _is_match(node: Any, field: list[str], attribute: str) -> bool:

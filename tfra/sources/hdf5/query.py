@@ -23,6 +23,7 @@ class Query(NamedTuple):
     variable_shape: bool = False
     records: str | None = None  # "files" or "rows"
     defaults: Sequence[tuple[str, str, Any]] = ()  # a name, NumPy's type, and nested lists
+    decode: bool = True
 
 
 @dataclasses.dataclass
@@ -44,10 +45,11 @@ class IndexedColumn:
     chunk_rows: int = 0  # in the first file, if they are compressed
     is_attribute: bool = False  # it has one value for each group, which the index holds
     given: int = 0  # how many of those are no default
+    is_padded: bool = False  # as a netCDF variable that is shorter than its dimension
     packings: list[Any] = dataclasses.field(default_factory=list)  # a group, and its `Packing`
     width: int | None = None  # of the sparse matrix whose values or column numbers it holds
     picked: tuple[int, int | None, str] | None = None  # from which column, where, and as what
-    caveat: str = ""  # why the same number means different things in different files
+    codes: list[list[int]] = dataclasses.field(default_factory=list)  # by group: each category's
 
     @property
     def stored_type(self) -> ColumnType:
@@ -91,6 +93,7 @@ class HDF5Index:
     is_whole: bool  # whether each group's whole arrays are one record
     names: Strings  # of `*` matches
     captures: Strings  # what each `*` stands for in them
+    corrected: bool  # whether release 0.2 found other records, even with `decode`
     tables_on_disk: tuple[FileStamp, int] | None = None
     stored: CacheFile | None = None
 
@@ -122,7 +125,7 @@ class HDF5Index:
                 named |= {name: each.text, f"{name} ends": each.ends}
         meta = {"formats": self.formats, "lengths": self.lengths, "needs": self.needs}
         more = {"columns": list(map(vars, self.columns)), "is_whole": self.is_whole}
-        return Index(self.stamps, meta | more, named)
+        return Index(self.stamps, meta | more | {"corrected": self.corrected}, named)
 
     @classmethod
     def from_cached(cls, index: Index) -> HDF5Index:
@@ -149,6 +152,7 @@ class HDF5Index:
             index.meta["is_whole"],
             array("names"),
             array("captures"),
+            index.meta["corrected"],
             index.place_of("tables"),
             index.stored,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from tfra.native.layout import Format, Storage
 from tfra.sources.access import Access, Pattern
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
+from tfra.sources.decoders import Renumber, Unpack
 from tfra.sources.file_reader import FileReader
 from tfra.sources.files import DataFile
 from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, decoders_for
@@ -34,6 +36,9 @@ _TOLERABLE_WASTE = 10
 
 
 class HDF5Reader(FileReader):
+    corrected: bool
+    """Whether its records may differ from those that release 0.2 gave for the same call."""
+
     def __init__(
         self,
         files: Sequence[DataFile],
@@ -55,7 +60,8 @@ class HDF5Reader(FileReader):
         names = list(dict.fromkeys(tf.nest.flatten(nest)))
         as_bytes, filling = sorted(map(normalized, as_bytes)), _as_json(defaults, names)
         self._defaults = filling
-        query = Query(names, axis, as_bytes, variable_shape, records, filling)
+        decodes = decode is None or bool(decode)
+        query = Query(names, axis, as_bytes, variable_shape, records, filling, decodes)
         self._axis, self._decode, self.index = axis, decode, index_hdf5(files, query)
         if any(file.remote for file in files) and self._needs_h5py(backend):
             files = [file.local() for file in files]
@@ -77,8 +83,12 @@ class HDF5Reader(FileReader):
             [each.stored_type for each in found],
         )
         stage = False if backend == "python" and stage == "auto" else stage
-        lengths, decoders = self.index.lengths, decoders_for(self.index, decode)
+        lengths, decoders = self.index.lengths, decoders_for(self.index, decodes)
         super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
+        new_decoders = (Renumber, Unpack) if decode is None else (Renumber,)
+        self.corrected = self.index.corrected or any(
+            isinstance(each, new_decoders) for each in decoders.values()
+        )
         self._assign_backends(backend)
         _warn_of_unwritten(found)
         if (stage is False or not library.load()) and (waste := self._waste()):
@@ -90,7 +100,10 @@ class HDF5Reader(FileReader):
 
     def state(self) -> Any:
         places = [(column.place, column.picked) for column in self.index.columns]
-        return [*super().state(), places, self._defaults, bool(self._decode)]
+        state = [*super().state(), places, self._defaults, bool(self._decode)]
+        if self.corrected:  # Release 0.2 stored other records under the state above.
+            state.append({"decode": self._decode})
+        return state
 
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
@@ -130,7 +143,17 @@ class HDF5Reader(FileReader):
                 "chunk_bytes": sum(each.cached_bytes for each in columns),
             }
         key = [self._axis, self.index.is_whole, [column.place for column in columns]]
+        if len(self.index.captures):  # Another column may decide the order of the matches.
+            key.append(self._order_of_matches)
+        if first.is_padded:
+            key.append("padded")
         return self._unit(self._backend(numbers, in_python), key, waste=waste, **costs)
+
+    @functools.cached_property
+    def _order_of_matches(self) -> str:
+        digest = hashlib.sha256(self.index.captures.ends.tobytes())
+        digest.update(self.index.captures.text.tobytes())
+        return digest.hexdigest()
 
     def _backend(self, numbers: list[int], in_python: bool) -> Backend:
         index, columns = self.index, {n: self.index.columns[n] for n in numbers}

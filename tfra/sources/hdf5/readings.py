@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from tfra.sources.columns import UnsupportedError
-from tfra.sources.hdf5 import conventions, names
+from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.conventions import text_of
 from tfra.sources.hdf5.opening import HDF5_ERRORS
 
@@ -46,27 +46,11 @@ def readings_of(file: h5py.File, readable: list[str], axis: int | None) -> Readi
         return _netcdf(variables, axis or 0)
     if not axis and (matches := _one_a_record(file)):
         others = _by_length(datasets, 0) if _may_be_columns(matches, datasets) else []
-        return _decoding(matches + others, datasets)
+        return Readings(matches + others, [])
     if axis is None and any(text_of(each, "MATLAB_class") for each in datasets.values()):
         return _matlab(datasets)
     found = _by_length(datasets, axis or 0)
-    return _decoding([way for each in found for way in (each, *_by_group(each))], datasets)
-
-
-def _decoding(found: list[Reading], datasets: dict[str, Any]) -> Readings:
-    """The same, with `decode` for those that need it."""
-
-    def is_packed(column: str) -> bool:
-        pattern = re.compile("[^/]*".join(map(re.escape, column.split("*"))))
-        first = column if column in datasets else next(filter(pattern.fullmatch, datasets), None)
-        return first is not None and bool(conventions.packing_of(datasets[first]))
-
-    notes = []
-    for n, (columns, records, options) in enumerate(found):
-        if packed := ", ".join(filter(is_packed, columns)):
-            notes.append(f"{packed}: packed or masked. decode=True gives the real values.")
-            found[n] = Reading(columns, records, options | {"decode": True})
-    return Readings(found, notes)
+    return Readings([way for each in found for way in (each, *_by_group(each))], [])
 
 
 def _by_group(reading: Reading) -> list[Reading]:
@@ -85,10 +69,9 @@ def _is_bookkeeping(name: str, dataset: h5py.Dataset) -> bool:
     return (
         not dataset.shape
         or "__categories/" in name
-        or "MATLAB_empty" in dataset.attrs
         or text_of(dataset, "MATLAB_class") == "char"
         or text_of(dataset, "CLASS") == "PALETTE"
-        or text_of(dataset, "NAME").startswith("This is a netCDF dimension but not")
+        or netcdf.is_bare_dimension(dataset)
     )
 
 
@@ -194,14 +177,15 @@ def _netcdf_variables(file: h5py.File, datasets: dict[str, Any]) -> dict[str, An
 
 
 def _netcdf(variables: dict[str, Any], axis: int) -> Readings:
+    variables = {name.replace(netcdf.VARIABLE_PREFIX, ""): each for name, each in variables.items()}
     by_dimension = defaultdict(list)
     for name, each in variables.items():
         if -each.ndim <= axis < each.ndim:
-            scales = each.dims[axis % each.ndim].values()
-            by_dimension[scales[0].name if scales else "", each.shape[axis]].append(name)
+            dimension = netcdf.dimensions_of(each).get(axis % each.ndim)
+            by_dimension[dimension, netcdf.shape_of(each)[axis]].append(name)
     options = {"axis": axis} if axis else {}
     found = [Reading(columns, length, options) for (_, length), columns in by_dimension.items()]
-    return _decoding(_likeliest(found, variables), variables)
+    return Readings(_likeliest(found, variables), [])
 
 
 def _one_a_record(file: h5py.File) -> list[Reading]:

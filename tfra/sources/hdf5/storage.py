@@ -16,7 +16,7 @@ from h5py import h5d, h5z
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
 from tfra.sources.columns import UnsupportedError, require_moderate_size
 from tfra.sources.files import absolute
-from tfra.sources.hdf5 import h5py_private
+from tfra.sources.hdf5 import h5py_private, netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError, StoredField
 from tfra.sources.hdf5.opening import open_file
 
@@ -42,9 +42,11 @@ class StoredDataset:
         self.dataset, self.type = dataset, dataset.id.get_type()
         self._creation = dataset.id.get_create_plist()
         self.layout = self._creation.get_layout()
-        self._added = (1,) if axis is None else ()
-        self.shape, self.axis = self._added + dataset.shape, axis or 0
         chunked = self.layout == h5d.CHUNKED
+        shape = netcdf.shape_of(dataset) if chunked else dataset.shape
+        self.is_padded = shape != dataset.shape
+        self._added = (1,) if axis is None else ()
+        self.shape, self.axis = self._added + shape, axis or 0
         self.chunk = self._added + self._creation.get_chunk() if chunked else None
         self._filters = [self._creation.get_filter(i) for i in range(self._creation.get_nfilters())]
 
@@ -72,10 +74,13 @@ class StoredDataset:
         if not (self.chunk and self._filters):
             return useful, useful, 0
         band = math.prod(self._grid[1:]) * math.prod(self.chunk) * self.type.get_size()
-        return useful, band * self.length, band * self._grid[0] * (self.chunk[self.axis] > 1)
+        cached = band * self._grid[0] if self.chunk[self.axis] > 1 else 0
+        return useful, band * self.length, cached
 
     def check_readable(self) -> None:
         require_moderate_size(self.record_shape, self.type.get_size())
+        if self.is_padded:
+            netcdf.padding(self.dataset, [])
         for (number, *_), name in zip(self._filters, self.filter_names, strict=True):
             if not h5z.filter_avail(number):
                 raise UnsupportedError(
@@ -108,8 +113,8 @@ class StoredDataset:
         prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", os.path.dirname(own))
         folders = [*filter(None, prefixes.split(os.pathsep)), os.path.dirname(own), ""]
         short = os.path.basename(name) if os.path.isabs(name) else name
-        tries = [name] * os.path.isabs(name) + [os.path.join(folder, short) for folder in folders]
-        found = _existing(tries, "virtual")
+        tries = [os.path.join(folder, short) for folder in folders]
+        found = _existing([name, *tries] if os.path.isabs(name) else tries, "virtual")
         with open_file(found, found) as source:
             if path.replace("%%", "%") not in source:
                 raise UnsupportedError(
@@ -163,6 +168,11 @@ class StoredDataset:
             return max(0, self.length - bands * step)
         return int(missing.sum()) * step - int(missing[-1]) * (-self.length % step)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some of it reads as the fill value."""
+        return self.is_padded or self.unwritten_records > 0
+
     def format(
         self, stored: StoredField, field: Sequence[str], dims: tuple[int, ...], user_block: int
     ) -> Format:
@@ -187,7 +197,7 @@ class StoredDataset:
             axis=self.axis,
             record=self.record_shape + dims,
             filters=tuple((number, values) for number, _, values, _ in self._filters),
-            fill=self._fill(field) if self.unwritten_records else "",
+            fill=self._fill(field) if self.has_gaps else "",
             **stored._asdict(),
         )
 
@@ -227,17 +237,20 @@ class StoredDataset:
             return ""
         if self.dataset.dtype.hasobject:  # HDF5 may fail on these rows, yet read the others.
             raise NeedsPythonError("it has unwritten rows and a variable-length fill value")
+        item = netcdf.padding(self.dataset, [1]) if self.is_padded else self._unwritten_item()
+        for name in field:
+            item = item[name]
+        return item.tobytes().hex()
+
+    def _unwritten_item(self) -> np.ndarray:
         corner: Any = (0,) * len(self.shape)
         if self.chunk:
             cell = list(np.unravel_index(np.argmin(self.table[:, 0]), self._grid))
             cell.insert(self.axis, cell.pop(0))
             corner = tuple(int(i) * step for i, step in zip(cell, self.chunk, strict=True))
-        item = np.asarray(
+        return np.asarray(
             self.dataset[tuple(slice(i, i + 1) for i in corner[len(self._added) :]) or ...]
         )
-        for name in field:
-            item = item[name]
-        return item.tobytes().hex()
 
 
 def _existing(paths: list[str], kind: str) -> str:
