@@ -12,18 +12,22 @@ import numpy as np
 
 from tfra.durable import NO_ROOM
 from tfra.messages import progress
+from tfra.sources.hdf5 import netcdf
 from tfra.sources.hdf5.opening import open_file
+from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Chunking
 from tfra.storing.codecs import CODECS
+from tfra.storing.convert.hdf5_joins import Join, same_values
 from tfra.storing.convert.hdf5_slabs import (
     memory_type,
+    padded_shape,
+    padded_slabs,
     read_box,
     record_bytes,
     records_box,
-    slabs,
     write_box,
 )
-from tfra.storing.convert.job import Job
+from tfra.storing.convert.job import Job, note
 from tfra.storing.formats import KnownFile
 
 _OPEN_FILES = 32
@@ -31,7 +35,7 @@ _NOT_COMPRESSION = {h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
 
 
 def convert_hdf5(job: Job, sources: Sequence[KnownFile], axis: int, keep_compressed: bool) -> None:
-    """Several files are joined along `axis`. Links and attributes are those of the first."""
+    """Several files are joined along `axis`. Links are those of the first."""
     with open_file(sources[0].path, sources[0].name) as first:
         _Repacker(job, first, sources, axis, keep_compressed).run()
 
@@ -49,10 +53,14 @@ class _Repacker:
         self._name, self._first, self._later = sources[0].name, first, sources[1:]
         self._open = functools.lru_cache(_OPEN_FILES)(open_file)  # h5py closes those it drops
         self._copies: dict[Any, str] = {self._first["/"].id: "/"}  # Where each object went.
+        self._join = Join(self._name, first, axis)
+        self._by_length: dict[int, tuple[str, list[int]]] = {}
         self._datasets: list[tuple[str, h5py.Dataset, int | None]] = []
 
     def run(self) -> None:
         """Objects come before values and attributes, which may refer to any of them."""
+        for name, file in self._later_files():
+            self._join.add(name, file)
         self._make_members(self._first, "")
         for name, file in self._later_files():
             file.visit(lambda path, name=name: self._require_in_output(name, path))
@@ -61,7 +69,10 @@ class _Repacker:
                 self._copy_values(self._job.file[path], first, path, axis)
         for path in self._copies.values():
             with _explained(self._name, path):
-                self._copy_attributes(self._first[path], self._job.file[path])
+                self._copy_attributes(path)
+        if left_out := sorted(self._join.varying):
+            listed = ", ".join(f"{path.strip('/')}@{name}" for path, name in left_out[:10])
+            note(f"left out {len(left_out)} attribute(s) that differ between the files: {listed}.")
 
     def _later_files(self) -> Iterator[tuple[str, h5py.File]]:
         return ((each.name, self._open(each.path, each.name)) for each in self._later)
@@ -88,16 +99,24 @@ class _Repacker:
 
     def _make_dataset(self, first: h5py.Dataset, path: str) -> None:
         axis = self._axis % first.ndim if -first.ndim <= self._axis < first.ndim else None
-        shapes = [part.shape for part in self._parts(first, path, axis)]
+        if first.id in self._join.shared:
+            axis = None
+        shapes = [padded_shape(part, axis) for part in self._parts(first, path, axis)]
         shape, options = first.shape, {}
         if axis is not None:
-            length = sum(each[axis] for each in shapes)
+            lengths = [each[axis] for each in shapes]
+            self._require_aligned(path, lengths)
+            length = sum(lengths)
             shape = (*shape[:axis], length, *shape[axis + 1 :])
             if layout := self._layout(first, axis, length):
                 options = layout.filter_options(memory_type(first.id)[0])
                 options["chunks"] = (*shape[:axis], layout.chunk_records, *shape[axis + 1 :])
         stored_type = h5py.Datatype(first.id.get_type().copy())
-        self._job.file.create_dataset(path, shape, stored_type, **options)
+        copy = self._job.file.create_dataset(path, shape, stored_type, **options)
+        if "_FillValue" not in first.attrs and any(
+            map(_has_masked_gaps, self._parts(first, path, axis))
+        ):
+            copy.attrs["_FillValue"] = np.array([first.fillvalue], first.dtype)
         self._datasets.append((path, first, axis))
 
     def _parts(self, first: h5py.Dataset, path: str, axis: int | None) -> Iterator[h5py.Dataset]:
@@ -109,8 +128,17 @@ class _Repacker:
                 raise ValueError(f"it is missing in {name}, or has another type or shape there")
             if axis is not None:
                 yield part
-            elif not np.array_equal(part[()], first[()]):
+            elif first.id not in self._join.labels and not same_values(part[()], first[()]):
                 raise ValueError(f"it has no record axis, and holds other values in {name}")
+
+    def _require_aligned(self, path: str, lengths: list[int]) -> None:
+        """Datasets of one length pass for columns of the same records."""
+        other, expected = self._by_length.setdefault(sum(lengths), (path, lengths))
+        if lengths != expected:
+            raise ValueError(
+                f"its files have {lengths} rows and those of {other!r} have {expected}, so the two "
+                "would pair wrongly. Convert each file alone"
+            )
 
     def _require_in_output(self, name: str, path: str) -> None:
         if path not in self._job.file:
@@ -162,12 +190,15 @@ class _Repacker:
     def _slabs(self, parts: Iterator[h5py.Dataset], axis: int, copy: h5py.Dataset) -> Iterator[Any]:
         with progress(copy.name, copy.shape[axis]) as bar:
             for part in parts:
-                for slab in slabs(part, axis, self._job.path):
+                for slab in padded_slabs(part, axis, self._job.path):
                     yield self._redirected(slab, part.file)
                     bar.update(slab.shape[axis])
 
-    def _copy_attributes(self, source: Any, copy: Any) -> None:
+    def _copy_attributes(self, path: str) -> None:
+        source, copy = self._first[path], self._job.file[path]
         for name in source.attrs:
+            if (source.name, name) in self._join.varying:
+                continue
             old = source.attrs.get_id(name)
             new = h5py.h5a.create(copy.id, old.name, old.get_type().copy(), old.get_space())
             if old.shape is not None and all(old.shape):
@@ -199,6 +230,15 @@ class _Repacker:
 def _form(dataset: h5py.Dataset, axis: int | None) -> tuple[Any, ...]:
     shape = [None if a == axis else size for a, size in enumerate(dataset.shape or ())]
     return dataset.id.get_type(), shape
+
+
+def _has_masked_gaps(dataset: h5py.Dataset) -> bool:
+    """A copy has all its values written, so it must say which of them stand for none."""
+    if not dataset.shape or netcdf.is_bare_dimension(dataset) or not netcdf.dimensions_of(dataset):
+        return False
+    packing = netcdf.packing_of(dataset)
+    is_masked = netcdf.masking_default_fill(dataset, packing) != packing
+    return is_masked and StoredDataset(dataset, 0).has_gaps
 
 
 def _filters(dataset: h5py.Dataset) -> set[int]:

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tfra.sources.hdf5 import netcdf
 from tfra.storing.atomic import created_hdf5_file, room_for, scratch_beside
 
 SLAB_BYTES = 64 << 20
@@ -50,6 +51,25 @@ def record_bytes(dataset: h5py.Dataset, axis: int) -> int:
     dtype = memory_type(dataset.id)[0]
     item_bytes = _GUESSED_OBJECT_BYTES if dtype.hasobject else dtype.itemsize
     return item_bytes * math.prod(size for a, size in enumerate(dataset.shape) if a != axis)
+
+
+def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
+    """A copy has no unlimited dimension, so it holds what netCDF pads a short variable with."""
+    if not dataset.shape or netcdf.is_bare_dimension(dataset):
+        return dataset.shape
+    shape = netcdf.shape_of(dataset)
+    if any(size != dataset.shape[a] for a, size in enumerate(shape) if a != axis):
+        raise ValueError(f"only {dataset.shape} of its shape {shape} was written. Write the rest")
+    return shape
+
+
+def padded_slabs(dataset: h5py.Dataset, axis: int, output: Path) -> Iterator[np.ndarray]:
+    yield from slabs(dataset, axis, output)
+    shape = list(padded_shape(dataset, axis))
+    length, step = shape[axis], max(1, SLAB_BYTES // max(1, record_bytes(dataset, axis)))
+    for start in range(dataset.shape[axis], length, step):
+        shape[axis] = min(step, length - start)
+        yield netcdf.padding(dataset, shape).view(memory_type(dataset.id)[0])
 
 
 def slabs(dataset: h5py.Dataset, axis: int, output: Path) -> Iterator[np.ndarray]:
