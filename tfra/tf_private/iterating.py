@@ -27,6 +27,15 @@ def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
 
 
 class _Iterator(OwnedIterator):
+    def __next__(self) -> Any:
+        try:
+            return super().__next__()
+        except RuntimeError as error:
+            # So pybind11 reports a Ctrl-C that came while an op ran, if the op then failed.
+            if "REPLACED BY KeyboardInterrupt" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+
     def _serialize_to_tensors(self) -> Any:
         try:
             return super()._serialize_to_tensors()
