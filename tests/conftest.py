@@ -22,6 +22,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+pytest_plugins = ["servers"]
+
 # These start first, so that neither core waits for the other at the end.
 _SLOWEST = ["training", "docs", "install", "backup_processes", "chains", "backup", "hdf5_files"]
 

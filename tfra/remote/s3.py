@@ -1,48 +1,68 @@
-"""A file in S3. Each answer is checked against the ETag, which s3fs's `cat_file` leaves out."""
+"""Files in S3. Each answer is checked against the ETag, which s3fs's `cat_file` leaves out."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
-import fsspec
+import aiohttp
+import fsspec.asyn
+from botocore import exceptions
 
+from tfra.remote.clients import Client, ClientFile
 from tfra.remote.files import RemoteFile
-from tfra.remote.retrying import ChangedError
+from tfra.remote.retrying import ChangedError, Result, error_for
 
 _CONNECTIONS = 64  # botocore's default is 10
+_BROKEN = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 
 
-def filesystem_for(url: str) -> tuple[Any, str]:
-    configured = fsspec.config.conf.get("s3", {}).get("config_kwargs") or {}
-    options = {"max_pool_connections": _CONNECTIONS} | configured
-    return fsspec.core.url_to_fs(url, config_kwargs=options)
+class S3Client(Client):
+    """s3fs and botocore each try again by default, which would multiply tfra's tries."""
+
+    def __init__(self, url: str) -> None:
+        configured = fsspec.config.conf.get("s3", {}).get("config_kwargs") or {}
+        once = {"retries": {"total_max_attempts": 1}}
+        options = {"max_pool_connections": _CONNECTIONS} | configured | once
+        super().__init__(url, config_kwargs=options)
+
+    def call(self, name: str, request: Callable[[Any], Result]) -> Result:
+        def once(filesystem: Any) -> Result:
+            filesystem.retries = 1
+            try:
+                return request(filesystem)
+            except (*_BROKEN, aiohttp.ClientError) as error:
+                raise ConnectionError(str(error)) from None
+            except OSError as error:
+                answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+                if (status := answer.get("HTTPStatusCode", 0)) == 416:
+                    raise ChangedError(name) from None
+                if status in (408, 429) or status >= 500:
+                    raise error_for(status, answer["HTTPHeaders"].get("retry-after")) from None
+                raise
+
+        return super().call(name, once)
+
+    def file(self, path: str, url: str, info: dict[str, Any]) -> RemoteFile:
+        return (S3File if info.get("ETag") else ClientFile)(self, path, url, info)
 
 
-class S3File(RemoteFile):
+class S3File(ClientFile):
     tells_its_version = True
 
-    def request(self, offset: int, room: memoryview) -> Callable[[], int]:
-        sent = asyncio.run_coroutine_threadsafe(self._fill(offset, room), self._filesystem.loop)
-        return sent.result
-
-    async def _fill(self, offset: int, room: memoryview) -> int:
-        bucket, key, version = self._filesystem.split_path(self._path)
-        reply = await self._filesystem._call_s3(
+    def _read(self, filesystem: Any, start: int, end: int) -> bytes:
+        bucket, key, version = filesystem.split_path(self._path)
+        reply = filesystem.call_s3(
             "get_object",
             Bucket=bucket,
             Key=key,
-            Range=f"bytes={offset}-{offset + len(room) - 1}",
+            Range=f"bytes={start}-{end - 1}",
             **({"VersionId": version} if version else {}),
-            **self._filesystem.req_kw,
+            **filesystem.req_kw,
         )
         try:
             if reply["ETag"].strip('"') != str(self.marker).strip('"'):
                 raise ChangedError(self.name)
-            content = await reply["Body"].read()
+            return fsspec.asyn.sync(filesystem.loop, reply["Body"].read)
         finally:
-            reply["Body"].close()
-        if len(content) == len(room):
-            room[:] = content
-        return len(content)
+            filesystem.loop.call_soon_threadsafe(reply["Body"].close)

@@ -1,129 +1,245 @@
-"""A file on a web server. Its answers' headers tell the version, which fsspec's own calls drop."""
+"""Files and index pages on web servers, by way of urllib3."""
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
+import functools
+import gzip
+import html.parser
+import http.cookiejar
+import io
+import os
 import re
-import urllib.parse
+import ssl
+import tempfile
 import urllib.request
 import zlib
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO
+from urllib.parse import unquote, urljoin, urlsplit
 
-import aiohttp
-import fsspec
+import fsspec.config
+import urllib3
 
-from tfra.remote.files import HEAD_BYTES, PIECE_BYTES, RemoteFile
-from tfra.remote.retrying import TIMEOUT_SECONDS, ChangedError, retried
-from tfra.remote.urls import without_secrets
+from tfra.remote.files import HEAD_BYTES, Advance, RemoteFile
+from tfra.remote.retrying import TIMEOUT_SECONDS, ChangedError, error_for, retried
+from tfra.remote.stream import RemoteStream
+from tfra.remote.urls import name_of
+from tfra.remote.waiting import heard
 
-_NODES_ASKED = 8
+_CONNECTIONS = 100
+_REDIRECTS = 10
+_NODES_ASKED = 64
+_READ_BYTES = 1 << 20
 
-
-def filesystem_for(url: str) -> Any:
-    """Only silence times out, however long a download takes."""
-    protocol = url.partition(":")[0]
-    timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
-    configured = fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})
-    # aiohttp would search the environment for every request, on two more threads.
-    has_proxy = bool(urllib.request.getproxies().keys() & {"http", "https"})
-    client = {"trust_env": has_proxy, "timeout": timeout, "read_bufsize": PIECE_BYTES} | configured
-    return fsspec.filesystem(protocol, encoded=True, client_kwargs=client)
-
-
-def quoted(url: str) -> str:
-    """What is quoted already stays, since a signature covers it."""
-    return urllib.parse.quote(url, safe="%/:=&?~#+!$,;'@()*[]")
-
-
-class _Answer(NamedTuple):
-    is_range: bool
-    start: int
-    size: int | None  # of the whole file
-    etag: str | None
-    modified: str | None
-    received: int
+Reply = urllib3.BaseHTTPResponse
 
 
 class WebFile(RemoteFile):
-    tells_its_version = True
+    def __init__(self, url: str) -> None:
+        retried(name_of(url), lambda: self._probe(url))
 
-    def __init__(self, filesystem: Any, url: str) -> None:
-        self._filesystem, self.url, head = filesystem, url, memoryview(bytearray(HEAD_BYTES))
-        self._first = first = retried(without_secrets(url), lambda: self._send(0, head).result())
-        super().__init__(
-            filesystem, url, url, {"size": first.size, "etag": first.etag or first.modified}
-        )
-        self.has_ranges &= first.is_range
-        self._etags = {first.etag}
-        if first.received == min(HEAD_BYTES, self.size or 0):
-            self._head = bytes(head[: first.received])
+    def _probe(self, url: str) -> None:
+        with _get(url, range(HEAD_BYTES)) as reply:
+            start, size = _span(reply)
+            # A file that was written within this second can change again, and keep its time.
+            is_dated = "ETag" in reply.headers or _marker(reply) != reply.headers.get("Date")
+            super().__init__(url, size, _marker(reply) if is_dated else None, start == 0)
+            self._modified = reply.headers.get("Last-Modified")
+            if self.has_ranges and len(head := reply.read()) == min(HEAD_BYTES, size or 0):
+                self._head = head
 
-    def request(self, offset: int, room: memoryview) -> Callable[[], int]:
-        sent = self._send(offset, room)
+    def fill(self, offset: int, room: memoryview) -> None:
+        def request() -> None:
+            with self._get_same(range(offset, offset + len(room))) as reply:
+                if _span(reply)[0] != offset:
+                    raise ConnectionError("the server sent another range than it was asked for")
+                at = 0
+                while piece := reply.read(_READ_BYTES):
+                    heard()
+                    if (at := at + len(piece)) > len(room):
+                        break
+                    room[at - len(piece) : at] = piece
+                if at != len(room):
+                    raise ConnectionError(f"{at:,} bytes came, of {len(room):,}")
 
-        def received() -> int:
-            answer = self._checked(sent.result())
-            if not answer.is_range or answer.start != offset:
-                raise OSError("the server sent another range than it was asked for")
-            return answer.received
+        retried(self.name, request)
 
-        return received
-
-    def require_unchanged(self) -> None:
-        """Each answer has told."""
-
-    def _download_whole(self, target: Path, advance: Callable[[int], object]) -> None:
+    def download_whole(self, target: Path, advance: Advance) -> None:
         with target.open("wb") as file:
-            self._checked(self._send(None, lambda piece: advance(file.write(piece))).result())
+            _download(self.name, self._get_same, file, self.size if self.marker else None, advance)
 
-    def _checked(self, answer: _Answer) -> _Answer:
-        first = self._first
-        if None not in (answer.size, first.size) and answer.size != first.size:
-            raise ChangedError(self.name)
-        if answer.etag in self._etags and (answer.etag or answer.modified == first.modified):
-            return answer
-        # A site's nodes may have ETags of their own. Then the first is still to be had.
-        again = (self._send(0, memoryview(bytearray(1))).result().etag for _ in range(_NODES_ASKED))
-        if answer.modified != first.modified or first.etag not in again:
-            raise ChangedError(self.name)
-        self._etags.add(answer.etag)
-        return answer
+    def open_archive(self) -> BinaryIO:
+        if self.has_ranges:
+            return io.BufferedReader(RemoteStream(self))
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        _download(self.name, self._get_same, file, None)
+        return file
 
-    def _send(self, offset: int | None, target: Any) -> Future[_Answer]:
-        """`target` is the room for a range or, with no `offset`, a function that takes it all."""
-        return asyncio.run_coroutine_threadsafe(self._answer(offset, target), self._filesystem.loop)
+    @contextlib.contextmanager
+    def _get_same(self, span: range | None = None) -> Iterator[Reply]:
+        """A site's nodes may have ETags of their own, or versions. So only the first's will do."""
+        for _ in range(_NODES_ASKED):
+            with _get(self.url, span) as reply:
+                size = _span(reply)[1]
+                is_resized = None not in (size, self.size) and size != self.size
+                if not is_resized and self.marker in (None, _marker(reply)):
+                    yield reply
+                    return
+                if is_resized or reply.headers.get("Last-Modified") != self._modified:
+                    break
+        raise ChangedError(self.name)
 
-    async def _answer(self, offset: int | None, target: Any) -> _Answer:
-        options = dict(self._filesystem.kwargs)
-        headers = options.pop("headers", {}) | {"Accept-Encoding": "identity"}
-        if offset is not None:
-            headers["Range"] = f"bytes={offset}-{offset + len(target) - 1}"
-        session, url = (
-            await self._filesystem.set_session(),
-            self._filesystem.encode_url(quoted(self.url)),
+
+def links_in(folder: str, query: str) -> Iterator[str]:
+    """The entries of an index page as it spells them, with "/" after a folder and their queries."""
+    url, page, parser = f"{folder}/{query}", io.BytesIO(), _Links()
+    base = _download(name_of(url), lambda: _get(url), page, None)
+    parser.feed(page.getvalue().decode(errors="replace"))
+    here = urlsplit(base)
+    for link in (urlsplit(urljoin(base, each)) for each in sorted(parser.links, key=len)):
+        parent, _, last = link.path.removesuffix("/").rpartition("/")
+        if link.hostname == here.hostname and unquote(parent) == unquote(here.path).rstrip("/"):
+            yield link.path[len(parent) + 1 :] + (f"?{link.query}" if last and link.query else "")
+
+
+class _Links(html.parser.HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.links: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (link := dict(attrs).get("href")):
+            self.links.append(link.strip())
+
+
+def _download(
+    name: str, get: Callable[[], Any], file: BinaryIO, size: int | None, advance: Advance = int
+) -> str:
+    """Returns the URL that the redirects led to."""
+    sizes: set[int] = set()
+
+    def request() -> str:
+        file.seek(0)
+        file.truncate()
+        with get() as reply:
+            is_framed = reply.chunked or reply.length_remaining is not None
+            # Unlike urllib3's decoder, this one notices a stream that is cut off.
+            body = gzip.GzipFile(fileobj=reply) if _is_encoded(reply) else reply
+            while piece := body.read(_READ_BYTES):
+                advance(file.write(piece))
+        # With no length given, an end looks like a broken connection until it comes twice.
+        is_whole = (is_framed or file.tell() in sizes) if size is None else file.tell() == size
+        sizes.add(file.tell())
+        if not is_whole:
+            raise ConnectionError(f"the answer ended after {file.tell():,} bytes")
+        return str(reply.url)
+
+    return retried(name, request)
+
+
+def _marker(reply: Reply) -> str | None:
+    return reply.headers.get("ETag") or reply.headers.get("Last-Modified")
+
+
+def _span(reply: Reply) -> tuple[int | None, int | None]:
+    """Where the answer starts, if it is a range, and the size of the whole file, if it tells."""
+    if reply.status == 416:  # The file is shorter than that, or empty.
+        return None, 0
+    if _is_encoded(reply):
+        return None, None
+    if reply.status == 200:
+        return None, reply.length_remaining
+    span = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", reply.headers.get("Content-Range", ""))
+    return (int(span[1]), int(span[2]) if span[2] else None) if span else (None, None)
+
+
+def _is_encoded(reply: Reply) -> bool:
+    encoding = reply.headers.get("Content-Encoding", "").lower()
+    if encoding in ("br", "compress", "deflate", "zstd") or "," in encoding:
+        raise OSError(f"the server encodes it as {encoding}, unasked. Download it first")
+    return encoding in ("gzip", "x-gzip")
+
+
+@contextlib.contextmanager
+def _get(url: str, span: range | None = None) -> Iterator[Reply]:
+    """A redirect may lead to another host, which has its own proxy and gets no credentials."""
+    given, headers = urlsplit(url), {"Accept-Encoding": "identity"}
+    if span:
+        headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    target, private = given._replace(netloc=given.netloc.rpartition("@")[2]), _headers_for(url)
+    home = (target.scheme, target.netloc), ("https", target.netloc)
+    cookies = http.cookiejar.CookieJar()
+    try:
+        for _ in range(_REDIRECTS):
+            own = (private if target[:2] in home else {}) | headers
+            cookies.add_cookie_header(request := urllib.request.Request(target.geturl(), None, own))
+            reply = _pool_for(target.scheme, target.netloc).urlopen(
+                "GET",
+                target.geturl(),
+                headers=dict(request.header_items()),
+                redirect=False,
+                retries=False,  # urllib3's would log the query, and stop short of the body.
+                timeout=TIMEOUT_SECONDS,
+                preload_content=False,
+                decode_content=False,
+            )
+            heard()
+            try:
+                if location := reply.get_redirect_location():
+                    target = urlsplit(urljoin(target.geturl(), location))
+                    cookies.extract_cookies(reply, request)  # type: ignore[arg-type]
+                    reply.drain_conn()
+                    continue
+                if reply.status not in ((200, 206, 416) if span else (200,)):
+                    raise error_for(reply.status, reply.headers.get("Retry-After"))
+                if given.path.endswith("gz"):  # Then the encoding is that of the file itself.
+                    reply.headers.discard("Content-Encoding")
+                reply.url = target.geturl()
+                yield reply
+                return
+            finally:
+                reply.close()
+                reply.release_conn()
+    except (urllib3.exceptions.HTTPError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        is_final = isinstance(error, ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
+        raise (OSError if is_final else ConnectionError)(str(error)) from None
+    raise OSError(f"the server redirects more than {_REDIRECTS} times. Check the URL")
+
+
+def _headers_for(url: str) -> dict[str, str]:
+    configured = fsspec.config.conf.get(urlsplit(url).scheme, {})
+    settings = configured.get("client_kwargs", {}) | configured
+    if unknown := sorted(settings.keys() & {"cookies", "params", "proxy", "ssl"}):
+        raise ValueError(
+            f"fsspec's configuration sets {unknown[0]!r}, which tfra cannot apply. Use 'headers' "
+            "there, the URL itself, HTTPS_PROXY or SSL_CERT_FILE"
         )
-        async with session.get(url, headers=headers, auto_decompress=False, **options) as reply:
-            if reply.status in (404, 410):
-                raise FileNotFoundError
-            versions = reply.headers.get("ETag"), reply.headers.get("Last-Modified")
-            if reply.status == 416:  # The file is shorter than that, or empty.
-                return _Answer(False, 0, 0, *versions, 0)
-            reply.raise_for_status()
-            # For a name that ends in .gz, the encoding is that of the file itself.
-            packed = reply.headers.get("Content-Encoding") == "gzip" and not url.path.endswith("gz")
-            span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", ""))
-            is_range = bool(span) and reply.status == 206 and not packed
-            unpack = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress if packed else bytes
-            received = 0
-            # Each piece is let go of at once, so that the next can have its memory.
-            while (is_range or offset is None) and (piece := await reply.content.readany()):
-                if offset is None:
-                    target(unpack(piece))
-                elif received + len(piece) <= len(target):
-                    target[received : received + len(piece)] = piece
-                received += len(piece)
-            size = None if packed else int(span[2]) if span else reply.content_length
-            return _Answer(is_range, int(span[1]) if span else 0, size, *versions, received)
+    headers = configured.get("client_kwargs", {}).get("headers", {}) | configured.get("headers", {})
+    if auth := settings.get("auth"):  # aiohttp's BasicAuth
+        headers["Authorization"] = auth.encode()
+    return headers | urllib3.make_headers(basic_auth=_login_in(url))
+
+
+def _login_in(url: str) -> str | None:
+    parts = urlsplit(url)
+    return unquote(f"{parts.username}:{parts.password or ''}") if parts.username else None
+
+
+def _pool_for(scheme: str, host: str) -> urllib3.PoolManager:
+    proxy = os.environ.get(f"{scheme}_proxy") or os.environ.get(f"{scheme.upper()}_PROXY")
+    is_direct = not proxy or urllib.request.proxy_bypass(host)
+    return _pool(None if is_direct else proxy, os.getpid())
+
+
+@functools.cache
+def _pool(proxy: str | None, process: int) -> urllib3.PoolManager:
+    """A forked child needs connections of its own."""
+    options: Any = {"maxsize": _CONNECTIONS, "block": True}
+    options["ssl_context"] = ssl.create_default_context()  # Or each connection would load its own.
+    if proxy is None:
+        return urllib3.PoolManager(**options)
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    login = urllib3.make_headers(proxy_basic_auth=_login_in(proxy))
+    return urllib3.ProxyManager(proxy, proxy_headers=login, **options)

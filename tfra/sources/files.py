@@ -5,6 +5,8 @@ from __future__ import annotations
 import glob
 import io
 import os
+import re
+import urllib.parse
 from collections.abc import Iterable
 from itertools import filterfalse
 from typing import Any, BinaryIO, NamedTuple
@@ -12,14 +14,17 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tfra.diskcache.copies import LocalCopy, downloaded
-from tfra.remote.files import RemoteFile, side_by_side
+from tfra.remote.files import RemoteFile
 from tfra.remote.listing import files_at
 from tfra.remote.stream import RemoteStream
-from tfra.remote.urls import is_url, is_web
+from tfra.remote.urls import MatchedName, is_url
+from tfra.remote.waiting import side_by_side
 from tfra.stamps import FileStamp
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Files = Name | Iterable[Name]
+
+_FILE_URL = re.compile(r"(file|local)://(localhost(?=/))?")
 
 
 class DataFile(NamedTuple):
@@ -59,9 +64,16 @@ def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
         raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
     single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
     names: Any = [files] if single else files
-    names = list(names)
-    each = side_by_side if all(is_web(str(name)) for name in names) else map
-    found = [file for files in each(_expand, names) for file in files]
+    names = list(map(_as_text, names))
+    remotes = iter(files_at(list(filter(_is_remote, names))))
+    found: list[DataFile] = []
+    for name in names:
+        if _is_remote(name):
+            found += [DataFile(each.stamp.path, each.name, remote=each) for each in next(remotes)]
+        else:
+            found += [
+                DataFile(absolute(_path_of(each)), str(each)) for each in names_matching(name)
+            ]
     if not found:
         raise ValueError("The list of files is empty.")
     return [f if by_range and f.remote and f.remote.has_ranges else f.local() for f in found]
@@ -79,21 +91,30 @@ def absolute(path: str) -> str:
     return os.path.join(os.path.realpath(folder), name) if has_dots else os.path.abspath(path)
 
 
-def _expand(given: object) -> list[DataFile]:
+def _as_text(given: object) -> str:
     if not isinstance(given, (str, bytes, os.PathLike)):
         raise TypeError(f"Expected a path, a glob or a list of them, but got {given!r}.")
-    if is_url(name := os.fsdecode(given)):
-        return [DataFile(each.stamp.path, each.name, remote=each) for each in files_at(name)]
-    return [
-        DataFile(absolute(os.path.expanduser(each) if not os.path.lexists(each) else each), each)
-        for each in names_matching(name)
-    ]
+    return os.fsdecode(given)
 
 
-def names_matching(given: Name) -> list[str]:
-    if is_url(name := os.fsdecode(given)):
-        return [each.url for each in files_at(name)]
-    path = name if os.path.lexists(name) else os.path.expanduser(name)
+def _is_remote(name: str) -> bool:
+    return is_url(name) and not _FILE_URL.match(name)
+
+
+def _path_of(name: str) -> str:
+    if scheme := _FILE_URL.match(name):
+        path = name[scheme.end() :]
+        return path if os.path.lexists(path) else os.path.expanduser(urllib.parse.unquote(path))
+    return name if os.path.lexists(name) else os.path.expanduser(name)
+
+
+def names_matching(given: Name) -> list[MatchedName]:
+    """`resolve` takes each of them for one file, and not for a pattern again."""
+    if _is_remote(name := _as_text(given)):
+        return [MatchedName(each.url) for each in files_at([name])[0]]
+    if _FILE_URL.match(name):
+        return [MatchedName(f"file://{absolute(each)}") for each in names_matching(_path_of(name))]
+    path = _path_of(name)
     if os.path.isdir(path):
         example = os.path.join(name, "*")
         raise IsADirectoryError(
@@ -104,7 +125,9 @@ def names_matching(given: Name) -> list[str]:
             f"{name} is a pipe or a device, which has no random access. Save it to a file."
         )
     if os.path.exists(path):
-        return [name]
+        return [MatchedName(name)]
+    if isinstance(name, MatchedName):
+        raise FileNotFoundError(f"{name}: no such file.")
     matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
     matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
     if not matches:
