@@ -2,6 +2,7 @@
 
 Run `python -m benchmarks.remote [http] [gigabit] [s3] [mosaic]`. `gigabit` holds the server to
 125 MB/s, `s3` needs moto and s3fs, and `mosaic` installs Mosaic Streaming in its own environment.
+`python -m benchmarks.remote cpu` gives the CPU time that a gigabyte costs.
 """
 
 from __future__ import annotations
@@ -40,12 +41,14 @@ def main() -> None:
     os.environ |= {"TFRA_CACHE_DIR": str(FOLDER / "cache"), "TFRA_CACHE_DISK_GB": f"{CAP_GB}"}
     logging.getLogger("tfra").setLevel(logging.ERROR)
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    _write_files()
+    if sys.argv[1:] == ["cpu"]:
+        return _print_cpu_time()
+    _write_files(_paths())
     print("| reader | records/s | of a download | first batch, s | memory, MB | cache, MB | χ² |")
     print("|---|---:|---:|---:|---:|---:|---:|")
     for part in sys.argv[1:] or ("http", "gigabit", "s3", "mosaic"):
         with (
-            _s3() if part == "s3" else _http(125 if part == "gigabit" else np.inf) as (
+            _s3(_paths()) if part == "s3" else _http(125 if part == "gigabit" else np.inf) as (
                 url,
                 bytes_sent,
             )
@@ -70,20 +73,40 @@ def main() -> None:
                 print(f"| resuming for the last 10% fetches {share:.1%} of the bytes | | | | | | |")
 
 
+def _print_cpu_time() -> None:
+    """Of this process alone, since each server is another."""
+    from tfra import HDF5Dataset
+
+    _write_files(paths := _paths()[: FILES // 4])
+    gigabytes = sum(path.stat().st_size for path in paths) / 1e9
+    with _http() as (web, _), _s3(paths) as (bucket, _):
+        for name, place in (("local", FOLDER / "site"), ("HTTP", web), ("S3", bucket)):
+            seconds = []
+            for _ in range(3):
+                shutil.rmtree(FOLDER / "cache", ignore_errors=True)
+                data = HDF5Dataset([f"{place}/{path.name}" for path in paths], ("x", "y"))
+                start = time.process_time()
+                for _ in data.block_shuffle(seed=0).batch(BATCH):
+                    pass
+                seconds.append((time.process_time() - start) / gigabytes)
+                del data
+            print(f"{name}: {np.median(seconds):.2f} CPU-seconds a gigabyte", flush=True)
+
+
 def _paths() -> list[Path]:
     return [FOLDER / "site" / f"{number:02}.h5" for number in range(FILES)]
 
 
-def _write_files() -> None:
+def _write_files(paths: list[Path]) -> None:
     import h5py
 
     x = np.random.default_rng(0).random((RECORDS_A_FILE, *RECORD), np.float32)
     (FOLDER / "site").mkdir(parents=True, exist_ok=True)
-    for number, path in enumerate(_paths()):
+    for number, path in enumerate(paths):
         if not path.exists():
             with h5py.File(path, "w") as file:
                 file["x"], file["y"] = x, number * RECORDS_A_FILE + np.arange(RECORDS_A_FILE)
-    system.preload(_paths())
+    system.preload(paths)
 
 
 @contextlib.contextmanager
@@ -121,13 +144,13 @@ server.serve_forever()
 
 
 @contextlib.contextmanager
-def _s3() -> Iterator[tuple[str, Any]]:
+def _s3(paths: list[Path]) -> Iterator[tuple[str, Any]]:
     with _server("-c", _MOTO) as (endpoint, _):
         os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
         fsspec.config.conf["s3"] = {"endpoint_url": endpoint, "key": "dummy", "secret": "dummy"}
         fsspec.config.conf["s3"]["config_kwargs"] = {"max_pool_connections": _BLOCKS_AT_ONCE}
         (bucket := fsspec.filesystem("s3")).mkdir("records")
-        for path in _paths():
+        for path in paths:
             bucket.pipe_file(f"records/{path.name}", path.read_bytes())
         yield "s3://records", None
 
