@@ -25,7 +25,7 @@ import tfra
 from benchmarks import limits, system
 from benchmarks.slow_mount import mounted
 from benchmarks.turns import HEADING, by_turns, rate, report
-from tfra import machine
+from tfra.common import machine
 
 FOLDER = Path(".bench/storage").resolve()
 _RECORD, _MEMORY_BYTES = (25, 25), 2 * 10**9

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from range_server import Handler, serving
 
-from tfra.remote import retrying
+from tfra.storage.remote import retrying
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from jobs.models import Batches, arrays, compiled, flat_weights
 from support import write_damaged, write_h5
 
 import tfra
-from tfra.agreement.fingerprint import fingerprint
+from tfra.execute.fingerprint import fingerprint
 
 DATA = Path(__file__).parent / "data"
 

@@ -8,7 +8,7 @@ import pytest
 from support import listed, plain
 
 import tfra
-from tfra.lowering.passes import lower
+from tfra.execute.passes import lower
 from tfra.native import library
 from tfra.plan.steps import split_for
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import tensorflow as tf
 
-from tfra.sources.hdf5 import h5py_private
+from tfra.compat import h5py_private
 
 CHECK = Path(__file__).parents[1] / "ops" / "checks" / "c_api_check.cc"
 

@@ -12,7 +12,7 @@ from hdf5_truth import flip_byte
 from support import listed, numbers, plain, write_damaged
 
 import tfra
-from tfra.lowering.passes import lower
+from tfra.execute.passes import lower
 from tfra.plan.steps import split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")

@@ -11,8 +11,8 @@ from model import ENDLESS, Lists
 from support import listed, plain, write_h5
 
 import tfra
-from tfra.lowering.passes import lower
-from tfra.offindex.whole_batches import cut_up
+from tfra.distribution.whole_batches import cut_up
+from tfra.execute.passes import lower
 from tfra.plan.replicas import NeedsWholeBatchesError
 from tfra.plan.steps import split_for
 

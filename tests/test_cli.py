@@ -16,7 +16,7 @@ import tensorflow as tf
 
 import tfra
 from tfra.cli import main
-from tfra.diskcache.copies import unpacked
+from tfra.storage.diskcache.copies import unpacked
 
 CORPUS = os.environ.get("TFRA_CORPUS")
 needs_corpus = pytest.mark.skipif(not CORPUS, reason="TFRA_CORPUS is not set")

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tfra.diskcache import space
-from tfra.diskcache.copies import unpacked
-from tfra.diskcache.entries import all_entries
-from tfra.diskcache.indexes import Index, cached_index
-from tfra.stamps import FileStamp
+from tfra.storage.diskcache import space
+from tfra.storage.diskcache.copies import unpacked
+from tfra.storage.diskcache.entries import all_entries
+from tfra.storage.diskcache.indexes import Index, cached_index
+from tfra.storage.stamps import FileStamp
 
 
 @pytest.fixture(autouse=True)
@@ -135,9 +135,9 @@ def test_an_unwritable_cache_warns_once_and_works(source, root, tmp_path, recwar
 def test_workers_that_start_together_build_once(source, tmp_path):
     code = """
         import sys, time, numpy as np
-        from tfra.diskcache.copies import unpacked
-        from tfra.diskcache.indexes import Index, cached_index
-        from tfra.stamps import FileStamp
+        from tfra.storage.diskcache.copies import unpacked
+        from tfra.storage.diskcache.indexes import Index, cached_index
+        from tfra.storage.stamps import FileStamp
 
         def build():
             print("built", file=open(sys.argv[1] + ".log", "a"), flush=True)
@@ -222,7 +222,7 @@ def test_a_bad_cap(tmp_path, monkeypatch):
 def test_many_leases_take_one_descriptor_and_die_with_their_process(tmp_path, root):
     code = """
         import resource, signal, sys
-        from tfra.diskcache.copies import unpacked
+        from tfra.storage.diskcache.copies import unpacked
 
         signal.alarm(60)
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))

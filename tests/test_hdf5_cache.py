@@ -131,7 +131,7 @@ def test_datasets_share_one_budget_and_leave_nothing_behind(tmp_path, op, monkey
 def test_the_default_budget_and_a_bad_one(monkeypatch):
     for available, budget in [(2**40, 2**30), (2**30, 2**28)]:
         monkeypatch.delenv("TFRA_CACHE_MB", raising=False)
-        monkeypatch.setattr("tfra.machine.memory", lambda available=available: available)
+        monkeypatch.setattr("tfra.common.machine.memory", lambda available=available: available)
         assert library.cache_budget() == budget
     monkeypatch.setenv("TFRA_CACHE_MB", "lots")
     with pytest.raises(ValueError, match="TFRA_CACHE_MB is 'lots'"):

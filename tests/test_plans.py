@@ -12,7 +12,7 @@ import tensorflow as tf
 from support import listed, numbers, plain, write_h5
 
 import tfra
-from tfra.agreement.fingerprint import fingerprint
+from tfra.execute.fingerprint import fingerprint
 from tfra.native import library
 from tfra.plan.steps import records_before, split_for
 

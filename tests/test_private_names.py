@@ -13,9 +13,9 @@ from forking import printed_by
 from support import listed, numbers
 
 import tfra
-from tfra.tf_private import building, inspecting
-from tfra.tf_private import keras as keras_private
-from tfra.tf_private.iterating import iterate
+from tfra.compat import building, inspecting
+from tfra.compat import keras as keras_private
+from tfra.compat.iterating import iterate
 
 RANGE = tf.data.Dataset.range(4)
 

@@ -12,9 +12,9 @@ from releases import programs, programs_0_2
 from support import listed
 
 import tfra
-from tfra.diskcache import index_format
-from tfra.diskcache.entries import all_entries
 from tfra.native import library
+from tfra.storage.diskcache import index_format
+from tfra.storage.diskcache.entries import all_entries
 
 RELEASES = {each.name: each for each in sorted(Path(__file__).parent.glob("data/release-*"))}
 SINCE_0_2 = list(RELEASES)[1:]

@@ -16,8 +16,8 @@ from servers import answer, contents
 from support import listed
 
 import tfra
-from tfra.sources.files import resolve
-from tfra.stamps import FileStamp
+from tfra.storage.files import resolve
+from tfra.storage.stamps import FileStamp
 
 pytestmark = pytest.mark.usefixtures("root")
 

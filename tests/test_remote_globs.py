@@ -15,8 +15,8 @@ from servers import contents, npy_bytes
 from support import listed
 
 import tfra
-from tfra.remote.urls import is_url, name_of
-from tfra.sources.files import names_matching, resolve
+from tfra.storage.files import names_matching, resolve
+from tfra.storage.remote.urls import is_url, name_of
 
 pytestmark = pytest.mark.usefixtures("root")
 

@@ -17,7 +17,7 @@ from support import listed, plain, write_h5
 
 import tfra
 from tfra.cli import main
-from tfra.sources.files import resolve
+from tfra.storage.files import resolve
 
 pytestmark = pytest.mark.usefixtures("root")
 

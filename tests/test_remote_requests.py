@@ -26,8 +26,8 @@ from servers import answer, contents, labels_of, write_wide
 from support import listed
 
 import tfra
-from tfra.remote import retrying, web
-from tfra.sources.files import resolve
+from tfra.storage.files import resolve
+from tfra.storage.remote import retrying, web
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -229,7 +229,7 @@ def test_the_wakeup_descriptor_is_given_back_and_never_taken_from_the_program(se
     Path("a").write_text("a")
     printed = printed_by(f"""
         import gc, os, signal
-        from tfra.sources.files import resolve
+        from tfra.storage.files import resolve
 
         resolve("{served.url}/a", by_range=True)
         gc.collect()

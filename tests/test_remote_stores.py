@@ -20,8 +20,8 @@ from servers import answer, contents, npy_bytes
 from support import listed, run_python, write_h5
 
 import tfra
-from tfra.remote.s3 import S3File
-from tfra.sources.files import resolve
+from tfra.storage.files import resolve
+from tfra.storage.remote.s3 import S3File
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -106,9 +106,7 @@ def test_the_profile_and_the_endpoint_come_from_the_environment(bucket, endpoint
         "AWS_ENDPOINT_URL": "http://127.0.0.1:9",  # which fsspec's setting overrides
         "FSSPEC_S3_ENDPOINT_URL": endpoint,
     }
-    code = (
-        f"from tfra.remote.listing import files_at; print(files_at(['{bucket.url}/a'])[0][0].head)"
-    )
+    code = f"from tfra.storage.remote.listing import files_at; print(files_at(['{bucket.url}/a'])[0][0].head)"
     assert run_python(code, env=settings) == "b'a'\n"
 
 

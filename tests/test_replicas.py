@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 from support import listed, numbers
 
-from tfra.lowering.passes import lower
-from tfra.offindex.whole_batches import cut_up
+from tfra.distribution.whole_batches import cut_up
+from tfra.execute.passes import lower
 from tfra.plan.replicas import NeedsWholeBatchesError
 from tfra.plan.steps import split_for
 

@@ -17,11 +17,11 @@ from forking import printed_by
 from support import listed, numbers, plain, run_python, write_h5
 
 import tfra
-from tfra import machine
-from tfra.diskcache.copies import unpacked
-from tfra.locks import locked
+from tfra.common import machine
 from tfra.sources.hdf5 import filters
-from tfra.stamps import FileStamp
+from tfra.storage.diskcache.copies import unpacked
+from tfra.storage.locks import locked
+from tfra.storage.stamps import FileStamp
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -215,7 +215,7 @@ def test_no_room_for_strings_or_copies_is_an_error_that_names_the_file():
     output = run_python("""
         from pathlib import Path
         import resource, numpy as np, tfra
-        from tfra.diskcache.copies import unpacked
+        from tfra.storage.diskcache.copies import unpacked
         from tfra.storing.convert.run import convert
         from tfra.storing.formats import identify
         def write(value):

@@ -16,10 +16,10 @@ from hdf5_truth import flip_byte
 from support import listed, run_python, write_damaged, write_h5
 
 import tfra
-from tfra import machine
 from tfra.cli import main
-from tfra.diskcache.store import Store
+from tfra.common import machine
 from tfra.native import library
+from tfra.storage.diskcache.store import Store
 
 ROWS = 4000
 X = np.arange(ROWS * 500, dtype="f4").reshape(ROWS, 500)
@@ -222,7 +222,7 @@ def test_a_file_system_that_refuses_locks_and_flushing_folders():
         writer.write(b"")
     code = """
         import glob, os, pytest, tensorflow as tf, tfra
-        from tfra.agreement.cluster import Cluster
+        from tfra.distribution.cluster import Cluster
         from tfra.backup.saves import Save, Saves
         for refusal in ("37", "38", "524"):
             os.environ["REFUSAL"] = refusal

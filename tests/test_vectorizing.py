@@ -6,8 +6,8 @@ import tensorflow as tf
 from support import listed, write_damaged
 
 import tfra
-from tfra.tf_private.inspecting import operations_of
-from tfra.vectorizing.rules import RULES
+from tfra.compat.inspecting import operations_of
+from tfra.execute.vectorizing.rules import RULES
 
 ROWS = 37
 _rng = np.random.default_rng(0)

@@ -6,8 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tfra.backup.callback import BackupAndRestore
-    from tfra.constructors import (
+    from tfra.api.constructors import (
         HDF5Dataset,
         NpyDataset,
         TFRecordDataset,
@@ -17,10 +16,11 @@ if TYPE_CHECKING:
         mix,
         zip,
     )
-    from tfra.dataset import Dataset
+    from tfra.api.dataset import Dataset
+    from tfra.api.listing import list_files
+    from tfra.backup.callback import BackupAndRestore
     from tfra.distribution.distributed import distribute
     from tfra.distribution.strategies import MirroredStrategy, MultiWorkerMirroredStrategy
-    from tfra.listing import list_files
     from tfra.storing.records import cache, write
     from tfra.storing.writer import Writer
 
@@ -47,15 +47,15 @@ __all__ = [
 ]
 
 # Names load on first use, so that the command line starts without TensorFlow.
-_HOMES = dict.fromkeys(__all__, "constructors") | {
+_HOMES = dict.fromkeys(__all__, "api.constructors") | {
     "BackupAndRestore": "backup.callback",
-    "Dataset": "dataset",
+    "Dataset": "api.dataset",
     "MirroredStrategy": "distribution.strategies",
     "MultiWorkerMirroredStrategy": "distribution.strategies",
     "Writer": "storing.writer",
     "cache": "storing.records",
     "distribute": "distribution.distributed",
-    "list_files": "listing",
+    "list_files": "api.listing",
     "write": "storing.records",
 }
 

@@ -21,10 +21,10 @@ import numpy as np
 from tfra.native.layout import Layout
 from tfra.native.library import codec_paths
 from tfra.sources import tfrecord_index
-from tfra.sources.files import resolve
 from tfra.sources.hdf5 import query
 from tfra.sources.hdf5.index import index_hdf5
-from tfra.stamps import FileStamp
+from tfra.storage.files import resolve
+from tfra.storage.stamps import FileStamp
 
 RECORDS = 48
 DAMAGED_COPIES = 8

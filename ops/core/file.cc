@@ -24,7 +24,7 @@ int64_t nanoseconds(const timespec& time) {
   return time.tv_sec * int64_t{1000000000} + time.tv_nsec;
 }
 
-// The rule of `FileStamp.is_current` in tfra/stamps.py.
+// The rule of `FileStamp.is_current` in tfra/storage/stamps.py.
 bool matches(const FileStamp& stamp, const struct stat& status) {
   return status.st_size == stamp.size && nanoseconds(status.st_mtim) == stamp.mtime_ns &&
          (static_cast<int64_t>(status.st_ino) == stamp.inode ||

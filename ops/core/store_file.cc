@@ -33,7 +33,7 @@ void write_all(int descriptor, const void* bytes, size_t size, uint64_t offset) 
   }
 }
 
-// `Store.locked(0)` of tfra/diskcache/store.py.
+// `Store.locked(0)` of tfra/storage/diskcache/store.py.
 class LogLock {
  public:
   explicit LogLock(const std::string& path) : own_(open(path.c_str(), O_RDWR | O_CLOEXEC)) {

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 import tfra
 from jobs.models import WORKER, Batches, arrays, compiled, flat_weights, ids_of, make_strategy
-from tfra.agreement import cluster
+from tfra.distribution import cluster
 from tfra.native import library
 
 DIVERGING = [

@@ -8,15 +8,15 @@ from typing import Any
 
 import keras
 
-from tfra.agreement.processes import cluster_of
-from tfra.arguments import integer
+from tfra.api.arguments import integer
+from tfra.api.dataset import Dataset
 from tfra.backup import snapshot, torch_generators
 from tfra.backup.position import Position
 from tfra.backup.saves import Save, Saves
 from tfra.backup.termination import EXIT_CODE, Termination
-from tfra.dataset import Dataset
-from tfra.messages import warn
-from tfra.remote.urls import is_url
+from tfra.common.messages import warn
+from tfra.distribution.processes import cluster_of
+from tfra.storage.remote.urls import is_url
 
 Logs = dict[str, Any] | None
 

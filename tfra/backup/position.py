@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tfra.agreement.comparing import differences
-from tfra.agreement.fingerprint import VERSION, fingerprint
-from tfra.agreement.fingerprint_1 import fingerprint_1
-from tfra.dataset import Dataset
+from tfra.api.dataset import Dataset
+from tfra.common.messages import warn
+from tfra.compat.keras import Fit
 from tfra.distribution.distributed import Distributed
 from tfra.distribution.feeds import Feed
-from tfra.messages import warn
+from tfra.distribution.handshake import differences
+from tfra.execute.fingerprint import VERSION, fingerprint
+from tfra.execute.fingerprint_1 import fingerprint_1
 from tfra.plan.epochs import epochs_a_pass, randomness_in
 from tfra.plan.hint import Hint
 from tfra.plan.map import Map
@@ -23,7 +24,6 @@ from tfra.plan.sequence import seed_random_starts
 from tfra.plan.source import sources_in
 from tfra.plan.steps import position_after, records_before
 from tfra.sources.sequence import SequenceReader
-from tfra.tf_private.keras import Fit
 
 
 class Position:

@@ -16,10 +16,10 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfra.agreement.cluster import Cluster
-from tfra.durable import reporting_no_room, sync
-from tfra.messages import warn
+from tfra.common.messages import warn
+from tfra.distribution.cluster import Cluster
 from tfra.plan.permutation import ORDER_VERSION
+from tfra.storage.durable import reporting_no_room, sync
 
 FORMAT_VERSION = 1
 

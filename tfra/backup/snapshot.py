@@ -13,8 +13,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfra.agreement.cluster import Cluster
-from tfra.tf_private import keras as keras_private
+from tfra.compat import keras as keras_private
+from tfra.distribution.cluster import Cluster
 
 Arrays = dict[str, np.ndarray]
 

@@ -6,9 +6,9 @@ import argparse
 import time
 
 from tfra.cli.printing import print_table
-from tfra.diskcache.entries import cache_root
-from tfra.diskcache.space import Usage, cap_bytes, usage
-from tfra.messages import byte_size
+from tfra.common.messages import byte_size
+from tfra.storage.diskcache.entries import cache_root
+from tfra.storage.diskcache.space import Usage, cap_bytes, usage
 
 
 def run(options: argparse.Namespace) -> int:

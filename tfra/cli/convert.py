@@ -8,8 +8,8 @@ import os
 import h5py
 
 from tfra.cli.describing import describe
-from tfra.messages import byte_size
-from tfra.sources.files import DataFile, resolve
+from tfra.common.messages import byte_size
+from tfra.storage.files import DataFile, resolve
 from tfra.storing.atomic import output_path
 from tfra.storing.convert.run import convert
 from tfra.storing.formats import identify

@@ -10,7 +10,7 @@ from typing import Any
 from tfra.cli.describing import MOST_DATASETS, ColumnInfo, FileInfo, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import print_table
-from tfra.messages import byte_size
+from tfra.common.messages import byte_size
 from tfra.storing.formats import KnownFile
 
 _MATCHES_SHOWN = 5

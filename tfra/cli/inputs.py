@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tfra.cli.printing import EXPECTED_ERRORS, print_error
-from tfra.sources.files import resolve
+from tfra.storage.files import resolve
 from tfra.storing.formats import KnownFile, identify
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import tfra
 from tfra.cli.describing import describe
-from tfra.diskcache.entries import cache_root
-from tfra.messages import byte_size
+from tfra.common.messages import byte_size
 from tfra.sources.access import Access, Pattern
-from tfra.sources.files import resolve
+from tfra.storage.diskcache.entries import cache_root
+from tfra.storage.files import resolve
 from tfra.storing.formats import identify
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.agreement.cluster import Cluster
-from tfra.dataset import Dataset
+from tfra.api.dataset import Dataset
+from tfra.compat import keras as keras_private
+from tfra.compat.building import no_autograph
+from tfra.compat.inspecting import plans_in
+from tfra.distribution.cluster import Cluster
 from tfra.distribution.feeds import ReplicaFeed
 from tfra.offindex.feed import StreamFeed
-from tfra.tf_private import keras as keras_private
-from tfra.tf_private.building import no_autograph
-from tfra.tf_private.inspecting import plans_in
 
 
 @no_autograph

@@ -8,22 +8,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.agreement.cluster import Cluster
-from tfra.agreement.comparing import compare_first_items, follow_chief, require_same
-from tfra.agreement.fingerprint import fingerprint
-from tfra.lowering.passes import StartPass, fixed_at, lower_for_iterator
+from tfra.common.python_calls import closed_at_exit
+from tfra.common.specs import is_fixed, zeros_of
+from tfra.compat.building import unbatched_spec
+from tfra.compat.keras import is_predicting
+from tfra.distribution.cluster import Cluster
+from tfra.distribution.handshake import compare_first_items, follow_chief, require_same
+from tfra.distribution.whole_batches import cut_up, fixed_size
+from tfra.execute.fingerprint import fingerprint
+from tfra.execute.passes import StartPass, fixed_at, lower_for_iterator
 from tfra.offindex.concurrent_passes import end_passes_over
-from tfra.offindex.whole_batches import cut_up, fixed_size
 from tfra.plan.epochs import epochs_a_pass, randomness_in
 from tfra.plan.node import Node
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError
 from tfra.plan.sequence import sequences_in
 from tfra.plan.steps import split_for
-from tfra.python_calls import closed_at_exit
-from tfra.specs import is_fixed, zeros_of
-from tfra.tf_private.building import unbatched_spec
-from tfra.tf_private.keras import is_predicting
 
 
 class Feed:

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfra.agreement.cluster import Cluster
-from tfra.remote.urls import is_url
+from tfra.distribution.cluster import Cluster
+from tfra.storage.remote.urls import is_url
 
 
 @functools.cache

@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.compat import keras as keras_private
+from tfra.compat.building import no_autograph
 from tfra.distribution import sharing_paths
 from tfra.distribution.distributed import distribute_by_index, reads_through_tfra
-from tfra.tf_private import keras as keras_private
-from tfra.tf_private.building import no_autograph
 
 
 class _ShardsByIndex(tf.distribute.Strategy):

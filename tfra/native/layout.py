@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfra.stamps import FileStamp
+from tfra.storage.stamps import FileStamp
 
 VERSION = 3
 MAX_CHUNK_BYTES = 2**32 - 1

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfra import machine
-from tfra.messages import warn
+from tfra.common import machine
+from tfra.common.messages import warn
 
 PATH = Path(__file__).with_name("libtfra.so")
 

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.python_calls import counted
 from tfra.native import library, ops
-from tfra.python_calls import counted
 
 CHECKSUM_BYTES, COUNT_BYTES = 4, 8
 

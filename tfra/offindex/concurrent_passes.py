@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Collection
 from typing import Any
 
-from tfra.tf_private.iterating import WatchedIterator
+from tfra.compat.iterating import WatchedIterator
 
 _DRAWING: weakref.WeakKeyDictionary[WatchedIterator, Collection[Any]] = weakref.WeakKeyDictionary()
 

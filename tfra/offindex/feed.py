@@ -9,21 +9,21 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.agreement.cluster import Cluster
-from tfra.agreement.comparing import compare_first_items, follow_chief, require_same
-from tfra.agreement.fingerprint import fingerprint
+from tfra.common.specs import describe_spec
+from tfra.compat import inspecting
+from tfra.distribution.cluster import Cluster
+from tfra.distribution.handshake import compare_first_items, follow_chief, require_same
+from tfra.distribution.running_digests import RunningDigests
+from tfra.distribution.whole_batches import cut_up, fixed_size
+from tfra.execute.fingerprint import fingerprint
 from tfra.offindex import stock_steps
 from tfra.offindex.concurrent_passes import end_passes_over, note_pass
 from tfra.offindex.handover import require_whole_files_in
-from tfra.offindex.running_digests import RunningDigests
-from tfra.offindex.whole_batches import cut_up, fixed_size
 from tfra.plan.epochs import epochs_a_pass, randomness_in
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
 from tfra.plan.sequence import sequences_in
 from tfra.plan.source import Source
-from tfra.specs import describe_spec
-from tfra.tf_private import inspecting
 
 
 class StreamFeed:

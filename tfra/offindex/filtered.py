@@ -10,9 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.compat.building import TracedMap, no_autograph
+from tfra.compat.inspecting import traced_function
 from tfra.offindex.stream import Followed, Stream
-from tfra.tf_private.building import TracedMap, no_autograph
-from tfra.tf_private.inspecting import traced_function
 
 Step = Callable[[tf.data.Dataset], tf.data.Dataset]
 

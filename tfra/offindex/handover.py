@@ -6,15 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.messages import warn
+from tfra.common.messages import warn
+from tfra.compat import inspecting
+from tfra.compat.building import has_global_seed, is_one_of_several_workers
 from tfra.plan.cache import FROZEN
 from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.node import Node, walk
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import unseeded_order
 from tfra.plan.source import require_whole_files
-from tfra.tf_private import inspecting
-from tfra.tf_private.building import has_global_seed, is_one_of_several_workers
 
 _JOINS = ("choose_from_datasets", "sample_from_datasets", "zip")
 _CURE = "Use `tfra.MultiWorkerMirroredStrategy` or `tfra.distribute`, or give it a seed."

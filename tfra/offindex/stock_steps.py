@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tfra.agreement.cluster import Cluster
+from tfra.compat import inspecting
+from tfra.distribution.cluster import Cluster
 from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.randomness import Randomness
-from tfra.tf_private import inspecting
 
 _DRAWS_A_REPEATED_PASS = 1000
 _STAND_INS: weakref.WeakKeyDictionary[tf.data.Dataset, tf.data.Dataset]

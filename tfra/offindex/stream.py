@@ -10,6 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.compat import inspecting
+from tfra.compat.building import LazyDataset, no_autograph
+from tfra.compat.iterating import iterate
+from tfra.compat.keras import is_peeking
 from tfra.offindex.handover import (
     check_handover,
     check_step,
@@ -17,10 +21,6 @@ from tfra.offindex.handover import (
     warn_of_buffer,
 )
 from tfra.plan.epochs import epochs_a_pass
-from tfra.tf_private import inspecting
-from tfra.tf_private.building import LazyDataset, no_autograph
-from tfra.tf_private.iterating import iterate
-from tfra.tf_private.keras import is_peeking
 
 
 class Followed(LazyDataset):

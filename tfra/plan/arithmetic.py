@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
 
@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Arithmetic:
-    """In NumPy. tfra/lowering/graph.py has the same in TensorFlow."""
+    """In NumPy. tfra/execute/graph.py has the same in TensorFlow."""
 
     rows: Mapping[Randomness, int] = dataclasses.field(default_factory=dict)
     states: Any = None

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from tfra.compat.building import batched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.collate import rows_of_part
 from tfra.plan.group import Group
 from tfra.plan.node import Identity, Node
 from tfra.plan.replicas import Splitter, require_one_each
-from tfra.tf_private.building import batched_spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)

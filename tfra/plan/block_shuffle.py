@@ -18,13 +18,13 @@ from functools import cached_property
 
 import numpy as np
 
-from tfra.lookup import Lookup
-from tfra.messages import warn
+from tfra.common.lookup import Lookup
+from tfra.common.messages import warn
+from tfra.common.scramble import STEP, wrapped
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Identity, Node, Transform, walk
 from tfra.plan.preparing import accesses
 from tfra.plan.randomness import Randomness
-from tfra.scramble import STEP, wrapped
 from tfra.sources.access import Access, Pattern
 
 MAX_WINDOW = 1 << 20

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 
 PIECE = 1 << 20
 """How many labels are looked at together."""

@@ -1,4 +1,4 @@
-"""The ways in which elements become a batch. tfra/lowering/collating.py carries them out."""
+"""The ways in which elements become a batch. tfra/execute/collating.py carries them out."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
+from tfra.compat.building import unbatched_spec
 from tfra.plan.node import Node
-from tfra.tf_private.building import unbatched_spec
 
 
 class Collate(NamedTuple):

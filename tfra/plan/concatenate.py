@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.choice import Choice
 from tfra.plan.node import Identity, Node

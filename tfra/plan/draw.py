@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.classes import Classes
 from tfra.plan.epochs import new_randomness

@@ -10,15 +10,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.specs import fixed_bytes, is_fixed
+from tfra.compat.building import TracedMap
+from tfra.execute.vectorizing.rewrite import LARGEST_BYTES, vectorized
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Aligned, Identity, Node
 from tfra.plan.permutation import MAX_SHUFFLE_LENGTH
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
 from tfra.plan.steps import split_for
-from tfra.specs import fixed_bytes, is_fixed
-from tfra.tf_private.building import TracedMap
-from tfra.vectorizing.rewrite import LARGEST_BYTES, vectorized
 
 SEED_SPEC = tf.TensorSpec([2], tf.int64)
 AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tfra.lookup import Lookup
-from tfra.messages import warn
+from tfra.common.lookup import Lookup
+from tfra.common.messages import warn
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.choice import Choice
 from tfra.plan.epochs import new_randomness

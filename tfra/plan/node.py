@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfra import limits
+from tfra.common import limits
+from tfra.common.specs import is_dense
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError, Splitter
 from tfra.sources.access import Access, Blocks, Pattern
-from tfra.specs import is_dense
 
 _DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
 

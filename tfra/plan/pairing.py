@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfra.messages import warn
+from tfra.common.messages import warn
 from tfra.plan.node import Node, walk
 
 

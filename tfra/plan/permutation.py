@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tfra.common.scramble import FIRST, SECOND, STEP, scramble
 from tfra.native import library, ops
-from tfra.scramble import FIRST, SECOND, STEP, scramble
 
 ORDER_VERSION = 1
 MAX_SHUFFLE_LENGTH = 2**62

@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.scramble import wrapped
-from tfra.tf_private.building import has_global_seed, local_variable
+from tfra.common.scramble import wrapped
+from tfra.compat.building import has_global_seed, local_variable
 
 
 class Randomness:

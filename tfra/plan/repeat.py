@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.replicas import Splitter
-from tfra.scramble import ENDLESS_EPOCHS
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.node import Identity, Node, Transform, finite_length

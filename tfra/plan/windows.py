@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfra.limits import MAX_LENGTH
-from tfra.lookup import Lookup
+from tfra.common.limits import MAX_LENGTH
+from tfra.common.lookup import Lookup
+from tfra.common.specs import is_fixed
+from tfra.compat.building import batched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.group import Group
 from tfra.plan.node import Identity, Node
 from tfra.plan.replicas import Splitter, UnbatchedError
-from tfra.specs import is_fixed
-from tfra.tf_private.building import batched_spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)

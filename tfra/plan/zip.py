@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.specs import require_shallow
 from tfra.plan.node import Identity, Node
 from tfra.sources.access import Blocks
-from tfra.specs import require_shallow
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tfra.diskcache.entries import Entry, cache_root, digest
 from tfra.sources.access import Access, Pattern
 from tfra.sources.callers import as_array, get_item
 from tfra.sources.columns import ColumnType, number_type
@@ -17,6 +16,7 @@ from tfra.sources.file_reader import FileReader
 from tfra.sources.reader import Names, Reader
 from tfra.sources.staged import Unit
 from tfra.sources.staging import TOLERABLE_WASTE, Stage, Staging
+from tfra.storage.diskcache.entries import Entry, cache_root, digest
 
 
 def is_array_store(store: Any) -> bool:

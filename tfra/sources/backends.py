@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.python_calls import call_python
 from tfra.native import ops
 from tfra.native.layout import Encoding, Layout
-from tfra.python_calls import call_python
 from tfra.sources.columns import ColumnType
 
 Read = Callable[..., Sequence[np.ndarray]]

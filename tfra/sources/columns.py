@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tfra.limits import MAX_RECORD_BYTES
+from tfra.common.limits import MAX_RECORD_BYTES
 
 Shape = Sequence[int | None]
 

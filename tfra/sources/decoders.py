@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.native import ops
 from tfra.sources.columns import ColumnType, Packing
 

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from tfra import machine
-from tfra.messages import byte_size, warn
+from tfra.common import machine
+from tfra.common.messages import byte_size, warn
 from tfra.native import library
 from tfra.native.layout import Layout
-from tfra.remote.files import fetch_ranges
 from tfra.sources.access import Access, Blocks, Pattern
 from tfra.sources.backends import Backend, compiled_backend
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
-from tfra.sources.files import DataFile
 from tfra.sources.reader import Names, Reader
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
-from tfra.stamps import FileStamp
+from tfra.storage.files import DataFile
+from tfra.storage.remote.files import fetch_ranges
+from tfra.storage.stamps import FileStamp
 
 _FETCHED_AHEAD_BYTES = 64 << 20
 _WINDOWS_HELD = 2.25  # this one, the next, and some slack

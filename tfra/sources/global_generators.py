@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tfra.scramble import scramble
+from tfra.common.scramble import scramble
 
 _ONE_AT_A_TIME = threading.Lock()
 # Every other function of `random` goes through these.

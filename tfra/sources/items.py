@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.compat.building import batched_spec, parsed, serialized, unbatched_spec
 from tfra.sources.access import Access
 from tfra.sources.callers import Callers, as_array, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, Shape, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
 from tfra.sources.reader import Rows, objects
-from tfra.tf_private.building import batched_spec, parsed, serialized, unbatched_spec
 
 _GUESSED_ITEM_BYTES = 256 << 10
 _ITEMS_SEARCHED = 1000  # for one that shows the type of an empty list

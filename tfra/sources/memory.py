@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.specs import describe_spec, map_tensors
+from tfra.compat.building import as_element, unbatched_spec
 from tfra.sources.access import Access
 from tfra.sources.reader import Reader, Rows, objects
-from tfra.specs import describe_spec, map_tensors
-from tfra.tf_private.building import as_element, unbatched_spec
 
 _SAMPLED_STRINGS = 1024
 

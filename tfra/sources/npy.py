@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.messages import progress, warn
+from tfra.common.messages import progress, warn
 from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend
 from tfra.sources.columns import as_strings, nested
 from tfra.sources.file_reader import FileReader
-from tfra.sources.files import DataFile, by_file, fetch_heads, read_ranges
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
 from tfra.sources.staging import Stage
+from tfra.storage.files import DataFile, by_file, fetch_heads, read_ranges
 
 
 class NpyReader(FileReader):

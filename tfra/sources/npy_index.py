@@ -19,8 +19,8 @@ from tfra.sources.columns import (
     number_type,
     require_moderate_size,
 )
-from tfra.sources.files import DataFile
-from tfra.stamps import FileStamp
+from tfra.storage.files import DataFile
+from tfra.storage.stamps import FileStamp
 
 _MOST_HEADER_BYTES = 1 << 20
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.specs import fixed_bytes
 from tfra.sources.access import Access, Blocks
-from tfra.specs import fixed_bytes
-from tfra.stamps import FileStamp
+from tfra.storage.stamps import FileStamp
 
 Rows = list[np.ndarray]
 """Some elements, as an array for each leaf of their spec. The first axis counts the elements.

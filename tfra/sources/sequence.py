@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfra.scramble import ENDLESS_EPOCHS, scramble
+from tfra.common.scramble import ENDLESS_EPOCHS, scramble
+from tfra.compat.building import has_global_seed
 from tfra.sources.digests import digest_tensors
 from tfra.sources.global_generators import install_lock, seeded
 from tfra.sources.items import ItemReader, read_item
-from tfra.tf_private.building import has_global_seed
 
 ANY_EPOCH = -1
 _HOOKS = ("on_epoch_end", "on_epoch_begin")

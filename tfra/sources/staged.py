@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfra import machine
-from tfra.diskcache.entries import Entry
-from tfra.diskcache.space import require_free_space
-from tfra.diskcache.store import Store, overhead_bytes
-from tfra.messages import progress
+from tfra.common import machine
+from tfra.common.messages import progress
+from tfra.common.python_calls import counted
 from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Need, Packed, Part, Records
-from tfra.python_calls import counted
 from tfra.sources.access import Blocks
 from tfra.sources.backends import Backend, tensor_types
 from tfra.sources.columns import ColumnType
+from tfra.storage.diskcache.entries import Entry
+from tfra.storage.diskcache.space import require_free_space
+from tfra.storage.diskcache.store import Store, overhead_bytes
 
 _LARGEST_BLOCK_BYTES = 1 << 30
 _REQUESTS_AT_ONCE = 24

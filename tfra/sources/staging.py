@@ -9,17 +9,17 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from tfra.diskcache.entries import Entry, cache_root, digest
-from tfra.diskcache.leases import LOCAL_CACHE
-from tfra.diskcache.space import cap_bytes, make_way, room_for
-from tfra.diskcache.store import VERSION, overhead_bytes
-from tfra.locks import locked
-from tfra.messages import byte_size, warn
-from tfra.mounts import network_kind
+from tfra.common.messages import byte_size, warn
 from tfra.native import library
 from tfra.sources.access import Access, Pattern
 from tfra.sources.staged import Staged, Unit
-from tfra.stamps import FileStamp
+from tfra.storage.diskcache.entries import Entry, cache_root, digest
+from tfra.storage.diskcache.leases import LOCAL_CACHE
+from tfra.storage.diskcache.space import cap_bytes, make_way, room_for
+from tfra.storage.diskcache.store import VERSION, overhead_bytes
+from tfra.storage.locks import locked
+from tfra.storage.mounts import network_kind
+from tfra.storage.stamps import FileStamp
 
 Stage = bool | Literal["auto"]
 

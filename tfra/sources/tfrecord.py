@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfra.diskcache.copies import unpacked
-from tfra.diskcache.indexes import Index
-from tfra.diskcache.space import cap_bytes
 from tfra.native import library
 from tfra.sources.columns import ColumnType
 from tfra.sources.file_reader import FileReader
-from tfra.sources.files import DataFile, by_file
 from tfra.sources.staging import Stage
 from tfra.sources.tfrecord_index import index_tfrecords, layout_of, payload, problems_in
+from tfra.storage.diskcache.copies import unpacked
+from tfra.storage.diskcache.indexes import Index
+from tfra.storage.diskcache.space import cap_bytes
+from tfra.storage.files import DataFile, by_file
 
 
 class TFRecordReader(FileReader):

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 import google_crc32c
 import numpy as np
 
-from tfra.diskcache.indexes import Index, cached_index
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.native.layout import Column, Encoding, Format, Layout, Segment, Storage
 from tfra.native.library import Library
-from tfra.sources.files import DataFile
-from tfra.stamps import FileStamp
+from tfra.storage.diskcache.indexes import Index, cached_index
+from tfra.storage.files import DataFile
+from tfra.storage.stamps import FileStamp
 
 _VERSION = 1
 _HEADER = struct.Struct("<QI")

@@ -16,9 +16,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.durable import reporting_no_room, sync
-from tfra.locks import NoLocksError, locked
-from tfra.remote.urls import is_url
+from tfra.storage.durable import reporting_no_room, sync
+from tfra.storage.locks import NoLocksError, locked
+from tfra.storage.remote.urls import is_url
 
 FORMAT_VERSION = 1
 _HEAP_SLACK_BYTES = 128 << 10

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from tfra.machine import cores
+from tfra.common.machine import cores
 from tfra.storing.codecs import Codec
 
 # A compressed chunk is decoded whole for any one of its records, so it has to be small. Eight

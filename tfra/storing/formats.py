@@ -9,8 +9,8 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import google_crc32c
 
-from tfra.remote.files import RemoteFile
-from tfra.sources.files import DataFile
+from tfra.storage.files import DataFile
+from tfra.storage.remote.files import RemoteFile
 
 Format = Literal["HDF5", "TFRecord", "npy", "npz", "folder"]
 Compression = Literal["GZIP", "ZLIB"]

@@ -12,9 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 import tfra
-from tfra.locks import locked
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.sources.hdf5.opening import open_file
+from tfra.storage.locks import locked
 from tfra.storing.atomic import FORMAT_VERSION, PathName, beside, output_path
 from tfra.storing.codecs import codec_named
 from tfra.storing.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names

@@ -10,7 +10,7 @@ from collections import namedtuple
 from collections.abc import Mapping
 from typing import Any
 
-from tfra.limits import MAX_NESTING
+from tfra.common.limits import MAX_NESTING
 
 STRUCTURE_ATTRIBUTE = "tfra_structure"
 LONE_COLUMN = "data"

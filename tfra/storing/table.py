@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.messages import warn
+from tfra.common.messages import warn
 from tfra.storing.atomic import new_hdf5_file
 from tfra.storing.chunks import ChunkStore
 from tfra.storing.codecs import Codec

@@ -13,13 +13,13 @@ import numpy as np
 
 from tfra.native.layout import Format, Segment
 from tfra.sources.columns import ColumnType, UnsupportedError, field_paths, require_moderate_size
-from tfra.sources.files import DataFile, absolute
 from tfra.sources.hdf5 import attributes, conventions, datatypes, joining, names, netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
 from tfra.sources.hdf5.storage import StoredDataset
-from tfra.stamps import FileStamp
+from tfra.storage.files import DataFile, absolute
+from tfra.storage.stamps import FileStamp
 
 
 @dataclasses.dataclass

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.lookup import Lookup
+from tfra.common.lookup import Lookup
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import Packing
 from tfra.sources.decoders import Decoder, Densify, Pick, Renumber, Unpack, group_of, look_up

@@ -13,10 +13,10 @@ import numpy as np
 
 from tfra.native.layout import Encoding, Segment, Storage
 from tfra.sources.columns import as_strings
-from tfra.sources.files import DataFile, by_file, read_ranges
 from tfra.sources.hdf5 import datatypes, names, netcdf
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn
+from tfra.storage.files import DataFile, by_file, read_ranges
 
 _ROWS_A_CALL = 256  # HDF5's time grows with the square of a selection's length
 _KEPT_COLUMN_BYTES = 8 << 20  # such as labels, which would cost a system call each

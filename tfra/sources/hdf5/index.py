@@ -10,16 +10,16 @@ from contextlib import contextmanager
 import h5py
 from natsort import natsorted
 
-from tfra.diskcache.indexes import Index, cached_index
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.sources.columns import UnsupportedError
-from tfra.sources.files import DataFile, fetch_heads
 from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.builder import IndexBuilder
 from tfra.sources.hdf5.names import Captures, Found, NoSuchColumnError, Place
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
 from tfra.sources.hdf5.query import HDF5Index, Query
 from tfra.sources.hdf5.storage import StoredDataset
+from tfra.storage.diskcache.indexes import Index, cached_index
+from tfra.storage.files import DataFile, fetch_heads
 
 _VERSION = 5
 _WORTH_STORING_WORDS = 10_000

@@ -8,9 +8,9 @@ import os
 import h5py
 import hdf5plugin  # noqa: F401  (It registers its filters with h5py.)
 
-from tfra.locks import REFUSALS
-from tfra.remote.stream import RemoteStream
-from tfra.sources.files import DataFile
+from tfra.storage.files import DataFile
+from tfra.storage.locks import REFUSALS
+from tfra.storage.remote.stream import RemoteStream
 
 HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError, MemoryError)
 """What h5py raises on meeting damage, depending on where it lies."""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.messages import warn
+from tfra.common.messages import warn
+from tfra.common.specs import require_shallow
 from tfra.native import library
 from tfra.native.layout import Format, Storage
 from tfra.sources.access import Access, Pattern
@@ -19,7 +20,6 @@ from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
 from tfra.sources.decoders import Renumber, Unpack
 from tfra.sources.file_reader import FileReader
-from tfra.sources.files import DataFile
 from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, decoders_for
 from tfra.sources.hdf5.fallback import PythonBackend
 from tfra.sources.hdf5.filters import filter_works
@@ -30,7 +30,7 @@ from tfra.sources.hdf5.storage import FILTER_NAMES
 from tfra.sources.reader import Names
 from tfra.sources.staged import Unit
 from tfra.sources.staging import Stage
-from tfra.specs import require_shallow
+from tfra.storage.files import DataFile
 
 _TOLERABLE_WASTE = 10
 

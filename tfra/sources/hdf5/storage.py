@@ -13,12 +13,13 @@ import h5py
 import numpy as np
 from h5py import h5d, h5z
 
+from tfra.compat import h5py_private
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
 from tfra.sources.columns import UnsupportedError, require_moderate_size
-from tfra.sources.files import absolute
-from tfra.sources.hdf5 import h5py_private, netcdf
+from tfra.sources.hdf5 import netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError, StoredField
 from tfra.sources.hdf5.opening import open_file
+from tfra.storage.files import absolute
 
 _KEEP_SIZE = {2: "shuffle", 3: "fletcher32"}
 _COMPRESSORS = {

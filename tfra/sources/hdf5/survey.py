@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import h5py
 
 from tfra.sources.columns import ColumnType
-from tfra.sources.files import DataFile
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.storage import StoredDataset
+from tfra.storage.files import DataFile
 
 _LAYOUTS = {0: "compact", 1: "contiguous", 2: "chunked", 3: "virtual"}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.storing.atomic import scratch_beside
 from tfra.storing.convert.job import BATCH_BYTES, Job
 from tfra.storing.formats import KnownFile

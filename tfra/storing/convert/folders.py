@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.storing.convert.arrays import mapped
 from tfra.storing.convert.job import Job, note
 from tfra.storing.formats import KnownFile

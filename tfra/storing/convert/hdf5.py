@@ -10,11 +10,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.durable import NO_ROOM
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.sources.hdf5 import netcdf
 from tfra.sources.hdf5.opening import open_file
 from tfra.sources.hdf5.storage import StoredDataset
+from tfra.storage.durable import NO_ROOM
 from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Chunking
 from tfra.storing.codecs import CODECS
 from tfra.storing.convert.hdf5_joins import Join, same_values

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfra.messages import progress
+from tfra.common.messages import progress
 from tfra.storing.convert.job import BATCH_BYTES, Job, note
 from tfra.storing.formats import KnownFile
 from tfra.storing.table import name_problem

@@ -1,0 +1,1 @@
+"""`Dataset` and its constructors: tf.data's face over a plan."""

@@ -1,0 +1,351 @@
+"""The ways to make a `tfra.Dataset`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.api.arguments import integer, is_symbolic, seed_or_none
+from tfra.api.dataset import Dataset
+from tfra.api.listing import FILE_BY_FILE, FileNames, Listing, StandIn
+from tfra.common.specs import require_shallow
+from tfra.compat.building import no_autograph
+from tfra.compat.inspecting import reorders_or_shards, upstream
+from tfra.plan.epochs import randomness_in
+from tfra.plan.mix import mix as mix_plans
+from tfra.plan.node import Node, walk
+from tfra.plan.pairing import warn_of_other_orders
+from tfra.plan.sequence import sequence
+from tfra.plan.slice import Slice
+from tfra.plan.source import Source
+from tfra.plan.zip import zip_plans
+from tfra.sources.arrays import ArrayReader, is_array_store
+from tfra.sources.hdf5.reader import HDF5Reader
+from tfra.sources.hdf5.written import written_columns
+from tfra.sources.items import ItemReader
+from tfra.sources.memory import MemoryReader
+from tfra.sources.npy import NpyReader
+from tfra.sources.reader import Reader
+from tfra.sources.sequence import batches_in
+from tfra.sources.staging import Stage, setting
+from tfra.sources.tfrecord import TFRecordReader
+from tfra.storage.files import DataFile, Files, resolve
+
+
+class _FileDataset(Dataset):
+    def __init__(self, files: Any, read: Callable[[list[DataFile]], Reader]) -> None:
+        given = files[0] if isinstance(files, (list, tuple)) and len(files) == 1 else files
+        listing = given.listing if isinstance(given, (FileNames, StandIn)) else None
+        opened = given.opened if isinstance(given, StandIn) else []
+        opened.append(None)
+        self._reader: Any = read(
+            resolve(
+                listing.names if listing else _concrete(files, type(self).__name__), by_range=True
+            )
+        )
+        opened[-1] = plan = (listing or Listing([])).applied_to(Source(self._reader))
+        super().__init__(plan)
+
+
+class HDF5Dataset(_FileDataset):
+    """Row `i` of each column, from one HDF5 file or from several end to end.
+
+        data = tfra.HDF5Dataset("cells-*.h5", ("x", "y"))
+
+    Packed netCDF values are decoded, and categories have one numbering over all files. Chunks that
+    hold many records are shuffled from a copy on disk.
+
+    Args:
+        files: A path, glob or URL, or a list of them. A glob's matches are sorted.
+        columns: A name, or tuples and dicts of names, which the elements then mirror.
+            `"table/field"` picks a field of a compound. With a `*`, as in `"*/image"`, each match
+            is a record. `"@site"`, `"traces/*@magnitude"` and scalar datasets repeat over their
+            rows. A file that tfra wrote needs no `columns`.
+        axis: The axis that counts records. For MATLAB files it is usually -1.
+        as_bytes: Columns of variable-length uint8 to give as `tf.string`.
+        variable_shape: Lets shapes differ between files or `*` records.
+        records: "files" makes each file's whole arrays one record. "rows" joins the rows of all
+            that `*` matches.
+        defaults: By column, the value for an attribute that is missing or of another type.
+        decode: False gives the stored values and codes, and joins files whatever their units,
+            grids or categories.
+        backend: "native" insists on the compiled op and "python" avoids it. "auto" uses it for
+            each column that it can read, and warns of the others.
+        stage: Whether to read from a local copy that is laid out for random access. "auto" does
+            where that is much faster, unless the variable TFRA_STAGE says otherwise.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        columns: Any = None,
+        *,
+        axis: int = 0,
+        as_bytes: Sequence[str] = (),
+        variable_shape: bool = False,
+        records: Literal["files", "rows"] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        decode: bool | None = None,
+        backend: Literal["auto", "native", "python"] = "auto",
+        stage: Stage = "auto",
+    ) -> None:
+        options: dict[str, Any] = {
+            "axis": integer(axis, "axis"),
+            "variable_shape": bool(variable_shape),
+            "records": _checked_records(records),
+            "defaults": defaults or {},
+            "decode": decode,
+            "backend": backend,
+            "stage": setting(stage),
+        }
+
+        def read(found: list[DataFile]) -> Reader:
+            named, marked = written_columns(found[0]) if columns is None else (columns, [])
+            chosen = [as_bytes] if isinstance(as_bytes, str) else as_bytes
+            return HDF5Reader(found, named, as_bytes=[*marked, *chosen], **options)
+
+        super().__init__(files, read)
+
+
+class TFRecordDataset(_FileDataset):
+    """`tf.data.TFRecordDataset` with random access, on the same files.
+
+        data = tfra.TFRecordDataset("train-*.tfrecord").map(parse).shuffle()
+
+    The first use scans the files, and unpacks compressed ones into tfra's cache, which needs room.
+
+    Args:
+        filenames: A path, glob or URL, or a list, tensor or dataset of them.
+        compression_type: None, "GZIP" or "ZLIB".
+        buffer_size: Ignored.
+        num_parallel_reads: Ignored: records come file by file until you `shuffle`.
+        name: Ignored.
+        stage: As for `HDF5Dataset`.
+    """
+
+    @no_autograph
+    def __new__(
+        cls,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        stage: Stage = "auto",
+    ) -> Any:
+        if FILE_BY_FILE.get() and is_symbolic(filenames):
+            return tf.data.TFRecordDataset(
+                filenames, compression_type, buffer_size, num_parallel_reads, name
+            )
+        return super().__new__(cls)
+
+    def __init__(
+        self,
+        filenames: Any,
+        compression_type: str | None = None,
+        buffer_size: int | None = None,
+        num_parallel_reads: int | None = None,
+        name: str | None = None,
+        *,
+        stage: Stage = "auto",
+    ) -> None:
+        compression: Any = tf.get_static_value(compression_type)
+        compression = tf.compat.as_str(compression or "")
+        if compression not in ("", "GZIP", "ZLIB"):
+            raise ValueError(
+                f'`compression_type` must be None, "GZIP" or "ZLIB", not {compression!r}.'
+            )
+        super().__init__(
+            filenames, lambda found: TFRecordReader(found, compression, setting(stage))
+        )
+
+
+class NpyDataset(_FileDataset):
+    """Row `i` of one `.npy` array, or of several end to end. A structured row is a dict.
+
+        data = tfra.zip(tfra.NpyDataset("x-*.npy"), tfra.NpyDataset("y-*.npy"))
+
+    Arrays of Python objects and `.npz` archives are refused: `tfra convert` repacks the latter.
+
+    Args:
+        files: A path, glob or URL, or a list of them. A glob's matches are sorted.
+        records: "files" makes each file's whole array one record.
+        stage: As for `HDF5Dataset`.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        *,
+        records: Literal["files", "rows"] | None = None,
+        stage: Stage = "auto",
+    ) -> None:
+        is_whole = _checked_records(records) == "files"
+        super().__init__(files, lambda found: NpyReader(found, is_whole, setting(stage)))
+
+
+from_tensor_slices = Dataset.from_tensor_slices
+
+
+def from_indexable(
+    obj: Any, *, element_spec: Any = None, workers: int = 1, stage: Stage = "auto"
+) -> Dataset:
+    """`obj[i]`, for any object with `__len__` and `__getitem__`, such as a PyTorch dataset.
+
+        data = tfra.from_indexable(Samples(), workers=4).shuffle()
+
+    A batch takes one call if it has `__getitems__`, or is an array with `shape`, `dtype` and
+    `__array__`, as in Zarr and xarray. A pass calls it on threads of its own, so it must not rely
+    on yours.
+
+    Args:
+        obj: Its items are arrays, numbers or strings, in tuples and dicts.
+        element_spec: Needed only if the first and the last item do not show all shapes and types.
+        workers: How many threads call `__getitem__` at a time.
+        stage: As for `HDF5Dataset`, if it is an array. Changes to it are then not seen.
+    """
+    workers = integer(workers, "workers", least=1)
+    if element_spec is None and is_array_store(obj):
+        return Dataset(Source(ArrayReader(obj, setting(stage))))
+    has_only_a_shape = hasattr(obj, "shape") and not hasattr(obj, "__len__")  # as Zarr's do
+    length = obj.shape[0] if has_only_a_shape else _length(obj, "from_indexable")
+    return Dataset(Source(ItemReader(obj, length, element_spec, workers)))
+
+
+def from_sequence(seq: Any, *, element_spec: Any = None, workers: int | None = None) -> Dataset:
+    """Batch `i` of a `keras.utils.Sequence` or `PyDataset`, whose epoch hooks run between passes.
+
+    Keras shuffles the batches of a bare sequence by itself, but not those of this dataset:
+
+        model.fit(tfra.from_sequence(seq).shuffle(), epochs=10)
+
+    Args:
+        seq: Its length must stay the same from epoch to epoch.
+        element_spec: Needed only if the first and the last batch do not show all shapes and types.
+        workers: How many threads call `__getitem__` at a time. By default, `seq.workers`. They are
+            processes if `seq.use_multiprocessing` is set.
+    """
+    counts_batches = hasattr(type(seq), "num_batches")
+    length = batches_in(seq) if counts_batches else _length(seq, "from_sequence")
+    workers = max(1, getattr(seq, "workers", 1)) if workers is None else workers
+    return Dataset(sequence(seq, length, element_spec, integer(workers, "workers", least=1)))
+
+
+@no_autograph
+def zip(*datasets: Any) -> Dataset:
+    """Datasets or arrays of one length, side by side, as in `tfra.zip(images, labels).shuffle()`.
+
+    It pairs by position, so shuffle after it and not before.
+
+    Args:
+        *datasets: Several, or one tuple or dict of them, whose structure the elements then have.
+    """
+
+    def plans(nest: Any) -> Any:
+        if isinstance(nest, Mapping):
+            return {key: plans(value) for key, value in nest.items()}
+        if isinstance(nest, tuple):
+            return (
+                type(nest)(*map(plans, nest))
+                if hasattr(nest, "_fields")
+                else tuple(map(plans, nest))
+            )
+        if isinstance(nest, list) and any(isinstance(part, tf.data.Dataset) for part in nest):
+            return plans(tuple(nest))
+        return (
+            _plan(nest, "zip") if isinstance(nest, tf.data.Dataset) else Source(MemoryReader(nest))
+        )
+
+    require_shallow(datasets, "What `zip` got")
+    nest = plans(datasets[0]) if len(datasets) == 1 else plans(datasets)
+    warn_of_other_orders(tf.nest.flatten(nest))
+    return Dataset(zip_plans((nest,) if isinstance(nest, Node) else nest))
+
+
+@no_autograph
+def mix(
+    datasets: Sequence[Dataset], weights: Sequence[float], *, seed: int | None = None
+) -> Dataset:
+    """A blend as long as its inputs together, in a new random order each epoch.
+
+        blend = tfra.mix([real.shuffle(), synthetic.shuffle()], [3, 1])
+
+    Each input goes on in the next epoch where it left off, in its own order: shuffle it first.
+
+    Args:
+        datasets: Finite, and of one structure.
+        weights: Each one's share of an epoch.
+        seed: Makes the orders the same in every run.
+    """
+    plans = [_plan(dataset, "mix") for dataset in datasets]
+    return Dataset(mix_plans(plans, weights, seed_or_none(seed)))
+
+
+def _checked_records(records: Any) -> str | None:
+    if records not in (None, "files", "rows"):
+        raise ValueError(f'`records` must be None, "files" or "rows", but is {records!r}.')
+    return records
+
+
+def _plan(dataset: Any, function: str) -> Node:
+    if not isinstance(dataset, Dataset):
+        raise TypeError(
+            f"`tfra.{function}` needs datasets with random access, but got {dataset!r}."
+        )
+    return dataset._plan
+
+
+def _length(items: Any, function: str) -> int:
+    leaves = tf.nest.flatten(items) if isinstance(items, (tuple, dict)) else []
+    if isinstance(items, dict) or (leaves and all(np.ndim(leaf) for leaf in leaves)):
+        raise TypeError(
+            f"`{function}` got a {type(items).__name__} of arrays, whose items are its columns. "
+            "For their rows, use `tfra.from_tensor_slices`."
+        )
+    if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
+        raise TypeError(
+            f"`{function}` needs an object with `__len__` and `__getitem__`, but got "
+            f"{type(items).__name__}. Store a generator's records first, with `tfra.cache`."
+        )
+    return len(items)
+
+
+def _concrete(files: Any, kind: str) -> Any:
+    """File names as Python objects, out of a tensor or a dataset of them if need be."""
+    advice = f"tfra.{kind}(pattern_or_list).shuffle(seed=0)"
+    if not isinstance(files, tf.data.Dataset):
+        if is_symbolic(files):
+            raise TypeError(
+                f"tfra.{kind} indexes its files when it is made, so inside `interleave` or "
+                "`flat_map` it needs the names straight from `tfra.list_files`, with no `map` "
+                f"between. Or give it all the files: {advice}"
+            )
+        if tf.is_tensor(files) or isinstance(files, np.ndarray):
+            return np.asarray(files).ravel().tolist()
+        if isinstance(files, (list, tuple)):
+            return [name.numpy() if tf.is_tensor(name) else name for name in files]
+        return files
+    if any(map(_reorders_or_shards, upstream(files))):
+        raise ValueError(
+            "The dataset of file names is shuffled or sharded (`list_files` shuffles by default), "
+            "and tfra would freeze that order. Use `tfra.list_files`, or shuffle and shard "
+            f"the records: {advice}, then `.shard(workers, index)` if you shard by hand."
+        )
+    if any(map(_never_ends, upstream(files))) and files.cardinality() < 0:
+        raise ValueError(f"The dataset of names is endless. Repeat the records: {advice}.repeat()")
+    return list(files.as_numpy_iterator())
+
+
+def _reorders_or_shards(dataset: tf.data.Dataset) -> bool:
+    if not isinstance(dataset, Dataset):
+        return reorders_or_shards(dataset)
+    sharded = any(isinstance(node, Slice) and node.step > 1 for node in walk(dataset._plan))
+    return sharded or bool(randomness_in(dataset._plan))
+
+
+def _never_ends(dataset: tf.data.Dataset) -> bool:
+    return bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)

@@ -1,0 +1,205 @@
+"""Which stored record stands at each position, and what it is called."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.execute.routes import visits
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.choice import Choice
+from tfra.plan.classes import PIECE
+from tfra.plan.group import Group
+from tfra.plan.node import Node, walk
+from tfra.plan.source import Source, sources_in
+from tfra.sources.reader import Names
+
+Key = tuple[str, int | str]
+
+_KEYS_AT_ONCE = 4096
+_NAME = (str, bytes, os.PathLike)
+
+
+class Records:
+    """The records of a plan's sources, numbered end to end."""
+
+    def __init__(self, plan: Node) -> None:
+        self._plan, self._sources = plan, sources_in(plan)
+        self.names: list[Names] = [each.reader.names() for each in self._sources]
+        self._firsts = np.cumsum([0, *(each.length for each in self._sources)])
+        self.files = [file for each in self.names for file in each.files]
+        self.file_starts = self._joined([each.starts for each in self.names])
+
+    @functools.cached_property
+    def group_starts(self) -> np.ndarray:
+        """Of each `*` match or, where there is no `*`, of each file."""
+        return self._joined(list(map(_group_starts, self.names)))
+
+    @functools.cached_property
+    def group_names(self) -> list[str]:
+        return [
+            os.fsdecode(each.groups[n]) if len(each.groups) else ""
+            for each in self.names
+            for n in range(len(_group_starts(each)) - 1)
+        ]
+
+    def _joined(self, starts: list[np.ndarray]) -> np.ndarray:
+        each = (own[:-1] + first for own, first in zip(starts, self._firsts, strict=False))
+        return np.concatenate([*each, self._firsts[-1:]])
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        """Of a batch or a window, the first. Of a `zip`, that of the first input with files."""
+        if not len(positions):
+            return positions
+        firsts = dict(zip(self._sources, self._firsts, strict=False))
+        parents_first = visits(self._plan, Request.at(positions), Arithmetic(peeking=True), True)
+        for visit in reversed(parents_first):
+            node, given = visit.node, [child.rows[own] for child, own in visit.below]
+            if isinstance(node, Source):
+                visit.rows = firsts[node] + visit.asked.position
+            elif isinstance(node, Group):
+                visit.rows = given[0][visit.shares.cumsum() - visit.shares]
+            elif isinstance(node, Choice):
+                visit.rows = np.concatenate(given)[np.concatenate(visit.shares or [[0]]).argsort()]
+            else:
+                visit.rows = given[_most_telling(node)]
+        return parents_first[0].rows
+
+    def in_pieces(self) -> Iterator[np.ndarray]:
+        length, step = self._plan.length or 0, max(1, PIECE // self._plan.records_an_element)
+        return (self.at(np.arange(a, min(length, a + step))) for a in range(0, length, step))
+
+    def sources_of(self, records: np.ndarray) -> np.ndarray:
+        return group_at(self._firsts, records)
+
+    def keys_of(self, records: np.ndarray) -> list[Key]:
+        sources, files = self.sources_of(records), group_at(self.file_starts, records)
+        rows, within = records - self.file_starts[files], records - self._firsts[sources]
+
+        def key(source: int, file: int, row: int, index: int) -> Key:
+            _, _, groups, starts = self.names[source]
+            if not len(groups):
+                return self.files[file], row
+            if starts is None:
+                return self.files[file], os.fsdecode(groups[index])
+            group = int(starts.searchsorted(index, "right")) - 1
+            return self.files[file], f"{os.fsdecode(groups[group])}/{index - starts[group]}"
+
+        return list(map(key, *(each.tolist() for each in (sources, files, rows, within))))
+
+
+class Keys(Sequence[Key]):
+    """Each record's file, and its row or name. They are made as they are asked for."""
+
+    def __init__(self, plan: Node) -> None:
+        if any(isinstance(node, Group) for node in walk(plan)):
+            raise TypeError(
+                "A batch or a window has several records. Call `keys` before that step."
+            )
+        if plan.length is None:
+            raise TypeError(
+                "The dataset is endless. Call `keys` before `repeat()`, or after `take`."
+            )
+        self._records, self._length = Records(plan), plan.length
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, at: int) -> Key: ...
+    @overload
+    def __getitem__(self, at: slice) -> list[Key]: ...
+    def __getitem__(self, at: int | slice) -> Any:
+        wanted = range(len(self))[at]
+        keys = self._records.keys_of(self._records.at(np.array(wanted, np.int64, ndmin=1)))
+        return keys if isinstance(wanted, range) else keys[0]
+
+    def __iter__(self) -> Iterator[Key]:
+        for start in range(0, len(self), _KEYS_AT_ONCE):
+            yield from self[start : start + _KEYS_AT_ONCE]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Sequence)
+            and len(self) == len(other)
+            and all(map(operator.eq, self, other))
+        )
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} keys, from {self[:3]}>"
+
+
+def are_keys(given: Any) -> bool:
+    is_listed = isinstance(given, Sequence) or (not tf.is_tensor(given) and np.ndim(given))
+    first = next(iter(given), None) if is_listed else None
+    is_pair = isinstance(first, (tuple, list, np.ndarray)) and len(first)
+    return isinstance(first[0] if is_pair else first, _NAME)  # type: ignore[index]
+
+
+def positions_of(plan: Node, keys: Any) -> np.ndarray:
+    """A bare name stands for all the records of the `*` matches, or of the file, that it names."""
+    records = Records(plan)
+    spans: dict[Any, list[tuple[int, int]]] = {}
+    for file, *span in zip(
+        records.files, records.file_starts, records.file_starts[1:], strict=False
+    ):
+        spans.setdefault(file, []).append((span[0], span[1]))
+    starts, files = records.group_starts, group_at(records.file_starts, records.group_starts[:-1])
+    for name, file, a, b in zip(records.group_names, files, starts, starts[1:], strict=False):
+        for key in (name, (records.files[file], name)) if name else ():
+            spans.setdefault(key, []).append((a, b))
+
+    def spans_of(key: Any) -> list[tuple[int, int]]:
+        if isinstance(key, _NAME):
+            return spans.get(os.fsdecode(key), [])
+        holder, row = os.fsdecode(key[0]), key[1]
+        if isinstance(row, (str, bytes)):
+            if (whole := (holder, os.fsdecode(row))) in spans:
+                return spans[whole]
+            group, _, row = whole[1].rpartition("/")
+            holder = (holder, group) if group else holder  # type: ignore[assignment]
+            row = int(row) if row.isdecimal() else -1
+        return [(a + row, a + row + 1) for a, b in spans.get(holder, ()) if 0 <= row < b - a]
+
+    held = np.concatenate([np.empty(0, np.int64), *records.in_pieces()])
+    order = held.argsort(kind="stable")
+    held, found = held[order], [order[:0]]
+    for key in keys:
+        own = [order[slice(*held.searchsorted(span))] for span in spans_of(key)]
+        if not sum(map(len, own)):
+            example = records.keys_of(held[:1])
+            raise KeyError(f"The dataset has no record {key!r}. Its keys are like {example}.")
+        if isinstance(key, _NAME):
+            found += own
+            continue
+        firsts = [a for (a, _), each in zip(spans_of(key), own, strict=True) if len(each)]
+        if len(firsts) > 1 and np.ptp(records.sources_of(np.array(firsts))):
+            raise ValueError(
+                f"Several of this dataset's sources have a record {key!r}. Select by position, or "
+                "before you join them."
+            )
+        found.append(np.concatenate(own)[:1])
+    return np.concatenate(found)
+
+
+def group_at(starts: np.ndarray, records: np.ndarray) -> np.ndarray:
+    return starts.searchsorted(records, "right") - 1
+
+
+def _group_starts(names: Names) -> np.ndarray:
+    if not len(names.groups):
+        return names.starts
+    return np.arange(len(names.groups) + 1) if names.group_starts is None else names.group_starts
+
+
+def _most_telling(node: Node) -> int:
+    if len(node.children) == 1:
+        return 0
+    kinds = [{each.reader.kind for each in sources_in(child)} for child in node.children]
+    return max(range(len(kinds)), key=lambda n: ("files" in kinds[n], kinds[n] != {"range"}))

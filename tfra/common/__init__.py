@@ -1,0 +1,1 @@
+"""What every part uses: messages, limits, specs and the machine's size."""

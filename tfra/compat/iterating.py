@@ -1,0 +1,140 @@
+"""Iterators: a quicker one for Python's `for` loops, and a distributed one that can be watched."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+from tensorflow.python.eager import context
+from tensorflow.python.framework.composite_tensor import CompositeTensor
+from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
+
+from tfra.common.python_calls import closed_at_exit
+from tfra.common.specs import packer
+
+
+def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
+    """`iter(dataset)`, with half the Python for each element if all its leaves are dense."""
+    leaves = tf.nest.flatten(dataset.element_spec)
+    if not tf.executing_eagerly():
+        return closed_at_exit(iter(dataset))
+    is_dense = all(type(leaf) is tf.TensorSpec for leaf in leaves)
+    with tf.device(dataset._variant_tensor.device):
+        return closed_at_exit((_DenseIterator if is_dense else _Iterator)(dataset))
+
+
+class _Iterator(OwnedIterator):
+    def __next__(self) -> Any:
+        try:
+            return super().__next__()
+        except RuntimeError as error:
+            # So pybind11 reports a Ctrl-C that came while an op ran, if the op then failed.
+            if "REPLACED BY KeyboardInterrupt" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+
+    def _serialize_to_tensors(self) -> Any:
+        try:
+            return super()._serialize_to_tensors()
+        except tf.errors.FailedPreconditionError as error:
+            advice = (
+                "This iterator cannot be saved. Save the epoch and the step, and resume with "
+                "`dataset.at_epoch(epoch).skip(step)`, which reads nothing that it skips."
+            )
+            raise type(error)(None, None, f"{advice} ({error.message})") from None
+
+    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+        return super()._restore_from_tensors(
+            restored_tensors
+        )  # TensorFlow wants both on one class.
+
+
+class _DenseIterator(_Iterator):
+    """Works out once what TensorFlow's iterator works out for every element."""
+
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        super().__init__(dataset)
+        spec = self.element_spec
+        leaves = tf.nest.flatten(spec)
+        self._pack = packer(spec)
+        self._next_tensors = functools.partial(
+            iterator_get_next,
+            self._iterator_resource,
+            tuple(leaf.dtype.as_datatype_enum for leaf in leaves),
+            tuple(None if leaf.shape.rank is None else tuple(leaf.shape) for leaf in leaves),
+        )
+
+    def _next_internal(self) -> Any:
+        if not context.executing_eagerly() or context.is_async():
+            return super()._next_internal()
+        return self._pack(self._next_tensors())
+
+
+class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
+    """Calls `on_step(number)` with each step, also as an argument of a `tf.function`."""
+
+    def __init__(self, inner: Any, number: tf.Tensor, on_step: Callable[[tf.Tensor], None]) -> None:
+        self._inner, self.number, self.on_step = inner, number, on_step
+
+    def end(self, reason: str) -> None:
+        self._inner = reason  # which frees TensorFlow's iterator, and so stops its threads
+
+    @property
+    def inner(self) -> Any:
+        if isinstance(self._inner, str):
+            raise RuntimeError(self._inner)
+        return self._inner
+
+    @property
+    def element_spec(self) -> Any:
+        return self.inner.element_spec
+
+    def __iter__(self) -> WatchedIterator:
+        return self
+
+    def __next__(self) -> Any:
+        return self._watched(next(self.inner))
+
+    def get_next(self, name: str | None = None) -> Any:
+        return self._watched(self.inner.get_next(name))
+
+    def get_next_as_optional(self) -> Any:
+        return self._watched(self.inner.get_next_as_optional())
+
+    def _watched(self, step: Any) -> Any:
+        self.on_step(self.number)
+        return step
+
+    @property
+    def _type_spec(self) -> _WatchedSpec:
+        return _WatchedSpec(self.inner._type_spec, self.on_step)
+
+
+class _WatchedSpec(tf.TypeSpec):
+    value_type = WatchedIterator
+
+    def __init__(self, inner: tf.TypeSpec, on_step: Callable[[tf.Tensor], None]) -> None:
+        self._inner, self._on_step = inner, on_step
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._inner, id(self._on_step)
+
+    def most_specific_common_supertype(self, others: Any) -> _WatchedSpec | None:
+        return self if all(other == self for other in others) else None
+
+    def _without_tensor_names(self) -> _WatchedSpec:
+        return self
+
+    @property
+    def _component_specs(self) -> Any:
+        return self._inner, tf.TensorSpec([], tf.int64)
+
+    def _to_components(self, value: WatchedIterator) -> Any:
+        return value.inner, value.number
+
+    def _from_components(self, components: Any) -> WatchedIterator:
+        inner, number = components
+        return WatchedIterator(inner, number, self._on_step)

@@ -1,0 +1,86 @@
+"""Compares, at every step, the batch that each worker cut its part from.
+
+It catches what no look at the transforms can tell: the user's own Python, a cache's content, or a
+worker that drew an order alone.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.common.python_calls import call_python, closed_at_exit
+from tfra.compat.iterating import WatchedIterator
+from tfra.distribution.cluster import Cluster
+from tfra.execute.graph import mapped
+
+_BUCKETS = 2**40  # so that a sum over all workers fits
+
+
+class RunningDigests:
+    """`may_augment` says that values can differ for a harmless reason, such as a random `map`."""
+
+    def __init__(
+        self, spec: Any, cluster: Cluster, may_augment: bool, caches_an_order: bool
+    ) -> None:
+        self._cluster, self._may_augment, self._is_fatal = cluster, may_augment, caches_an_order
+        self._none = self._last = np.zeros(len(tf.nest.flatten(spec)), np.int64)
+        self._unchecked: dict[int, collections.deque[np.ndarray]] = {}  # by pass
+        self._numbers = itertools.count()
+        self._on_step = self._compare  # one object, or each pass would be traced anew
+
+    def watched(
+        self, batches: tf.data.Dataset, spread: Callable[[tf.data.Dataset], Any]
+    ) -> WatchedIterator:
+        number = next(self._numbers)
+        unchecked = self._unchecked[number] = collections.deque()
+
+        def note(batch: Any) -> Any:
+            digests = tf.stack(list(map(_digest, tf.nest.flatten(batch))))
+            call_python(lambda each: unchecked.append(each.copy()), [digests], [], stateful=True)
+            return batch
+
+        distributed = spread(mapped(batches, note))
+        iterator = WatchedIterator(iter(distributed), tf.constant(number, tf.int64), self._on_step)
+        weakref.finalize(iterator, self._unchecked.pop, number, distributed)  # which holds `note`
+        return closed_at_exit(iterator)
+
+    def _compare(self, number: tf.Tensor) -> None:
+        (own,) = call_python(lambda each: self._oldest(each), [number], [tf.int64], stateful=True)
+        own = tf.ensure_shape(own, self._none.shape)
+        call_python(
+            lambda *both: self._judge(*both), [own, self._cluster.total(own)], [], stateful=True
+        )
+
+    def _oldest(self, number: np.ndarray) -> list[np.ndarray]:
+        unchecked = self._unchecked.get(int(number))
+        return [unchecked.popleft() if unchecked else self._none]
+
+    def _judge(self, own: np.ndarray, total: np.ndarray) -> None:
+        alike, varies = own * self._cluster.size == total, own != self._last
+        self._last = own.copy()
+        # Random augmentation changes some tensors, but seldom the labels too.
+        if alike.all() or (self._may_augment and (alike & varies).any()):
+            return
+        if self._is_fatal and not self._may_augment:
+            raise ValueError(
+                "The workers' caches hold different orders, as after one worker has looked at the "
+                "dataset alone. Call `shuffle` after `cache`, or read it alike on all workers."
+            )
+        self._cluster.warn_once(
+            "A batch differs between workers. Unless a random `map` is the only cause, they cut up "
+            "different orders, and so repeat and miss records. Seed all code that picks or orders "
+            "records, the same on all workers, and let no worker iterate alone during a pass."
+        )
+
+
+def _digest(leaf: Any) -> tf.Tensor:
+    parts = [] if leaf is None else tf.nest.flatten(leaf, expand_composites=True)
+    text = tf.strings.join(["", *map(tf.io.serialize_tensor, parts)])
+    return tf.strings.to_hash_bucket_fast(text, _BUCKETS)

@@ -1,0 +1,53 @@
+"""Keeps a bad record from taking its neighbours with it.
+
+Records are read, and often mapped, a stack at a time, and an error loses the whole stack. Whoever
+ignores errors, at any later step, must lose only the bad record.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfra.common.specs import zeros_of
+from tfra.compat.building import batched_spec, unbatched_spec
+from tfra.execute.graph import flat_mapped, int64, scanned, with_spec
+from tfra.execute.requests import Requests
+from tfra.plan.arithmetic import Request
+
+Dataset: TypeAlias = tf.data.Dataset
+
+_LABEL_SPEC = (tf.TensorSpec([], tf.bool), Request(*[tf.TensorSpec([None], tf.int64)] * 3))
+
+
+def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests) -> Dataset:
+    """`stacks_for(requests)`, but in place of a stack that fails, one for each of its records.
+
+    tf.data can drop an error but not catch one. So each stack is followed by its request, and a
+    request that follows no stack is one that failed.
+    """
+    stacks = stacks_for(requests)
+    if requests.size == 1:
+        return stacks
+    spec = batched_spec(unbatched_spec(stacks.element_spec), None)  # so that a stack may be empty
+    made = Dataset.zip((Dataset.from_tensors((True, Request(*[int64([])] * 3))).repeat(), stacks))
+    asked = requests.map(lambda request: ((False, request), zeros_of(spec, unknown=0)))
+    both = [with_spec(each, (_LABEL_SPEC, spec)) for each in (made, asked)]
+    by_turns = Dataset.choose_from_datasets(both, Dataset.range(2).repeat()).ignore_errors()
+
+    def keep_if_failed(follows_a_stack: tf.Tensor, element: Any) -> Any:
+        (is_stack, request), stack = element
+        span = {"begin": int64([0]), "size": tf.where(follows_a_stack, int64([0]), int64([-1]))}
+        return is_stack, (Request(*(tf.slice(field, **span) for field in request)), stack)
+
+    def alone(entry: Request) -> Dataset:
+        return with_spec(stacks_for(requests.each_of(Dataset.from_tensors(entry))), spec)
+
+    def with_retries(outcome: tuple[Request, Any]) -> Dataset:
+        failed, stack = outcome
+        retries = flat_mapped(Dataset.from_tensor_slices(failed), alone)
+        return with_spec(Dataset.from_tensors(stack), spec).concatenate(retries)
+
+    return flat_mapped(scanned(by_turns, tf.constant(False), keep_if_failed), with_retries)

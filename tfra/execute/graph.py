@@ -1,0 +1,118 @@
+"""Small helpers for building tf.data graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.common.lookup import Lookup
+from tfra.common.python_calls import call_python
+from tfra.compat.building import TracedMap, no_autograph
+from tfra.compat.inspecting import dataset_of
+from tfra.native import library, ops
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.permutation import permute_arrays
+from tfra.plan.randomness import Randomness
+
+
+class TensorArithmetic(Arithmetic):
+    def permute(
+        self, randomness: Randomness, positions: Vector, lengths: Any, epochs: Any
+    ) -> Vector:
+        arguments = (positions, int64(lengths), int64(self.key(randomness)), int64(epochs))
+        if library.load_or_warn():
+            places = ops.permute(*arguments)
+        else:
+            (places,) = call_python(permute_arrays, arguments, [tf.int64])
+        places.set_shape(positions.shape)
+        return places
+
+    def take(self, table: Lookup, positions: Vector) -> Vector:
+        return tf.cast(tf.gather(table.tensor, positions), tf.int64)
+
+    def group_of(self, starts: Lookup, positions: Vector) -> Vector:
+        rows = {"sorted_inputs": tf.stack([starts.tensor]), "values": tf.stack([positions])}
+        return only(tf.raw_ops.UpperBound(**rows, out_type=tf.int64)) - 1
+
+    def where(self, condition: Vector, then: int, otherwise: int) -> Vector:
+        return tf.where(condition, int64(then), int64(otherwise))
+
+
+def request_at(position: tf.Tensor, epoch_offset: Any = 0, part: Any = 0) -> Request:
+    shape = tf.shape(position)
+
+    def filled(value: Any) -> tf.Tensor:
+        if position.shape.is_fully_defined() and not tf.is_tensor(value):
+            return tf.constant(value, tf.int64, position.shape)  # which spares each batch an op
+        return tf.fill(shape, int64(value))
+
+    return Request(position, filled(epoch_offset), filled(part))
+
+
+def only(tensor: tf.Tensor) -> tf.Tensor:
+    """The entry, or the row, of a tensor that has one."""
+    return tf.raw_ops.Squeeze(input=tensor, axis=[0])
+
+
+def int64(value: Any) -> tf.Tensor:
+    return value if tf.is_tensor(value) else tf.constant(value, tf.int64)
+
+
+def run_of(count: Any, first: Any = 0, step: int = 1) -> tf.Tensor:
+    end = first + (count if step == 1 else count * step)
+    return tf.raw_ops.Range(start=int64(first), limit=int64(end), delta=int64(step))
+
+
+def mapped(
+    dataset: tf.data.Dataset, function: Callable[[Any], Any], parallel_calls: int | None = None
+) -> tf.data.Dataset:
+    """`dataset.map`, but `function` gets each element whole, even a tuple, and runs `as_is`."""
+    return _traced(dataset, function).apply(dataset, parallel_calls, inline=True)
+
+
+def flat_mapped(
+    dataset: tf.data.Dataset, function: Callable[[Any], tf.data.Dataset]
+) -> tf.data.Dataset:
+    return _traced(dataset, function).apply_flat(dataset)
+
+
+def mapped_in_runs(
+    runs: tf.data.Dataset, function: Callable[[Any], Any], threads: int, longest: int
+) -> tf.data.Dataset:
+    """`mapped` over the elements of some windows, in order, with a thread for each window."""
+    traced = _traced(runs, lambda each: mapped(each, function))
+    return traced.apply_interleaved(runs, threads, longest)
+
+
+def scanned(
+    dataset: tf.data.Dataset, state: tf.Tensor, step: Callable[[tf.Tensor, Any], Any]
+) -> tf.data.Dataset:
+    specs = (tf.TensorSpec(state.shape, state.dtype), dataset.element_spec)
+    return TracedMap(no_autograph(step), specs, as_is=True).apply_scan(dataset, state)
+
+
+def _traced(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> TracedMap:
+    return TracedMap(taking_whole_elements(dataset, function), dataset.element_spec, as_is=True)
+
+
+def taking_whole_elements(
+    dataset: tf.data.Dataset, function: Callable[[Any], Any]
+) -> Callable[..., Any]:
+    spread = type(dataset.element_spec) is tuple
+    return no_autograph(lambda *parts: function(parts if spread else parts[0]))
+
+
+def with_spec(dataset: tf.data.Dataset, spec: Any, *held: Any) -> tf.data.Dataset:
+    """The same elements under a spec that is known to fit them. `held` lives as long."""
+    return dataset_of(tf.data.experimental.to_variant(dataset), spec, dataset, *held)
+
+
+def spec_after(transform: Callable[..., tf.data.Dataset], *specs: Any) -> Any:
+    """The spec that a tf.data transform makes of datasets of `specs`, or tf.data's own error."""
+    result = []
+    tf.function(
+        lambda *datasets: result.append(transform(*datasets).element_spec), autograph=False
+    ).get_concrete_function(*map(tf.data.DatasetSpec, specs))
+    return result[0]

@@ -1,0 +1,80 @@
+"""The stream of positions that a node is asked for."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.execute.graph import TensorArithmetic, flat_mapped, mapped, taking_whole_elements
+from tfra.plan.arithmetic import Request
+from tfra.plan.node import Node
+
+
+@dataclasses.dataclass(frozen=True)
+class Requests:
+    """`make(element)` for each element of `origin`.
+
+    It is a pure stream, so it may be run more than once. Nodes add to `make` rather than to the
+    dataset, so that all the index arithmetic of a plan runs in one function.
+    """
+
+    origin: tf.data.Dataset
+    make: Callable[[Any], Request]
+    xp: TensorArithmetic
+    size: int  # the most positions in one request
+    single: bool = False  # every request has exactly one position
+    ascending: bool = False  # positions never go down
+    paired: bool = False  # its elements meet others, so a failure must not shift those after it
+
+    def then(self, step: Callable[[Request], Request], **changes: Any) -> Requests:
+        make = self.make
+        return dataclasses.replace(self, make=lambda element: step(make(element)), **changes)
+
+    def but(self, **changes: Any) -> Requests:
+        return dataclasses.replace(self, **changes)
+
+    def below(self, node: Node) -> Requests:
+        return self.but(xp=self.xp.outside_the_pass()) if node.epochs_a_pass is None else self
+
+    def map(self, function: Callable[[Request], Any]) -> tf.data.Dataset:
+        return mapped(self.origin, lambda element: function(self.make(element)))
+
+    def singles(self) -> Requests:
+        return self if self.single else self.each_of(self.map(lambda asked: asked).unbatch())
+
+    def each_of(self, entries: tf.data.Dataset) -> Requests:
+        """A request for each of `entries`, which are `Request`s of scalars."""
+
+        def widen(entry: Request) -> Request:
+            return Request(*(tf.stack([field]) for field in entry))
+
+        return self.but(origin=entries, make=widen, size=1, single=True)
+
+    def at_most(self, size: int) -> Requests:
+        """An empty request stays, or a stream of nothing else could never be stopped."""
+        if self.size <= size:
+            return self
+
+        def pieces(request: tuple[tf.Tensor, ...]) -> tf.data.Dataset:
+            starts = tf.data.Dataset.range(0, tf.maximum(tf.size(request[0], tf.int64), 1), size)
+            return tf.data.Dataset.zip((starts, tf.data.Dataset.from_tensors(request).repeat()))
+
+        def cut(piece: tuple[tf.Tensor, Any]) -> Request:
+            return Request(*(field[piece[0] : piece[0] + size] for field in piece[1]))
+
+        return self.but(origin=flat_mapped(self.map(tuple), pieces), make=cut, size=size)
+
+    def until(self, position: int | None) -> Requests:
+        """Ends once no position below `position` can come any more."""
+        if position is None or not self.ascending:
+            return self
+
+        def may_go_on(element: Any) -> tf.Tensor:
+            return tf.reduce_all(self.make(element).position[:1] < position)
+
+        return self.but(
+            origin=self.origin.take_while(taking_whole_elements(self.origin, may_go_on))
+        )

@@ -1,0 +1,27 @@
+"""The columns of a file that tfra wrote, as they were given to it."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from tfra.sources.hdf5 import names
+from tfra.sources.hdf5.opening import open_data
+from tfra.storage.files import DataFile
+from tfra.storing.columns import BYTES_ATTRIBUTE
+from tfra.storing.structure import STRUCTURE_ATTRIBUTE, nested_names
+
+
+def written_columns(data: DataFile) -> tuple[Any, list[str]]:
+    """`columns` and `as_bytes`."""
+    with open_data(data) as file:
+        if "tfra_format_version" not in file.attrs:
+            raise ValueError(
+                f"{data.name}: tfra did not write this file, so name the `columns` to read, as "
+                f"`tfra info` prints them. {names.contents(file)}"
+            )
+        datasets = dict(names.datasets_in(file))
+        as_bytes = [name for name, each in datasets.items() if BYTES_ATTRIBUTE in each.attrs]
+        if STRUCTURE_ATTRIBUTE in file.attrs:
+            return nested_names(json.loads(file.attrs[STRUCTURE_ATTRIBUTE])), as_bytes
+        return {name: name for name in datasets}, as_bytes

@@ -1,0 +1,1 @@
+"""Where bytes lie: local files, mounts, servers, and the disk cache."""

@@ -1,0 +1,156 @@
+"""Local, uncompressed copies of files that cannot be read at random where they are."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import os
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from tfra.common.messages import progress, warn
+from tfra.storage.diskcache.entries import Entry, Kind, cache_root, digest
+from tfra.storage.diskcache.leases import LOCAL_CACHE, Lease
+from tfra.storage.diskcache.space import keep_under_cap, require_free_space
+from tfra.storage.durable import reporting_no_room
+from tfra.storage.locks import NoLocksError, locked
+from tfra.storage.remote.files import RemoteFile
+from tfra.storage.stamps import FileStamp
+
+VERSION = 1
+_WINDOW_BITS = {"GZIP": zlib.MAX_WBITS | 16, "ZLIB": zlib.MAX_WBITS}
+_BLOCK_BYTES = 1 << 20
+_END_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class LocalCopy:
+    """The file at `path` stays while this object lives. `name` is its origin, for messages."""
+
+    path: str
+    name: str
+    lease: Lease = field(repr=False, compare=False)
+
+
+def local_copy(
+    kind: Kind, name: str, source: Any, state: Any, least_bytes: int, make: Callable[[Path], None]
+) -> LocalCopy:
+    """The copy of `source` in its present `state` (both JSON), made once by `make(path)`."""
+    entry = Entry(cache_root(), kind, digest([VERSION, source]), digest(state))
+    try:
+        lease = _reserve(entry)
+    except NoLocksError:
+        raise
+    except OSError as error:
+        entry = replace(entry, root=Path(_temporary_cache(entry.root, error.strerror).name))
+        lease = _reserve(entry)
+    if not entry.is_whole():
+        with locked(entry.folder / "lock", wait=True, cure=LOCAL_CACHE):
+            if not entry.is_whole():
+                entry.remove_other_versions()
+                require_free_space(entry.root, least_bytes, name)
+                with (
+                    reporting_no_room(f"{name}: its copy in {entry.root}"),
+                    entry.filling(name) as path,
+                ):
+                    make(path)
+                keep_under_cap(entry.root, path.stat().st_size)
+    return LocalCopy(str(entry.data), name, lease)
+
+
+def downloaded(file: RemoteFile) -> LocalCopy:
+    """Once a machine, and again when it changes."""
+
+    def fetch(target: Path) -> None:
+        with progress(f"Downloading {file.name}", file.size, "B") as bar:
+            file.download(target, bar.update)
+
+    return local_copy("download", file.name, file.url, file.version, file.size or 0, fetch)
+
+
+def unpacked(path: str, compression: Literal["GZIP", "ZLIB"], name: str | None = None) -> LocalCopy:
+    """The content of a compressed file. Messages call it `name`, if that is given."""
+    name = name or path
+    stamp = FileStamp.of(path)
+
+    def unpack(target: Path) -> None:
+        _report_unpacking(target.parents[3], os.path.dirname(name), compression)
+        with target.open("wb") as file:
+            for block in _inflate(path, compression, name):
+                require_free_space(target.parents[3], len(block), name)
+                file.write(block)
+        stamp.check()
+
+    state = [stamp.size, stamp.mtime_ns, _digest_of_ends(path)]
+    return local_copy("unpacked", name, [stamp.path, compression], state, stamp.size, unpack)
+
+
+def _digest_of_ends(path: str) -> str:
+    """A compressed stream ends in a checksum of its content, which `chmod` or a remount keeps."""
+    with open(path, "rb") as file:
+        start = file.read(_END_BYTES)
+        file.seek(max(0, os.path.getsize(path) - _END_BYTES))
+        return hashlib.sha256(start + file.read()).hexdigest()
+
+
+def _inflate(path: str, compression: str, name: str) -> Iterator[bytes]:
+    """Blocks of a bounded size, from every compressed stream in the file."""
+    stream = None
+    with open(path, "rb") as file, progress(f"Unpacking {name}", os.path.getsize(path), "B") as bar:
+        while packed := file.read(_BLOCK_BYTES):
+            bar.update(len(packed))
+            while packed:
+                if stream and stream.eof and not (packed := packed.lstrip(b"\0")):
+                    break  # Zeros may pad the end, as gzip allows.
+                if stream is None or stream.eof:
+                    stream = zlib.decompressobj(_WINDOW_BITS[compression])
+                try:
+                    yield stream.decompress(packed, 4 * _BLOCK_BYTES)
+                except zlib.error as error:
+                    raise OSError(
+                        f"{name}: the file is damaged, or is not {compression} data ({error}). "
+                        "Check compression_type, or copy the file again."
+                    ) from None
+                packed = stream.unused_data if stream.eof else stream.unconsumed_tail
+    if stream and not stream.eof:
+        warn(
+            f"{name}: the {compression} data has no end, so the file was cut off, or its writer "
+            "was not closed. As in tf.data, it gives the records that it has."
+        )
+
+
+def _reserve(entry: Entry) -> Lease:
+    """Lease the entry. It is an OSError if the entry is neither whole nor writable."""
+    lease = entry.lease()
+    if not entry.is_whole():
+        entry.folder.mkdir(parents=True, exist_ok=True)
+        (entry.folder / "lock").touch()
+    return lease
+
+
+@functools.cache
+def _temporary_cache(root: Path, reason: str | None) -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory(prefix="tfra-")
+    warnings.warn(
+        f"tfra cannot write to its cache in {root} ({reason}), so it keeps its copies in "
+        f"{folder.name} for this run only. Set TFRA_CACHE_DIR to a folder that you can write to.",
+        stacklevel=1,
+    )
+    return folder
+
+
+@functools.cache
+def _report_unpacking(root: Path, folder: str, compression: str) -> None:
+    """Once for a folder, not for each of its thousand shards."""
+    logging.getLogger("tfra").warning(
+        "tfra: %s files cannot be read at random. Unpacking those from %s once, into %s.",
+        compression,
+        folder or ".",
+        root,
+    )

@@ -1,0 +1,124 @@
+"""Build an index of some files once, and map it from the cache from then on."""
+
+from __future__ import annotations
+
+import functools
+import os
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfra.storage.diskcache import index_format
+from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
+from tfra.storage.diskcache.leases import Lease
+from tfra.storage.diskcache.space import keep_under_cap, require_free_space
+from tfra.storage.locks import locked
+from tfra.storage.stamps import REMOTE, FileStamp
+
+
+@dataclass(frozen=True)
+class CacheFile:
+    """Where an index lies in the cache. The file stays, unchanged, while this object lives."""
+
+    stamp: FileStamp
+    offsets: dict[str, int]
+    lease: Lease = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Index:
+    """`stamps` names every file that the index depends on, and `meta` is any JSON."""
+
+    stamps: list[FileStamp]
+    meta: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    stored: CacheFile | None = None
+
+    def place_of(self, array: str) -> tuple[FileStamp, int] | None:
+        """The file and offset at which an array can be mapped, if the index is in the cache."""
+        return (self.stored.stamp, self.stored.offsets[array]) if self.stored else None
+
+
+def cached_index(
+    request: Any,
+    paths: Sequence[str],
+    build: Callable[[], Index],
+    worth_storing: Callable[[Index], bool],
+) -> Index:
+    """The index that `build` makes for `request` (any JSON) over `paths`.
+
+    It comes from the cache if a whole and current one is there. Of the processes that ask at
+    once, one builds it and the others wait.
+    """
+    root = cache_root()
+    paths = [path if path.startswith(REMOTE) else os.path.abspath(path) for path in paths]
+    key = digest([index_format.VERSION, request, paths])
+    if found := _find(root, key):
+        return found
+    with ExitStack() as alone:
+        with suppress(OSError):  # The cache may not be writable.
+            alone.enter_context(locked(root / f"{key}.lock", wait=True))
+        if found := _find(root, key):
+            return found
+        index = build()
+        if not worth_storing(index):
+            return index
+        origin = ", ".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+        try:
+            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, origin)
+        except OSError as error:
+            _warn_unwritable(root, error.strerror)
+            return index
+
+
+def _find(root: Path, key: str) -> Index | None:
+    return next(filter(None, map(_load, versions(root, "index", key))), None)
+
+
+def _load(entry: Entry) -> Index | None:
+    try:
+        lease = entry.lease()
+        if not entry.is_whole():
+            return None
+        stamp = FileStamp.of(str(entry.data))
+        header, arrays, offsets = index_format.read(entry.data)
+    except (OSError, ValueError):
+        return None
+    stamps = [
+        FileStamp._make([*fields, header["ctimes"][fields[0]]]) for fields in header["stamps"]
+    ]
+    if not all(stamp.is_current(strictly=True) for stamp in stamps):
+        return None
+    return Index(stamps, header["meta"], arrays, CacheFile(stamp, offsets, lease))
+
+
+def _store(entry: Entry, index: Index, origin: str) -> Index:
+    _lease = entry.lease()
+    entry.remove_other_versions()
+    size = sum(array.nbytes for array in index.arrays.values())
+    require_free_space(entry.root, size, origin)
+    ctimes = {stamp.path: stamp.ctime_ns for stamp in index.stamps}
+    header = {
+        "stamps": [stamp[:-1] for stamp in index.stamps],
+        "ctimes": ctimes,
+        "meta": index.meta,
+    }
+    with entry.filling(origin) as path:
+        index_format.write(path, header, index.arrays)
+    keep_under_cap(entry.root, entry.data.stat().st_size)
+    return _load(entry) or index  # It is stale already if a file changed during the build.
+
+
+@functools.cache
+def _warn_unwritable(root: Path, reason: str | None) -> None:
+    warnings.warn(
+        f"tfra cannot write to its cache in {root} ({reason}), so every run indexes the files "
+        "again. Set TFRA_CACHE_DIR to a folder that you can write to.",
+        stacklevel=1,
+    )

@@ -1,0 +1,172 @@
+"""From what users pass as `files` to the files on this machine."""
+
+from __future__ import annotations
+
+import glob
+import io
+import os
+import re
+import urllib.parse
+from collections.abc import Iterable
+from itertools import filterfalse
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from tfra.storage.diskcache.copies import LocalCopy, downloaded
+from tfra.storage.remote.files import RemoteFile
+from tfra.storage.remote.listing import files_at
+from tfra.storage.remote.stream import RemoteStream
+from tfra.storage.remote.urls import MatchedName, is_url
+from tfra.storage.remote.waiting import side_by_side
+from tfra.storage.stamps import FileStamp
+
+Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Files = Name | Iterable[Name]
+
+_FILE_URL = re.compile(r"(file|local)://(localhost(?=/))?")
+
+
+class DataFile(NamedTuple):
+    path: str  # absolute
+    name: str  # for messages
+    copy: LocalCopy | None = None  # keeps a cached copy from being evicted
+    remote: RemoteFile | None = None  # if it is read by range, and then `path` is no file's
+
+    @classmethod
+    def of_copy(cls, copy: LocalCopy) -> DataFile:
+        return cls(copy.path, copy.name, copy)
+
+    def stamp(self) -> FileStamp:
+        return self.remote.stamp if self.remote else FileStamp.of(self.path)
+
+    def open(self) -> BinaryIO:
+        return (
+            io.BufferedReader(RemoteStream(self.remote)) if self.remote else open(self.path, "rb")
+        )
+
+    def local(self) -> DataFile:
+        return DataFile.of_copy(downloaded(self.remote)) if self.remote else self
+
+    @property
+    def blamed(self) -> str:
+        """For errors in reading, which may lie with a copy and not with the user's file."""
+        cure = "which `tfra cache --clear` renews"
+        return f"{self.name} (or its copy {self.path}, {cure})" if self.copy else self.name
+
+
+def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
+    """Each path, glob or URL in turn, with the matches of a glob sorted.
+
+    Remote files are downloaded, unless they can be read `by_range`.
+    """
+    if isinstance(files, (set, frozenset)):
+        raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
+    single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
+    names: Any = [files] if single else files
+    names = list(map(_as_text, names))
+    remotes = iter(files_at(list(filter(_is_remote, names))))
+    found: list[DataFile] = []
+    for name in names:
+        if _is_remote(name):
+            found += [DataFile(each.stamp.path, each.name, remote=each) for each in next(remotes)]
+        else:
+            found += [
+                DataFile(absolute(_path_of(each)), str(each)) for each in names_matching(name)
+            ]
+    if not found:
+        raise ValueError("The list of files is empty.")
+    return [f if by_range and f.remote and f.remote.has_ranges else f.local() for f in found]
+
+
+def fetch_heads(files: Iterable[DataFile]) -> None:
+    """Side by side, where opening them one after another would wait for each."""
+    side_by_side(lambda remote: remote.head, (file.remote for file in files if file.remote))
+
+
+def absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, it knows that `link/..` is not the folder that holds the link."""
+    folder, name = os.path.split(path)
+    has_dots = os.pardir in folder.split(os.sep)
+    return os.path.join(os.path.realpath(folder), name) if has_dots else os.path.abspath(path)
+
+
+def _as_text(given: object) -> str:
+    if not isinstance(given, (str, bytes, os.PathLike)):
+        raise TypeError(f"Expected a path, a glob or a list of them, but got {given!r}.")
+    return os.fsdecode(given)
+
+
+def _is_remote(name: str) -> bool:
+    return is_url(name) and not _FILE_URL.match(name)
+
+
+def _path_of(name: str) -> str:
+    if scheme := _FILE_URL.match(name):
+        path = name[scheme.end() :]
+        return path if os.path.lexists(path) else os.path.expanduser(urllib.parse.unquote(path))
+    return name if os.path.lexists(name) else os.path.expanduser(name)
+
+
+def names_matching(given: Name) -> list[MatchedName]:
+    """`resolve` takes each of them for one file, and not for a pattern again."""
+    if _is_remote(name := _as_text(given)):
+        return [MatchedName(each.url) for each in files_at([name])[0]]
+    if _FILE_URL.match(name):
+        return [MatchedName(f"file://{absolute(each)}") for each in names_matching(_path_of(name))]
+    path = _path_of(name)
+    if os.path.isdir(path):
+        example = os.path.join(name, "*")
+        raise IsADirectoryError(
+            f"{name} is a folder. For the files in it, use a glob: {example!r}."
+        )
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(
+            f"{name} is a pipe or a device, which has no random access. Save it to a file."
+        )
+    if os.path.exists(path):
+        return [MatchedName(name)]
+    if isinstance(name, MatchedName):
+        raise FileNotFoundError(f"{name}: no such file.")
+    matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
+    matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
+    if not matches:
+        problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
+        place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
+        raise FileNotFoundError(f"{name}: {problem}{place}.")
+    return [each for match in matches for each in names_matching(match)]
+
+
+def _as_glob(path: str) -> str:
+    """The folders that exist as written are no pattern, even with brackets in their names."""
+    folder = os.path.dirname(path)
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return glob.escape(folder) + path[len(folder) :]
+
+
+def by_file(
+    indices: np.ndarray, starts: np.ndarray
+) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
+    """For each file that `indices` touch: its number, which of them are in it, and their rows."""
+    files = np.searchsorted(starts, indices, side="right") - 1
+    order = np.argsort(files, kind="stable")
+    for which in filter(len, np.split(order, np.flatnonzero(np.diff(files[order])) + 1)):
+        file = int(files[which[0]])
+        yield file, which, indices[which] - starts[file]
+
+
+def read_ranges(path: str, offsets: np.ndarray, size: int) -> np.ndarray:
+    """`size` bytes at each offset, one row each. Unlike a map, it cannot crash the process."""
+    with open(path, "rb", buffering=0) as file:
+        descriptor = file.fileno()
+        first, span = int(offsets.min()), int(np.ptp(offsets)) + size
+        if size and span <= min(4 * size * len(offsets), 2**30):
+            data = os.pread(descriptor, span, first)
+            if len(data) == span:
+                windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(data, "u1"), size)
+                return windows[offsets - first]
+        data = b"".join([os.pread(descriptor, size, offset) for offset in offsets.tolist()])
+    if len(data) != size * len(offsets):
+        raise OSError(f"{path}: the file is cut off.")
+    return np.frombuffer(data, np.uint8).reshape(len(offsets), size)
