@@ -35,6 +35,9 @@ class FileReader(ColumnarReader):
 
     kind = "files"
 
+    options: Sequence[Any] = ()
+    """JSON of all that decides its records, beside the files and the columns' types."""
+
     def __init__(
         self,
         files: Sequence[DataFile],
@@ -85,7 +88,8 @@ class FileReader(ColumnarReader):
 
     @functools.cached_property
     def units(self) -> list[Unit]:
-        return [self._unit(each, [type(self).__name__, *each.columns]) for each in self._backends]
+        name = type(self).__name__
+        return [self._unit(each, [name, *each.columns, *self.options]) for each in self._backends]
 
     def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
         columns = [self.columns[n] for n in backend.columns]
