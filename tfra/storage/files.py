@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tfra.storage.diskcache.copies import LocalCopy, downloaded
+from tfra.storage.diskcache.copies import Compression, LocalCopy, downloaded, unpacked
 from tfra.storage.remote.files import RemoteFile
 from tfra.storage.remote.listing import files_at
 from tfra.storage.remote.stream import RemoteStream
@@ -47,6 +47,18 @@ class DataFile(NamedTuple):
 
     def local(self) -> DataFile:
         return DataFile.of_copy(downloaded(self.remote)) if self.remote else self
+
+    def unpacked(self, compression: Compression) -> DataFile:
+        """Its content, on this machine."""
+        file = self.local()
+        if not compression:
+            return file
+        return DataFile.of_copy(unpacked(file.path, compression, file.name))
+
+    @property
+    def problem(self) -> str:
+        """Why it holds only the start of its content, if that is known."""
+        return self.copy.problem if self.copy else ""
 
     @property
     def blamed(self) -> str:

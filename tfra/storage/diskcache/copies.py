@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 import logging
 import os
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from tfra.common.messages import progress, warn
+from tfra.common.messages import progress
 from tfra.storage.diskcache.entries import Entry, Kind, cache_root, digest
 from tfra.storage.diskcache.leases import LOCAL_CACHE, Lease
 from tfra.storage.diskcache.space import keep_under_cap, require_free_space
@@ -22,6 +24,8 @@ from tfra.storage.durable import reporting_no_room
 from tfra.storage.locks import NoLocksError, locked
 from tfra.storage.remote.files import RemoteFile
 from tfra.storage.stamps import FileStamp
+
+Compression = Literal["", "GZIP", "ZLIB"]
 
 VERSION = 1
 _WINDOW_BITS = {"GZIP": zlib.MAX_WBITS | 16, "ZLIB": zlib.MAX_WBITS}
@@ -36,6 +40,7 @@ class LocalCopy:
     path: str
     name: str
     lease: Lease = field(repr=False, compare=False)
+    problem: str = ""  # if the origin is cut off
 
 
 def local_copy(
@@ -74,7 +79,7 @@ def downloaded(file: RemoteFile) -> LocalCopy:
     return local_copy("download", file.name, file.url, file.version, file.size or 0, fetch)
 
 
-def unpacked(path: str, compression: Literal["GZIP", "ZLIB"], name: str | None = None) -> LocalCopy:
+def unpacked(path: str, compression: Compression, name: str | None = None) -> LocalCopy:
     """The content of a compressed file. Messages call it `name`, if that is given."""
     name = name or path
     stamp = FileStamp.of(path)
@@ -82,13 +87,31 @@ def unpacked(path: str, compression: Literal["GZIP", "ZLIB"], name: str | None =
     def unpack(target: Path) -> None:
         _report_unpacking(target.parents[3], os.path.dirname(name), compression)
         with target.open("wb") as file:
-            for block in _inflate(path, compression, name):
+
+            def write(block: bytes) -> None:
                 require_free_space(target.parents[3], len(block), name)
                 file.write(block)
+
+            has_end = _inflate(path, compression, name, write)
         stamp.check()
+        target.with_name("has_end").write_text(json.dumps(has_end))
 
     state = [stamp.size, stamp.mtime_ns, _digest_of_ends(path)]
-    return local_copy("unpacked", name, [stamp.path, compression], state, stamp.size, unpack)
+    copy = local_copy("unpacked", name, [stamp.path, compression], state, stamp.size, unpack)
+    note = Path(copy.path).with_name("has_end")
+    try:
+        has_end = json.loads(note.read_text())
+    except (OSError, ValueError):  # An earlier release made the copy.
+        has_end = _inflate(path, compression, name, lambda block: None)
+        with suppress(OSError):
+            note.write_text(json.dumps(has_end))
+    if has_end:
+        return copy
+    problem = (
+        f"{name}: the {compression} data stops in or before a record, with no end. The file was "
+        "cut off, or its writer was not closed. Write or copy it again."
+    )
+    return replace(copy, problem=problem)
 
 
 def _digest_of_ends(path: str) -> str:
@@ -99,8 +122,8 @@ def _digest_of_ends(path: str) -> str:
         return hashlib.sha256(start + file.read()).hexdigest()
 
 
-def _inflate(path: str, compression: str, name: str) -> Iterator[bytes]:
-    """Blocks of a bounded size, from every compressed stream in the file."""
+def _inflate(path: str, compression: str, name: str, write: Callable[[bytes], None]) -> bool:
+    """Writes every stream in the file, in blocks of a bounded size. Says whether the last ends."""
     stream = None
     with open(path, "rb") as file, progress(f"Unpacking {name}", os.path.getsize(path), "B") as bar:
         while packed := file.read(_BLOCK_BYTES):
@@ -111,18 +134,17 @@ def _inflate(path: str, compression: str, name: str) -> Iterator[bytes]:
                 if stream is None or stream.eof:
                     stream = zlib.decompressobj(_WINDOW_BITS[compression])
                 try:
-                    yield stream.decompress(packed, 4 * _BLOCK_BYTES)
+                    write(stream.decompress(packed, 4 * _BLOCK_BYTES))
                 except zlib.error as error:
                     raise OSError(
                         f"{name}: the file is damaged, or is not {compression} data ({error}). "
                         "Check compression_type, or copy the file again."
                     ) from None
                 packed = stream.unused_data if stream.eof else stream.unconsumed_tail
-    if stream and not stream.eof:
-        warn(
-            f"{name}: the {compression} data has no end, so the file was cut off, or its writer "
-            "was not closed. As in tf.data, it gives the records that it has."
-        )
+    if stream is None or stream.eof:
+        return True
+    write(stream.flush())
+    return False
 
 
 def _reserve(entry: Entry) -> Lease:
