@@ -230,5 +230,10 @@ int64_t tfra_scan_records(const char* path, int64_t size, int64_t inode, int64_t
   }
   return found;
 }
+
+size_t tfra_find_rows(const uint8_t* block, size_t size, int64_t delimiter, bool has_quotes,
+                      tfra::CsvSyntax::State* state, int64_t* starts) {
+  return tfra::CsvSyntax(delimiter, has_quotes).find_rows({block, size}, *state, starts);
+}
 }
 #pragma GCC visibility pop

@@ -150,9 +150,12 @@ def test_a_compressed_file_that_was_flushed_but_not_closed():
         for record in RECORDS:
             writer.write(record)
         writer.flush()
-        with pytest.warns(UserWarning, match="open: the GZIP data has no end"):
+        for _ in ("unpacked", "found in the cache"):
             data = tfra.TFRecordDataset("open", "GZIP")
-        assert listed(data) == listed(tf.data.TFRecordDataset("open", "GZIP")) == RECORDS
+            with pytest.raises(ValueError, match=r"open: the GZIP data .*no end.*ignore_errors"):
+                listed(data)
+        theirs = tf.data.TFRecordDataset("open", "GZIP")
+        assert listed(data.ignore_errors()) == listed(theirs) == RECORDS
 
 
 def test_offsets_are_found_once_in_steps_and_again_after_a_change(backend, monkeypatch):
@@ -160,7 +163,8 @@ def test_offsets_are_found_once_in_steps_and_again_after_a_change(backend, monke
     monkeypatch.setattr(tfrecord_index, "_SCAN_BYTES", 150)
     before = tfra.TFRecordDataset(write("a", RECORDS))
     with monkeypatch.context() as patch:
-        patch.delattr(tfrecord_index, "_offsets")
+        patch.delattr(tfrecord_index, "_scan_compiled")
+        patch.delattr(tfrecord_index, "_scan_in_python")
         assert tfra.TFRecordDataset("a")[:].numpy().tolist() == RECORDS
     write("a", RECORDS[:2:-1])
     assert tfra.TFRecordDataset("a")[:].numpy().tolist() == RECORDS[:2:-1]

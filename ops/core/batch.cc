@@ -92,6 +92,13 @@ View Batch::frame(const Record& record) {
   return file_bytes(record).part(start, static_cast<uint64_t>(end) - start);
 }
 
+std::string Batch::describe_line(const Record& record) {
+  const View file = file_bytes(record);
+  const size_t number = record.segment->file;
+  const uint64_t line = layout_.line_counters[number].line_at(file, frame(record).data - file.data);
+  return layout_.files[number].stamp.name + ": line " + std::to_string(line);
+}
+
 uint64_t Batch::table_index(const Record& record, uint64_t cell) const {
   const Grid& grid = record.format().grid;
   const uint64_t number = plus(times(grid.band(record.row), grid.cells()), cell);

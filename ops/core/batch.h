@@ -75,6 +75,7 @@ class Batch {
     return files_.bytes(layout_.files[record.segment->file]);
   }
   View frame(const Record& record);
+  std::string describe_line(const Record& record);  // on which its frame starts
   // If `part` of the record's file is to be read past the page cache, adds it to `reads`.
   void read_directly(const Record& record, View& part, DirectReads& reads) {
     if (cached_share_ >= 1) return;

@@ -7,7 +7,7 @@
 namespace tfra {
 namespace {
 
-constexpr int64_t kLayoutVersion = 3;
+constexpr int64_t kLayoutVersion = 4;
 
 class Words {
  public:
@@ -61,7 +61,7 @@ std::vector<Filter> read_filters(Words& words) {
 Format read_format(Words& words) {
   Format format{Storage(words.below(3)),
                 read_grid(words),
-                Encoding(words.below(8)),
+                Encoding(words.below(9)),
                 words.size(),
                 words.below(17),
                 words.below(9),
@@ -71,22 +71,23 @@ Format read_format(Words& words) {
   uint64_t bytes = format.value_bytes;
   for (const int64_t extent : format.record) bytes = times(bytes, extent);
   const bool numbers = format.encoding == Encoding::kNumber;
-  require(
-      format.value_bytes && bytes == format.grid.record_bytes() &&
-          (format.fill.empty() || format.fill.size() == format.grid.field_bytes()) &&
-          (numbers || format.encoding == Encoding::kHeapArray) == (format.number_bytes > 0) &&
-          (!numbers || format.number_bytes == format.value_bytes) &&
-          (!format.swap_bytes || (format.number_bytes >= format.swap_bytes &&
-                                  format.number_bytes % format.swap_bytes == 0)) &&
-          (format.encoding < Encoding::kHeapText || format.value_bytes == HeapReference::kBytes),
-      "the layout's sizes do not fit together");
+  require(format.value_bytes && bytes == format.grid.record_bytes() &&
+              (format.fill.empty() || format.fill.size() == format.grid.field_bytes()) &&
+              (numbers || format.encoding == Encoding::kHeapArray) == (format.number_bytes > 0) &&
+              (!numbers || format.number_bytes == format.value_bytes) &&
+              (!format.swap_bytes || (format.number_bytes >= format.swap_bytes &&
+                                      format.number_bytes % format.swap_bytes == 0)) &&
+              (!format.is_in_heap() || format.value_bytes == HeapReference::kBytes),
+          "the layout's sizes do not fit together");
   if (format.storage == Storage::kChunked) {
     require(format.grid.chunk_bytes() <= kMaxChunkBytes, "a chunk claims more than 4 GiB");
   } else {
     require(format.filters.empty() && format.grid.cells() <= 1, "the layout has stray chunks");
   }
-  require(format.storage != Storage::kFramed ||
-              (format.record.empty() && format.encoding == Encoding::kRawText),
+  const bool is_line = format.encoding == Encoding::kLine;
+  require(format.storage == Storage::kFramed
+              ? format.record.empty() && (is_line || format.encoding == Encoding::kRawText)
+              : !is_line,
           "the layout has a framed record that is not one string");
   return format;
 }
@@ -96,6 +97,23 @@ bool same_outputs(const Format& a, const Format& b, bool variable_shape) {
          (a.encoding == Encoding::kHeapArray) == (b.encoding == Encoding::kHeapArray) &&
          (a.storage == Storage::kFramed) == (b.storage == Storage::kFramed) &&
          (variable_shape ? a.record.size() == b.record.size() : a.record == b.record);
+}
+
+CsvFormat read_csv(Words& words) {
+  CsvFormat csv{CsvSyntax{static_cast<uint8_t>(words.below(256)), words.below(2) == 1},
+                words.text(),
+                words.size(),
+                words.size(),
+                {}};
+  for (uint64_t left = words.count(); left > 0; --left) {
+    CsvColumn column{CsvType(words.below(5)), words.below(csv.least_fields), {}};
+    if (words.below(2)) column.fallback = words.text();
+    require(!column.fallback || !column.number_bytes() ||
+                column.fallback->size() == column.number_bytes(),
+            "the layout has a default of another type");
+    csv.columns.push_back(column);
+  }
+  return csv;
 }
 
 Column read_column(Words& words, const Layout& layout) {
@@ -128,6 +146,9 @@ Column read_column(Words& words, const Layout& layout) {
     }
     previous = &segment;
   }
+  if (words.below(2)) column.csv = read_csv(words);
+  require(!column.csv || (column.like().encoding == Encoding::kLine && !column.variable_shape),
+          "the layout has CSV that is not in lines");
   double file_bytes = 0;
   for (const File& file : layout.files) file_bytes += file.stamp.size;
   column.is_slight = column.like().storage != Storage::kFramed &&
@@ -153,6 +174,7 @@ Layout::Layout(const int64_t* start, size_t count) {
         FileStamp{words.text(), words.text(), static_cast<int64_t>(words.size()),
                   words.any(),  words.any(),  words.any()};
   }
+  line_counters = std::deque<LineCounter>(files.size());
   for (uint64_t left = words.count(); left > 0; --left) formats.push_back(read_format(words));
   for (uint64_t left = words.count(); left > 0; --left) {
     columns.push_back(read_column(words, *this));

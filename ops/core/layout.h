@@ -4,9 +4,11 @@
 #include <deque>
 #include <vector>
 
+#include "csv.h"
 #include "file.h"
 #include "filters.h"
 #include "grid.h"
+#include "lines.h"
 
 namespace tfra {
 
@@ -22,6 +24,7 @@ enum class Encoding {
   kHeapText,
   kHeapBytes,
   kHeapArray,
+  kLine,  // framed by its line break
 };
 
 // What segments have in common: the shape, type and filters of a dataset.
@@ -37,6 +40,9 @@ struct Format {
   std::string fill;  // one field, for chunks that were never written; empty for zeros
 
   uint64_t values() const { return grid.record_bytes() / value_bytes; }
+  bool is_in_heap() const {
+    return encoding >= Encoding::kHeapText && encoding <= Encoding::kHeapArray;
+  }
 };
 
 // Consecutive records of one column in one file.
@@ -56,12 +62,16 @@ struct Column {
   int64_t length = 0;
   double filtered_bytes = 0;  // once decoded
   std::vector<Segment> segments;
-  int first_slot = 0;      // see `Outputs`
+  std::optional<CsvFormat> csv = {};  // if its records are rows, with a slot for each CSV column
+  int first_slot = 0;                 // see `Outputs`
   bool is_slight = false;  // beside its files, as labels are, so that the page cache keeps it
 
   // A format with the same outputs as each of the column's.
   const Format& like() const { return *segments[0].format; }
-  int slots() const { return 1 + (like().encoding == Encoding::kHeapArray) + variable_shape; }
+  int slots() const {
+    if (csv) return csv->columns.size();
+    return 1 + (like().encoding == Encoding::kHeapArray) + variable_shape;
+  }
 
   const Segment& segment_of(int64_t record) const;
 };
@@ -72,6 +82,7 @@ struct Layout {
   Layout(const int64_t* words, size_t count);
 
   std::deque<File> files;
+  std::deque<LineCounter> line_counters;  // by file
   std::deque<Format> formats;
   std::vector<Column> columns;
 

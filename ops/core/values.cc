@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "frames.h"
 #include "guard.h"
 #include "heap.h"
-#include "tfrecord.h"
 
 namespace tfra {
 namespace {
@@ -67,7 +67,7 @@ struct Value {
   View bytes;  // in the file or in the batch's stored bytes
 };
 
-bool in_heap(const Value& value) { return value.record->format().encoding >= Encoding::kHeapText; }
+bool in_heap(const Value& value) { return value.record->format().is_in_heap(); }
 
 // The top bit keeps a bad heap address from finding the chunk that lies there.
 Cache::Key listing_key(const Batch& batch, const Record& record, uint64_t address) {
@@ -148,23 +148,6 @@ void make_numbers_native(const Batch& batch, uint8_t* numbers) {
   for (const Record& record : batch.records) {
     swap_bytes(numbers, record.bytes(), record.format().swap_bytes);
     numbers += record.bytes();
-  }
-}
-
-void write_frames(Batch& batch, Outputs& outputs) {
-  outputs.add_strings(batch.column.first_slot, values_shape(batch));
-  std::vector<View> frames;
-  for (const Record& record : batch.records) {
-    frames.push_back(batch.blaming(record, [&] { return batch.frame(record); }));
-  }
-  DirectReads direct;
-  for (size_t i = 0; i < frames.size(); ++i)
-    batch.read_directly(batch.records[i], frames[i], direct);
-  direct.run();
-  for (size_t i = 0; i < frames.size(); ++i) {
-    __builtin_prefetch(frames[std::min(i + 2, frames.size() - 1)].data);
-    batch.blaming(batch.records[i],
-                  [&] { copy_payload(frames[i], outputs.next_string(payload_size(frames[i]))); });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "../core/file.h"
+#include "../core/frames.h"
 
 namespace tfra {
 namespace {
@@ -25,6 +26,8 @@ Failure current_failure() {
     throw;
   } catch (const Relayed& error) {
     return {error.code, error.what()};
+  } catch (const BadRow& error) {
+    return {tf::kInvalidArgument, error.what()};
   } catch (const Damaged& error) {
     return {tf::kDataLoss, error.what()};
   } catch (const Unavailable& error) {

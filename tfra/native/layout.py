@@ -13,10 +13,12 @@ import numpy as np
 
 from tfra.storage.stamps import FileStamp
 
-VERSION = 3
+VERSION = 4
 MAX_CHUNK_BYTES = 2**32 - 1
 NEVER_WRITTEN = -1
 """The address of a chunk or dataset that reads as its fill value."""
+
+_CSV_TYPES = ("int32", "int64", "float32", "float64", "string")
 
 
 class Storage(IntEnum):
@@ -34,6 +36,7 @@ class Encoding(IntEnum):
     HEAP_TEXT = 5
     HEAP_BYTES = 6
     HEAP_ARRAY = 7
+    LINE = 8
 
 
 class Format(NamedTuple):
@@ -69,12 +72,37 @@ class Segment(NamedTuple):
     base: int = 0  # what heap addresses count from
 
 
+class CsvColumn(NamedTuple):
+    dtype: str
+    field: int  # its place in the row
+    default: bytes | None  # for an empty field: a string, or a number's bytes
+
+
+class CsvFormat(NamedTuple):
+    delimiter: int
+    has_quotes: bool
+    missing: bytes  # counts as an empty field
+    least_fields: int
+    most_fields: int
+    columns: Sequence[CsvColumn]
+
+    def words(self) -> list[int]:
+        words = [self.delimiter, self.has_quotes, *_text(self.missing)]
+        words += [self.least_fields, self.most_fields, len(self.columns)]
+        for dtype, field, default in self.columns:
+            words += [_CSV_TYPES.index(dtype), field, default is not None]
+            if default is not None:
+                words += [*_text(default)]
+        return list(map(int, words))
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     segments: np.ndarray  # one `Segment` a row
     variable_shape: bool = False
     in_runs: bool = False  # a vector, which is asked for pairs: a run's start and its length
+    csv: CsvFormat | None = None  # if its records are rows, with an output for each CSV column
 
 
 @dataclass(frozen=True)
@@ -116,6 +144,7 @@ class Layout:
             yield _text(column.name.encode(errors="replace"))
             yield [column.variable_shape, column.in_runs, len(column.segments)]
             yield column.segments
+            yield [True, *column.csv.words()] if column.csv else False
         yield [len(self.tables), bool(self.tables_on_disk)]
         yield [len(files) - 1, self.tables_on_disk[1]] if self.tables_on_disk else self.tables
 

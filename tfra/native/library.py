@@ -45,6 +45,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_permute": (ctypes.c_bool, [_TEXT, *[_INT] * 4, _ADDRESS]),
     "tfra_decode": (ctypes.c_bool, [_INT, *[_TEXT, _INT] * 3]),
     "tfra_scan_records": (_INT, [_TEXT, *[_INT] * 6, _ADDRESS, _INT, _TEXT, _INT]),
+    "tfra_find_rows": (_INT, [_TEXT, _INT, _INT, ctypes.c_bool, _ADDRESS, _ADDRESS]),
 }
 
 
