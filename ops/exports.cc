@@ -1,6 +1,7 @@
 // What Python calls through ctypes, outside any graph. See tfra/native/library.py.
 #include <algorithm>
 #include <cstdio>
+#include <numeric>
 #include <system_error>
 
 #include "core/libraries.h"
@@ -75,6 +76,37 @@ class Arrays : public tfra::Outputs {
   std::vector<Strings> strings_;
 };
 
+// Returns 0, or an errno.
+int errno_of(const std::function<void()>& call) {
+  try {
+    call();
+    return 0;
+  } catch (const std::system_error& error) {
+    return error.code().value();
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  } catch (const std::exception&) {
+    return EINVAL;
+  }
+}
+
+// Python gives three views for each field: its bytes, the size of each of its strings, and the
+// number of items of each record.
+tfra::Records records_of(const tfra::Store& store, const tfra::View* views,
+                         tfra::Integers indices) {
+  tfra::Records records{indices, {}};
+  for (size_t f = 0; f < store.file.fields().size(); ++f, views += 3) {
+    tfra::Values& values = records.fields.emplace_back(tfra::Values{views[0], {}, {0}});
+    for (tfra::View sizes = views[1]; sizes.size;) {
+      values.strings.push_back(tfra::next(values.numbers, tfra::next_count(sizes)));
+    }
+    for (tfra::View counts = views[2]; counts.size;) {
+      values.starts.push_back(values.starts.back() + tfra::next_count(counts));
+    }
+  }
+  return records;
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -123,8 +155,7 @@ using Fill = int (*)(int64_t id, const int64_t* indices, size_t count, Need, std
 
 void tfra_reply(std::string* reply, const char* bytes, size_t size) { reply->assign(bytes, size); }
 
-unsigned tfra_open_store(int64_t id, int descriptor, Fill fill, const int64_t* words, size_t count,
-                         Allocate allocate, void* owner) {
+int tfra_open_store(int64_t id, const char* path, Fill fill, const int64_t* words, size_t count) {
   const auto filler = [=](const std::vector<int64_t>& indices, Need need) {
     thread_local std::string reply;
     std::string own;  // since the filler may read another store on this thread
@@ -134,13 +165,27 @@ unsigned tfra_open_store(int64_t id, int descriptor, Fill fill, const int64_t* w
     reply.swap(own);
     return tfra::View{reinterpret_cast<const uint8_t*>(reply.data()), reply.size()};
   };
-  return Arrays(allocate, owner).run([&] {
-    tfra::Store::add(
-        id, std::make_shared<tfra::Store>(descriptor, tfra::Integers{words, count}, filler));
+  return errno_of([&] {
+    tfra::Store::add(id, std::make_shared<tfra::Store>(path, tfra::Integers{words, count}, filler));
   });
 }
 
 void tfra_close_store(int64_t id) { tfra::Store::remove(id); }
+int64_t tfra_store_capacity(int64_t id) { return tfra::Store::find(id)->file.capacity(); }
+int tfra_store_write_error(int64_t id) { return tfra::Store::find(id)->write_error; }
+
+// Each number that another thread or process holds becomes -1, unless it is to `wait`.
+int tfra_lock_blocks(int64_t id, int64_t* numbers, size_t count, bool wait,
+                     tfra::ByteLocks** locks) {
+  return errno_of([&] {
+    *locks = new tfra::ByteLocks(tfra::Store::find(id)->file.path());
+    for (size_t i = 0; i < count; ++i) {
+      if (!(*locks)->take(1 + numbers[i], wait)) numbers[i] = -1;  // Byte 0 stands for the log.
+    }
+  });
+}
+
+void tfra_unlock_blocks(tfra::ByteLocks* locks) { delete locks; }
 
 unsigned tfra_read_store(int64_t id, const int64_t* indices, size_t count, Allocate allocate,
                          void* owner) {
@@ -158,28 +203,23 @@ unsigned tfra_missing(int64_t id, const int64_t* indices, size_t count, Allocate
   });
 }
 
-unsigned tfra_seal(int64_t id, const tfra::View* strips, size_t strip_count, const int64_t* indices,
-                   size_t count, Allocate allocate, void* owner) {
+unsigned tfra_seal(int64_t id, const tfra::View* views, const int64_t* indices, size_t count,
+                   Allocate allocate, void* owner) {
   Arrays arrays(allocate, owner);
   return arrays.run([&] {
-    const tfra::StoreFile::Records records{{indices, count}, {strips, strips + strip_count}};
-    tfra::Store::find(id)->file.seal(records, arrays.add_numbers(0, {}, records.sealed_bytes()));
+    const auto store = tfra::Store::find(id);
+    std::vector<size_t> rows(count);
+    std::iota(rows.begin(), rows.end(), 0);
+    const auto sealed = store->file.sealed(records_of(*store, views, {indices, count}), rows);
+    tfra::copy_bytes(arrays.add_numbers(0, {}, sealed.size), sealed.data.get(), sealed.size);
   });
 }
 
-// Returns 0, or an errno.
-int tfra_put(int64_t id, const tfra::View* strips, size_t strip_count, const int64_t* indices,
-             size_t count) {
-  try {
-    tfra::Store::find(id)->file.put({{indices, count}, {strips, strips + strip_count}});
-    return 0;
-  } catch (const std::system_error& error) {
-    return error.code().value();
-  } catch (const std::bad_alloc&) {
-    return ENOMEM;
-  } catch (const std::exception&) {
-    return EINVAL;
-  }
+int tfra_put(int64_t id, const tfra::View* views, const int64_t* indices, size_t count) {
+  return errno_of([&] {
+    const auto store = tfra::Store::find(id);
+    store->file.put(records_of(*store, views, {indices, count}));
+  });
 }
 
 // `numbers` holds the positions, then the lengths and then the epochs. Returns whether they fit.

@@ -158,15 +158,15 @@ def test_unseeded_orders_come_back(make, folder):
     assert epochs[0] == epochs[1] == epochs[2] == sorted(set(epochs[0]))
 
 
-def test_a_sequence_that_cannot_be_replayed_is_warned_of():
+def test_a_sequence_that_cannot_be_replayed_starts_its_epoch_again():
     def make():
         batches = Batches(8, 20)
         batches.x = np.random.default_rng().permutation(batches.x)
         return tfra.from_sequence(batches)
 
     script = Script(make).crash()
-    with pytest.warns(UserWarning, match="not what it was when the backup was made"):
-        script.run()
+    with pytest.warns(UserWarning, match="starts again.*not what it was when the backup was made"):
+        assert len(script.run().steps) == 1 + 6
 
 
 def test_what_was_skipped_is_not_read():
@@ -300,7 +300,7 @@ def test_fit_must_read_the_dataset(given):
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(TypeError, match="random access"):
+    with pytest.raises(TypeError, match="from_dataset"):
         tfra.BackupAndRestore("backup", dataset=tf.data.Dataset.range(3))
     with pytest.raises(ValueError, match="at least 1"):
         tfra.BackupAndRestore("backup", 0, dataset=shuffled())
@@ -437,10 +437,13 @@ def test_a_new_batch_size_at_an_epochs_end(endless, save_freq):
         fit(2, 3)
 
 
-def test_a_map_with_stateful_draws_warns():
-    noisy = Script(lambda: shuffled().map(lambda x, y: (x + tf.random.normal([4]), y)))
-    with pytest.warns(UserWarning, match="whose state no backup holds.*random_map"):
-        noisy.run()
+def test_a_random_op_with_no_stateless_twin_warns():
+    def sampled(x, y):
+        negatives = tf.random.uniform_candidate_sampler(y[:, None], 1, 1, True, 2)[0]
+        return x + 0 * tf.cast(negatives, tf.float32), y
+
+    with pytest.warns(UserWarning, match="no stateless twin"):
+        Script(lambda: shuffled().map(sampled)).run()
 
 
 def test_a_keras_whose_names_have_moved_gets_one_clear_error(monkeypatch):

@@ -10,7 +10,7 @@ from support import listed, plain
 import tfra
 from tfra.execute.passes import lower
 from tfra.native import library
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 

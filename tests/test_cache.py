@@ -1,7 +1,9 @@
 """`Dataset.cache`."""
 
 import collections
+import gc
 import signal
+import types
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from support import listed, numbers, plain, write_damaged
 
 import tfra
 from tfra.execute.passes import lower
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -22,7 +24,7 @@ def counting(data):
     calls = collections.Counter()
 
     def note(x):
-        calls[int(x)] += 1
+        calls.update([int(x)])
         return x * 2
 
     return data.map(lambda x: tf.ensure_shape(tf.numpy_function(note, [x], tf.int64), [])), calls
@@ -32,7 +34,11 @@ def counting(data):
 def test_each_element_is_computed_once_and_only_when_asked_for(filename):
     mapped, calls = counting(numbers(300))
     data = mapped.cache(filename)
-    assert (len(data), listed(data.take(1)), calls) == (300, [0], {0: 1})
+    assert (len(data), calls) == (300, {})
+    iter(data)  # On disk, a sample is computed when it is opened.
+    assert len(calls) == (8 if filename else 0)
+    calls.clear()
+    assert (listed(data.take(1)), calls) == ([0], {0: 1})
     shard = listed(data.shuffle(seed=0).shard(3, 1).batch(7).unbatch())
     assert set(calls) == {0, *(x // 2 for x in shard)}
     shuffled = data.shuffle()
@@ -128,13 +134,152 @@ for step, batch in enumerate(data.cache("c").batch(10)):
     (path,) = Path("c.tfra").glob("**/data")
     flip_byte(path, 4096 * 5 + 76 * 3 + 20)
     computed = run()
-    assert {n for n in computed if n < 510} == {3}
+    assert {n for n in computed if n < 510} == {0, 3, 285}  # Two are of the sample.
     assert 1999 in computed
 
 
-def test_a_file_of_tf_datas_own_cache_still_opens():
+def test_what_tf_data_has_left_under_the_name_is_not_served():
     assert listed(tf.data.Dataset.range(5, 8).cache("old")) == [5, 6, 7]
-    assert listed(numbers(3).cache("old")) == [5, 6, 7]
+    assert listed(numbers(3).cache("old")) == [0, 1, 2]
+
+
+def rarely(x, amount):
+    """No sample of the elements shows it."""
+    return x + tf.cast(x == 5, tf.int64) * amount
+
+
+def by_a_choice_of_function(n):
+    both = [tf.function(lambda x, k=k: rarely(x, k)) for k in (1, 2)]
+    return lambda x: both[n - 1](x) + 0 * both[2 - n](x)
+
+
+def by_a_branch(n):
+    return lambda x: (
+        tf.cond((x == 5) == (n == 1), lambda: x + 1, lambda: x + 2)
+        - tf.cast(x != 5, tf.int64) * (3 - n)
+    )
+
+
+def by_python(n):
+    return lambda x: tf.numpy_function(lambda x: x + n * (x == 5), [x], tf.int64)
+
+
+def by_a_local_variable(n):
+    amount = tf.Variable(n, dtype=tf.int64)
+    return lambda x: rarely(x, amount)
+
+
+def by_a_file(n):
+    for number in range(100):
+        Path(f"{number}.txt").write_text(str(number + n * (number == 5)))
+    return lambda x: tf.strings.to_number(tf.io.read_file(tf.as_string(x) + ".txt"), tf.int64)
+
+
+@pytest.mark.parametrize(
+    "change", [by_a_choice_of_function, by_a_branch, by_python, by_a_local_variable, by_a_file]
+)
+@pytest.mark.parametrize("before", [lambda d: d, lambda d: d.filter(lambda x: x >= 0)])
+def test_a_change_to_one_element_is_seen(change, before):
+    for n in (1, 2):
+        data = before(numbers(100)).map(change(n))
+        gc.collect()
+        assert listed(data.cache("c"))[4:7] == [4, 5 + n, 6]
+    assert data.fingerprint() == data.fingerprint()
+
+
+def test_the_sample_sees_what_no_hash_does():
+    settings = types.SimpleNamespace()
+    data = numbers(50).map(lambda x: tf.numpy_function(lambda x: x + settings.n, [x], tf.int64))
+    for settings.n in (1, 2):  # noqa: B020
+        assert listed(data.cache("c"))[7] == 7 + settings.n
+
+
+def test_new_values_are_never_stored_under_an_old_key():
+    def opened(factor):
+        return numbers(600).map(lambda x: x * factor).cache("c")
+
+    data = opened(factor := tf.Variable(1, dtype=tf.int64))
+    assert data[1] == 1
+    under_way = iter(data)
+    next(under_way)
+    factor.assign(2)
+    assert listed(under_way) == list(range(1, 600))
+    assert listed(data) == list(range(0, 1200, 2))
+    assert listed(opened(tf.Variable(1, dtype=tf.int64))) == list(range(600))
+
+
+def test_a_filtered_cache_follows_its_source_and_outlives_a_pass_that_stopped():
+    for start in (0, 10):
+        np.save("x.npy", np.arange(start, start + 6))
+        mapped, calls = counting(tfra.NpyDataset("x.npy").filter(lambda x: x % 2 == 0))
+        stopped = iter(data := mapped.cache("c"))
+        next(stopped)
+        assert listed(data) == [2 * start, 2 * start + 4, 2 * start + 8]
+        calls.clear()
+        assert len(listed(data)) == 3 and not calls
+    assert listed(tfra.NpyDataset("x.npy").cache("c")) == list(range(10, 16))
+
+
+def test_two_datasets_may_share_a_name():
+    script = """
+import numpy as np, tensorflow as tf, tfra
+def note(x):
+    print(x)
+    return x
+for start in (0, 1000):
+    list(tfra.Dataset.range(start, start + 99).map(lambda x: tf.numpy_function(note, [x], tf.int64)).cache("c"))
+"""
+    first, second = (set(run_forked(script)[0][1].split()) for _ in range(2))
+    assert (len(first), len(second)) == (198, 16)
+
+
+def test_every_element_has_its_own_draw_under_a_global_seed():
+    tf.random.set_seed(0)
+    try:
+        data = numbers(1024).map(lambda _: tf.random.uniform([], dtype=tf.float64))
+    finally:
+        tf.random.set_seed(None)
+    assert len(set(np.concatenate(listed(data.cache().batch(64))))) == 1024
+
+
+@pytest.mark.parametrize("synchronous", [None, True])
+def test_a_map_gives_the_same_bits_however_it_is_reached(synchronous):
+    def scale(x):
+        return (
+            tf.cond(x > 0, lambda: tf.cast(x, tf.float32) / 255, lambda: 0.0)
+            if synchronous
+            else tf.cast(x, tf.float32) / 255
+        )
+
+    pixels = np.arange(256, dtype="u1")
+    expected = listed(tf.data.Dataset.from_tensor_slices(pixels).map(scale))
+    data = tfra.from_tensor_slices(pixels).map(scale, synchronous=synchronous)
+    assert listed(data) == plain(data[:]) == listed(data.cache().batch(8).unbatch()) == expected
+    assert [plain(data[n]) for n in range(0, 256, 9)] == expected[::9]
+
+
+def test_it_needs_nothing_of_python_that_some_builds_lack(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    monkeypatch.delattr("fcntl.F_OFD_SETLKW", raising=False)
+    assert listed(numbers(3).cache()) == listed(numbers(3).cache("c")) == [0, 1, 2]
+
+
+def test_a_full_disk_is_named_or_survived():
+    ((status, output),) = run_forked("""
+        import resource, signal, warnings, tfra, tensorflow as tf
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        warnings.showwarning = lambda message, *_: print(message)
+        data = tfra.Dataset.range(5000).map(lambda x: tf.fill([9], x))
+        for limit in (20_000, 100_000):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+            try:
+                batches = data.cache("c").batch(100)
+                print([sum(int(b[:, 0].numpy().sum()) for b in batches) for _ in range(2)])
+            except OSError as error:
+                print(error)
+    """)
+    assert status == 0 and "c.tfra: there is no room to start the cache" in output
+    assert "cannot keep more in" in output and str([sum(range(5000))] * 2) in output
 
 
 def test_a_table_that_a_branch_looks_up_is_seen():

@@ -1,6 +1,7 @@
 """Random chains of transforms, against stock tf.data and against lists."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -11,10 +12,9 @@ from model import ENDLESS, Lists
 from support import listed, plain, write_h5
 
 import tfra
-from tfra.distribution.whole_batches import cut_up
+from tfra.distribution.whole_batches import cut_up, long_enough
 from tfra.execute.passes import lower
-from tfra.plan.replicas import NeedsWholeBatchesError
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import NeedsWholeBatchesError, split_for
 
 LENGTHS = [0, 1, 7, 23, 300]
 
@@ -66,7 +66,6 @@ def fits(dataset, name):
     return isinstance(spec, tf.TensorSpec) or name not in ("padded_batch", "ragged_batch")
 
 
-@pytest.mark.filterwarnings("ignore:`take")
 @settings(max_examples=50)
 @given(source_names, st.lists(in_order | stock_only, min_size=1, max_size=6))
 def test_chains_give_what_tf_data_gives(sources, source, chain):
@@ -100,6 +99,7 @@ def chained(data, model, name, n):
     }
     if spec.shape.is_fully_defined():
         both["batch"] = lambda d: d.batch(1 + n % 5, n % 3 == 0)
+    if spec.shape.is_fully_defined() and not model.upstream:
         both["sliding_windows"] = lambda d: d.sliding_windows(1 + n % 3, 1 + n % 2, 1 + n % 4 // 2)
     if model.is_fixed and length:
         both["select"] = lambda d: d.select([(n + i * i) % length for i in range(n + 3)])
@@ -137,7 +137,7 @@ STEPS += ["batch", "padded_batch", "ragged_batch", "sliding_windows", "select", 
 STEPS += ["random_map", "endless", "zip", "mix", "wide", "cache"]
 
 
-@pytest.mark.filterwarnings("ignore:`take", "ignore:`mix` never", "ignore:`cache` after")
+@pytest.mark.filterwarnings("ignore:`cache` after")
 @pytest.mark.parametrize("seed", range(2 * len(STEPS)))
 def test_chains_of_every_transform_agree_with_lists(sources, seed):
     rng = np.random.default_rng(seed)
@@ -146,7 +146,10 @@ def test_chains_of_every_transform_agree_with_lists(sources, seed):
     model, names = Lists(lambda _: list(range(length))), rng.choice(STEPS, 4).tolist()
     names.insert(0 if seed < len(STEPS) else 2, STEPS[seed % len(STEPS)])
     for name in dict.fromkeys(names):  # Two endless repeats would take an epoch beyond 64 bits.
-        data, model = chained(data, model, name, int(rng.integers(3, 30))) or (data, model)
+        try:
+            data, model = chained(data, model, name, int(rng.integers(3, 30))) or (data, model)
+        except ValueError as error:  # test_splitting.py has these refusals.
+            assert re.search("reshuffles|windows overlap|never draw", str(error))
 
     assert len(data) == len(model), names
     assert [listed(data), listed(data)] == [model.at(0), model.at(1)], names
@@ -165,7 +168,7 @@ def check_replicas(data, batches, replicas):
     try:
         steps = split_for(data._plan, replicas)
     except NeedsWholeBatchesError:
-        parts = listed(cut_up(data, replicas, [*range(replicas)]))
+        parts = listed(cut_up(long_enough(data, replicas), replicas, [*range(replicas)]))
     except ValueError as error:
         assert "too small to give each" in str(error)
         return

@@ -10,8 +10,8 @@ import pytest
 from hdf5_truth import both_backends, flip_byte, opened_quietly, plain, ragged, write
 
 import tfra
+from tfra.execute.opening import open_plan
 from tfra.native import library
-from tfra.plan.preparing import prepare
 
 VALUES = np.arange(1000 * 16 * 16, dtype="i4").reshape(1000, 16, 16)  # 1 MB
 IN_16_CHUNKS = {"data": VALUES, "chunks": (250, 8, 8), "compression": "gzip"}
@@ -103,7 +103,7 @@ def test_records_decoded_in_runs_keep_their_order_around_a_damaged_one(tmp_path,
         stored = file["x"].id.get_chunk_info(order[100])
     flip_byte(path, stored.byte_offset + stored.size // 2)
     data = tfra.HDF5Dataset(path, "x")
-    assert prepare(data.shuffle()._plan)[data._plan].decodes_for_each_read
+    assert open_plan(data.shuffle()._plan, True)[data._plan].decodes_for_each_read
     batches = tfra.zip(data, np.arange(1000)).shuffle(seed=0).batch(7).ignore_errors()
     x, y = map(np.concatenate, zip(*batches, strict=True))
     assert np.array_equal(y, np.delete(order, range(98, 105)))

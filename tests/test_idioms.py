@@ -79,16 +79,26 @@ OPENERS = {
 
 
 @pytest.mark.parametrize("opened", OPENERS.values(), ids=OPENERS)
-def test_what_is_done_to_the_names_is_done_to_the_records(files, opened):
-    assert plain(opened(tfra.list_files(files, shuffle=False))[:]) == list(range(1000))
+def test_shards_and_repeats_of_the_names_are_those_of_the_records(files, opened):
+    assert sorted(plain(opened(tfra.list_files(files, shuffle=False).repeat(2))[:1000])) == list(
+        range(1000)
+    )
     for names in (tfra.list_files(files), tfra.list_files(files, False).shuffle(2)):
-        both = listed(opened(names.repeat(2)))
+        by_file = (
+            np.reshape(listed(opened(names)), (-1, 250))
+            if opened is not OPENERS["interleave"]
+            else []
+        )
+        assert all((np.diff(rows) == 1).all() for rows in by_file)
+        both = listed(opened(names).shuffle().repeat(2))
         assert sorted(both[:1000]) == sorted(both[1000:]) == list(range(1000))
         assert both[:1000] != both[1000:]
         assert is_fully_shuffled(both[:1000])
     shards = [listed(opened(tfra.list_files(files).shard(3, n))) for n in range(3)]
     assert sorted(np.concatenate(shards)) == list(range(1000))
-    assert all(map(is_fully_shuffled, shards))
+    assert list(map(len, shards)) == [334, 333, 333]
+    assert "Add `.shuffle()`" in opened(tfra.list_files(files)).explain()
+    assert "Add `.shuffle()`" not in opened(tfra.list_files(files)).shuffle().explain()
 
 
 def test_the_names_are_tf_datas(files):
@@ -99,7 +109,7 @@ def test_the_names_are_tf_datas(files):
         tfra.Dataset.list_files("absent-*")
 
 
-def test_other_functions_run_as_in_tf_data(files):
+def test_other_functions_give_what_they_give_in_tf_data(files):
     for n in range(3):
         write_h5(f"{n}.h5", x=np.arange(3) + 10 * n)
     first = {of: listed(of.Dataset.list_files(files, False))[0] for of in (tfra, tf.data)}
@@ -110,15 +120,14 @@ def test_other_functions_run_as_in_tf_data(files):
         lambda of: lambda f: of.TFRecordDataset(f).map(lambda r: (r, f == first[of])),
     ]
     for function in functions:
-        with pytest.warns(UserWarning, match="runs as in tf.data") as given:
-            ours = tfra.list_files(files, False).interleave(function(tfra), 2)
+        ours = tfra.list_files(files, False).interleave(function(tfra), 2)
         stock = tf.data.Dataset.list_files(files, False).interleave(function(tf.data), 2)
-        assert (listed(ours), len(given)) == (listed(stock), 1)
-    with pytest.warns(UserWarning, match="runs as in tf.data"):
-        ours = tfra.list_files("*.h5", False).interleave(
-            lambda f: tfra.HDF5Dataset(f, "x").skip(1), 2
-        )
-    assert listed(ours) == [1, 11, 2, 12, 21, 22]
+        assert listed(ours) == listed(stock) and len(ours) == len(listed(stock))
+    names = tfra.list_files("*.h5", False)
+    ours = names.interleave(lambda f: tfra.HDF5Dataset(f, "x").skip(1), 2)
+    assert listed(ours) == plain(ours[:]) == [1, 11, 2, 12, 21, 22]
+    ours = names.flat_map(lambda f: tfra.HDF5Dataset(f, "x").batch(2))
+    assert listed(ours) == [[0, 1], [2], [10, 11], [12], [20, 21], [22]]
     with pytest.raises(ValueError, match='no dataset "y"'):
         tfra.list_files("*.h5").flat_map(lambda f: tfra.HDF5Dataset(f, "y"))
 
@@ -126,8 +135,7 @@ def test_other_functions_run_as_in_tf_data(files):
         draw = tf.random.uniform([])
         return tfra.TFRecordDataset(name).map(lambda _: draw)
 
-    with pytest.warns(UserWarning, match="runs as in tf.data"):
-        assert len(set(listed(tfra.list_files(files).flat_map(with_a_draw)))) > 1
+    assert len(set(listed(tfra.list_files(files).flat_map(with_a_draw)))) == 4
 
 
 def test_files_are_chosen_by_take_skip_and_filter(files):
@@ -145,20 +153,35 @@ def test_files_are_chosen_by_take_skip_and_filter(files):
     assert sorted(listed(parts[0]) + listed(parts[1])) == list(range(1000))
 
 
-def test_steps_that_a_shuffle_spoils_warn_off_the_index_level_too(files):
-    records = tfra.list_files(files).flat_map(tfra.TFRecordDataset)
-    kept = numbers(9).filter(lambda x: x > 0).shuffle(3)
-    kept.take(5)
-    for step, message in (
-        (lambda: records.window(3), "`window` gets unrelated records"),
-        (lambda: kept.shard(2, 0), "shards would overlap"),
-        (lambda: kept.skip(5), "would leak"),
-        (lambda: kept.cache(), "keeps the first epoch's order"),
-    ):
-        with pytest.warns(UserWarning, match=message):
-            last = step()
+def test_a_cache_after_a_shuffle_warns_off_the_index_level_too():
+    with pytest.warns(UserWarning, match="keeps the first epoch's order"):
+        frozen = numbers(9).filter(lambda x: x > 0).shuffle(3).cache()
+    assert listed(frozen) == listed(frozen)
     with pytest.warns(UserWarning, match="mixes only a buffer"):
-        last.shuffle(2)
+        frozen.shuffle(2)
+
+
+def test_the_prefix_changes_no_meaning(files):
+    def clips(of):
+        names = of.Dataset.list_files(files)
+        return names.flat_map(of.TFRecordDataset).map(parse).batch(5).shuffle(100).batch(2)
+
+    assert (np.diff(np.concatenate(listed(clips(tfra)))) == 1).all()
+    names = [f"part-{n}" for n in range(4)]
+    for make in (
+        lambda of: of.Dataset.list_files(files, False).interleave(of.TFRecordDataset, 4).take(80),
+        lambda of: of.TFRecordDataset(names, num_parallel_reads=3),
+        lambda of: of.TFRecordDataset(names, num_parallel_reads=tf.data.AUTOTUNE),
+        lambda of: of.TFRecordDataset(of.Dataset.from_tensor_slices(names), None, None, 2),
+    ):
+        assert plain(make(tfra)[:]) == listed(make(tf.data))
+    opened = tfra.from_tensor_slices(names).shuffle(4).interleave(tfra.TFRecordDataset, 2)
+    assert is_fully_shuffled(listed(opened.map(parse).shuffle(10)))
+    windows = numbers(999).window(3, 1, drop_remainder=True).flat_map(lambda w: w.batch(3))
+    rows = np.array(listed(windows.shuffle(10)))
+    assert (np.diff(rows) == 1).all() and is_fully_shuffled(rows[:, 0].tolist())
+    with pytest.warns(UserWarning, match="mixes only a buffer"):
+        tfra.Dataset.from_generator(lambda: range(9), tf.int64).shuffle(3)
 
 
 @pytest.mark.parametrize(
@@ -168,6 +191,10 @@ def test_steps_that_a_shuffle_spoils_warn_off_the_index_level_too(files):
         lambda of: of.range(9, 0, -2).enumerate(5),
         lambda of: of.zip({"a": of.range(5), "b": (of.range(3).repeat(), of.range(9))}),
         lambda of: of.zip(of.range(2), of.range(0)),
+        lambda of: of.zip(of.range(5), tf.data.Dataset.range(9)),
+        lambda of: of.range(5).concatenate(tf.data.Dataset.range(2)),
+        lambda of: of.range(5).repeat().enumerate().take(7),
+        lambda of: of.choose_from_datasets([of.range(3), of.range(9)], of.range(2).repeat()),
     ],
 )
 def test_these_stay_at_the_index_level(make):
@@ -182,11 +209,9 @@ def test_these_stay_at_the_index_level(make):
     [
         lambda d: d.batch(2).unbatch(),
         lambda d: d.filter(lambda x: x > 0).take(5),
-        lambda d: d.concatenate(tf.data.Dataset.range(2)),
-        lambda d: d.repeat().enumerate(),
+        lambda d: d.repeat().batch(2),
         lambda d: d.window(2).flat_map(lambda each: each),
-        lambda d: tfra.Dataset.zip((d, tf.data.Dataset.range(9))),
-        lambda d: tfra.Dataset.sample_from_datasets([d, d]),
+        lambda d: tfra.Dataset.sample_from_datasets([d, d], stop_on_empty_dataset=True),
     ],
 )
 def test_a_buffer_that_is_the_only_shuffle_warns(leave):
@@ -196,29 +221,32 @@ def test_a_buffer_that_is_the_only_shuffle_warns(leave):
     leave(numbers(9).shuffle()).shuffle(3)
 
 
-def test_other_ways_to_lose_the_order_warn():
-    data = numbers(9)
-    with pytest.warns(UserWarning, match="Call `tfra.Dataset.zip`"):
-        tf.data.Dataset.zip((data, data))
-    with pytest.warns(UserWarning, match="mixes only a buffer"):
-        data.apply(tf.data.experimental.shuffle_and_repeat(3))
-    with pytest.warns(UserWarning, match=r"`shuffle\(1\)` keeps the order"):
-        data.shuffle(1)
-    for other in (np.arange(9), data.shuffle()):
-        with pytest.warns(UserWarning, match="pairs unrelated records"):
-            tfra.zip(data.shuffle(), other)
-    tfra.zip(data.shuffle(seed=0), data.shuffle(seed=0))
-    tfra.zip(data.shuffle(seed=0), data.shuffle(seed=1))
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: numbers(100).shuffle().batch(5),
+        lambda: numbers(100).split([0.9, 0.1], seed=None)[0].shuffle().map(noisy).cache().batch(5),
+        lambda: (
+            numbers(100).map(noisy).shuffle().filter(lambda x: x > 9).batch(2).unbatch().shuffle(9)
+        ),
+        lambda: numbers(100).shuffle(seed=0).at_epoch(1),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:`cache` after")
+def test_a_checkpoint_of_an_iterator_restores_its_place_and_the_later_epochs(make):
+    tf.random.set_seed(None)
+    data, restarted = make(), make()
+    listed(data)
+    first, second = iter(data), iter(restarted)
+    for _ in range(3):
+        next(first)
+    tf.train.Checkpoint(steps=second).restore(tf.train.Checkpoint(steps=first).save("a"))
+    assert listed(second) == listed(first) != []
+    assert listed(restarted) == listed(data)
 
 
-def test_a_checkpoint_works_or_names_at_epoch():
-    data = numbers(100).shuffle().batch(5)
-    with pytest.raises(tf.errors.FailedPreconditionError, match="at_epoch"):
-        tf.train.Checkpoint(steps=iter(data)).save("a")
-    first, second = iter(data.at_epoch(1)), iter(data.at_epoch(1))
-    next(first)
-    tf.train.Checkpoint(steps=second).restore(tf.train.Checkpoint(steps=first).save("b"))
-    assert listed(second) == listed(data.at_epoch(1))[1:]
+def noisy(x):
+    return tf.cast(x, tf.float32) + tf.random.uniform([])
 
 
 def saved(data, save, load):
@@ -273,7 +301,7 @@ USES = {
         lambda x: x % 2, [0.5, 0.5], [0.5, 0.5], 1
     ),
     "repeat": lambda d: d.repeat(2),
-    "sample_from_datasets": lambda d: d.sample_from_datasets([d, d], seed=1),
+    "sample_from_datasets": lambda d: d.sample_from_datasets([d, d], seed=1).batch(18).map(tf.sort),
     "save": lambda d: saved(d, type(d).save, tf.data.Dataset.load),
     "scan": lambda d: d.scan(np.int64(0), summed),
     "shard": lambda d: d.shard(2, 1),

@@ -88,7 +88,7 @@ def test_epochs_are_counted_on_any_device():
 
 
 def test_one_order_can_be_kept():
-    fixed = numbers(30).shuffle(1, reshuffle_each_iteration=False)
+    fixed = numbers(30).shuffle(2, reshuffle_each_iteration=False)
     assert listed(fixed) == listed(fixed) != list(range(30))
 
 
@@ -116,12 +116,16 @@ def test_no_seed_is_fresh_unless_a_global_one_is_set(global_seed):
         lambda d: d.balance(np.arange(8) % 2),
         lambda d: tfra.mix([d, d], [1, 1]),
         lambda d: d.split([0.5, 0.5], seed=None)[0],
+        lambda d: d.filter(lambda x: x > 0).shuffle(3),
+        lambda d: d.shuffle(seed=0).batch(2).unbatch().shuffle(3),
+        lambda d: d.filter(lambda _: tf.random.uniform([]) < 2),
     ],
 )
 def test_shards_of_an_unseeded_order_are_refused(unseeded):
+    tf.random.set_seed(None)
     with pytest.raises(ValueError, match="a seed"):
         unseeded(numbers(8)).shard(2, 0)
-    assert len(unseeded(numbers(8)).shard(1, 0)) == len(unseeded(numbers(8)))
+    assert len(listed(unseeded(numbers(8)).shard(1, 0))) == len(listed(unseeded(numbers(8))))
 
 
 @pytest.mark.parametrize(
@@ -134,8 +138,81 @@ def test_positions_need_a_fixed_order(address):
     assert set(listed(address(numbers(4).shuffle(seed=0).at_epoch(0)))) <= {0, 1, 2, 3}
 
 
-def test_take_and_skip_of_one_reshuffling_dataset_warn():
-    shuffled = numbers(10).shuffle(seed=0)
-    shuffled.take(3)
-    with pytest.warns(UserWarning, match="Use `split`"):
-        shuffled.skip(3)
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda s: s.take(80), lambda s: s.skip(80)),
+        (lambda s: s.skip(count=np.int64(20)), lambda s: s.take(tf.constant(20))),
+        (lambda s: s.take(np.ceil(69.5)), lambda s: s.skip(85)),
+        (lambda s: s.map(abs).batch(10).take(8), lambda s: s.prefetch(1).skip(80)),
+        (lambda s: s.skip(70).take(15), lambda s: s.skip(85)),
+        (
+            lambda s: s.filter(lambda x: x > 0).take(80),
+            lambda s: s.filter(lambda x: x > 0).skip(80),
+        ),
+        (lambda s: s.batch(2).unbatch().batch(5).take(4), lambda s: s.batch(2).unbatch().skip(20)),
+        (lambda s: tfra.zip(s, s).take(80), lambda s: s.skip(80)),
+    ],
+)
+def test_two_parts_of_a_reshuffling_dataset_are_refused(first, second):
+    shuffled = numbers(100).shuffle(10)
+    part = first(shuffled)
+    with pytest.raises(ValueError, match=r"data.split\("):
+        second(shuffled)
+    assert listed(part)
+
+
+def test_the_cures_for_that_work():
+    shuffled = numbers(100).shuffle(seed=0)
+    train, val = (each.shuffle() for each in numbers(100).split([0.8, 0.2]))
+    for parts in ((train, val), (shuffled.at_epoch(0).take(80), shuffled.at_epoch(0).skip(80))):
+        seen = [{x for _ in range(3) for x in listed(part)} for part in parts]
+        assert list(map(len, seen)) == [80, 20] and seen[0].isdisjoint(seen[1])
+
+
+def test_a_look_and_a_resumed_loop_are_no_split():
+    batches = numbers(100).shuffle(seed=0).batch(5)
+    assert len(listed(batches.take(1))) + len(listed(batches.take(3))) == 4
+    assert len(batches.skip(1).take(1)) + len(batches.skip(7)) == 14
+    parts = batches.repeat().take(20), batches.repeat().skip(20).take(20)
+    assert len(parts[0]) == len(parts[1])
+
+
+def test_a_buffer_of_one_keeps_the_order():
+    assert listed(numbers(30).shuffle(1)) == list(range(30))
+    assert listed(numbers(30).filter(lambda x: x > 1).shuffle(1)) == list(range(2, 30))
+
+
+def unchanged(x, _):
+    return x
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, y: (x.random_map(unchanged).shuffle(40, seed=1), y.shuffle(40, seed=1)),
+        lambda x, y: (x.block_shuffle(2, 4, seed=1), y.block_shuffle(5, 4, seed=1)),
+        lambda x, y: (x.block_shuffle(seed=1), y.shuffle(seed=1)),
+        lambda x, y: (x.shuffle(), y.shuffle()),
+        lambda x, y: (x.shuffle(seed=0), y),
+        lambda x, y: (x.split([0.5, 0.5])[0], y.take(20)),
+        lambda x, y: (x.split([0.5, 0.5])[0], y.split([0.5, 0.5], stratify=np.arange(40) % 2)[0]),
+        lambda x, y: (x.balance(np.arange(40) % 2, seed=0), y),
+    ],
+)
+@pytest.mark.parametrize("zipped", [tfra.zip, tfra.Dataset.zip])
+def test_inputs_of_zip_that_would_not_pair_are_refused(make, zipped):
+    with pytest.raises(ValueError, match="Call `zip` first"):
+        zipped(*make(numbers(40), numbers(40)))
+
+
+def test_equal_seeds_pair_even_after_a_look_at_one_side():
+    x, y = numbers(40).map(lambda n: n + tf.random.uniform([], 0, 1, tf.int64)), numbers(40)
+    x, y = x.shuffle(seed=1), y.shuffle(seed=1)
+    next(iter(y))
+    for _ in range(2):
+        assert all(a == b for a, b in listed(tfra.zip(x, y)))
+    unrelated = tfra.zip(numbers(40).shuffle(seed=0), numbers(40).shuffle(seed=1))
+    assert sum(a == b for a, b in listed(unrelated)) < 5
+    numbered = tfra.Dataset.zip((tfra.Dataset.range(99), y))
+    assert [number for number, _ in listed(numbered)] == list(range(40))

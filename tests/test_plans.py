@@ -14,7 +14,7 @@ from support import listed, numbers, plain, write_h5
 import tfra
 from tfra.execute.fingerprint import fingerprint
 from tfra.native import library
-from tfra.plan.steps import records_before, split_for
+from tfra.plan.replicas import records_before, split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 
@@ -116,11 +116,13 @@ def test_a_file_of_huge_records_is_named():
         tfra.HDF5Dataset("huge.h5", "x")
 
 
-def test_indexing_in_a_graph_draws_anew():
-    noisy = numbers(5).map(lambda n: (n, tf.random.uniform([])))
-    look = tf.function(lambda: noisy[3])
-    (first, noise), (_, other) = look(), look()
-    assert first == 3 and noise != other
+def test_indexing_in_a_graph_reads_when_it_runs():
+    amount = tf.Variable(0, dtype=tf.int64)
+    data = numbers(5).map(lambda n: n + amount)
+    look = tf.function(lambda: data[3])
+    assert look() == 3
+    amount.assign(1)
+    assert look() == 4
 
 
 def test_repr_shows_the_plan():

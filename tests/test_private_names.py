@@ -88,7 +88,7 @@ def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
 
 def test_a_traced_map_knows_what_it_does():
     def traced(function):
-        return building.TracedMap(function, RANGE.element_spec)
+        return building.Function(function, RANGE.element_spec)
 
     variable = tf.Variable(1, dtype=tf.int64)
     plain = traced(lambda x: x + 1)
@@ -106,9 +106,9 @@ def test_a_function_that_runs_as_is_survives_the_rewrites(dtype, count):
         return (tf.cast(x, dtype),) * count
 
     def inner(x):
-        return building.TracedMap(copies, RANGE.element_spec, as_is=True).apply(RANGE.take(x), None)
+        return building.Function(copies, RANGE.element_spec, as_is=True).apply(RANGE.take(x), None)
 
-    flat = building.TracedMap(inner, RANGE.element_spec, as_is=True).apply_flat(RANGE)
+    flat = building.Function(inner, RANGE.element_spec, as_is=True).apply_flat(RANGE)
     assert listed(flat.batch(9)) == listed(RANGE.flat_map(RANGE.take).map(copies).batch(9))
 
 

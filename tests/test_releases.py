@@ -127,3 +127,20 @@ def test_backups_resume_as_they_did(release, name):
     outcome, expected = resumed(release, name, UNCHANGED[name])
     assert outcome["steps"] == expected["steps"]
     np.testing.assert_allclose(outcome["weights"], expected["weights"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"), backups(programs_0_2.CORRECTED)[:3], indirect=["release"]
+)
+def test_after_a_correction_the_model_is_restored_and_its_epoch_starts_again(release, name):
+    with pytest.warns(UserWarning, match="epoch 2 starts again") as said:
+        outcome, before = resumed(release, name, programs_0_2.CORRECTED[name])
+    assert len([each for each in said if "backup" in str(each.message)]) == 1
+    assert [epoch for epoch, _ in outcome["steps"]] == [1, 1, 1, 2, 2, 2]
+
+    def records_of_the_last_epoch(steps):
+        return sorted(n for epoch, (ids,) in steps if epoch == 2 for n in ids)
+
+    assert records_of_the_last_epoch(outcome["steps"]) == records_of_the_last_epoch(before["steps"])
+    fresh = programs.train(programs_0_2.CORRECTED[name], "other")
+    assert outcome["weights"] != fresh["weights"]

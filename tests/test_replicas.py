@@ -4,10 +4,9 @@ import pytest
 import tensorflow as tf
 from support import listed, numbers
 
-from tfra.distribution.whole_batches import cut_up
+from tfra.distribution.whole_batches import cut_up, long_enough
 from tfra.execute.passes import lower
-from tfra.plan.replicas import NeedsWholeBatchesError
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import NeedsWholeBatchesError, split_for
 
 
 def test_a_short_padded_batch_is_shared_out_once():
@@ -31,7 +30,7 @@ def test_tensors_with_other_numbers_of_rows_are_not_cut_up():
 @pytest.mark.parametrize("rows", [lambda n: tf.range(n % 3), lambda n: tf.ones([n % 3, 2])])
 def test_a_short_ragged_batch_joins_its_neighbour(rows):
     records = tf.data.Dataset.range(9).map(lambda n: {"n": n, "rows": rows(n)})
-    parts = listed(cut_up(records.ragged_batch(4), 2, [0, 1]))
+    parts = listed(cut_up(long_enough(records.ragged_batch(4), 2), 2, [0, 1]))
     assert [part["n"] for part in parts] == [[0, 1], [2, 3], [4, 5], [6, 7, 8]]
     assert [row for part in parts for row in part["rows"]] == [
         rows(n).numpy().tolist() for n in range(9)

@@ -19,7 +19,7 @@ import tfra
 from tfra.cli import main
 from tfra.common import machine
 from tfra.native import library
-from tfra.storage.diskcache.store import Store
+from tfra.native.stores import Store
 
 ROWS = 4000
 X = np.arange(ROWS * 500, dtype="f4").reshape(ROWS, 500)

@@ -1,5 +1,6 @@
 """Keras and custom loops on real workers, against one process with no strategy."""
 
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -15,12 +16,20 @@ from support import write_h5
 import tfra
 
 EXACT = ["even", "weighted_dicts", "steps_without_repeat", "fixed_size_map", "twice"]
-COMPARED = [*EXACT, "counted_reads", "inference"]
-ALONE = [*COMPARED, "plain_arrays"]
-DISTRIBUTED = [*ALONE, "unseeded", "filtered", "sequence", "custom_loop", "users_reduce"]
-DISTRIBUTED += ["rebatched_sequence", "own_optimizer"]
-OF_WORKERS = ["stubborn_sequence", "escaped", "augmented", "refusals"]
-OF_WORKERS += ["counted_alone", "new_iterators", "one_shot", "shared_paths", *DIVERGING]
+ALONE = [*EXACT, "counted_reads", "inference", "plain_arrays"]
+
+# Each scenario runs on two workers, and on the other topologies only if they could change it.
+ON_DEVICES = ["even", "fixed_size_map", "counted_reads", "inference", "filtered", "sequence"]
+ON_DEVICES += ["custom_loop", "users_reduce", "own_optimizer", "from_a_function"]
+ON_THREE = ["even", "counted_reads", "inference", "filtered", "sequence", "unseeded"]
+ON_TWO = [*ALONE, *ON_DEVICES, "unseeded", "rebatched_sequence", "escaped", "augmented", "refusals"]
+ON_TWO += ["counted_alone", "new_iterators", "one_shot", "shared_paths", "alone_in_mid_pass"]
+ON_TWO += ["filtered_after_noise", "augmenting_sequence", "read_in_build", *DIVERGING]
+TOPOLOGIES = {
+    "2 devices": ON_DEVICES,
+    "2 workers": list(dict.fromkeys(ON_TWO)),
+    "3 workers": ON_THREE,
+}
 EVERYTHING = list(range(LENGTH))
 
 
@@ -57,23 +66,39 @@ class Run:
 
 @pytest.fixture(scope="module")
 def workers(path):
-    return Run(clusters.run("training:run_all", 2, path=path, names=DISTRIBUTED + OF_WORKERS), 2)
+    return Run(clusters.run("training:run_all", 2, path=path, names=TOPOLOGIES["2 workers"]), 2)
 
 
-@pytest.fixture(scope="module", params=["2 devices", "2 workers", "3 workers"])
-def run(request, path):
-    if request.param == "2 workers":
-        return request.getfixturevalue("workers")
-    count, devices = (0, 2) if request.param == "2 devices" else (3, 1)
-    results = clusters.run("training:run_all", count, path=path, names=DISTRIBUTED, devices=devices)
-    return Run(results, count or devices)
+@pytest.fixture(scope="module")
+def runs(workers, path):
+    @functools.cache
+    def run_on(topology):
+        if topology == "2 workers":
+            return workers
+        count, devices = (0, 2) if topology == "2 devices" else (3, 1)
+        names = TOPOLOGIES[topology]
+        results = clusters.run("training:run_all", count, path=path, names=names, devices=devices)
+        return Run(results, count or devices)
+
+    return run_on
+
+
+@pytest.fixture
+def run(runs, topology):
+    return runs(topology)
+
+
+def of(*names):
+    """A test of these scenarios, on each topology that runs them."""
+    cases = [(each, name) for each in TOPOLOGIES for name in names if name in TOPOLOGIES[each]]
+    return pytest.mark.parametrize(("topology", "name"), cases)
 
 
 def records_by_step(run, name):
     return [(epoch, sorted(itertools.chain(*parts))) for epoch, parts in run.steps(name)]
 
 
-@pytest.mark.parametrize("name", ["unseeded", "counted_reads", "sequence", "custom_loop"])
+@of("unseeded", "counted_reads", "sequence", "custom_loop")
 def test_each_epoch_uses_every_record_once_in_a_new_order(run, name):
     epochs = run.epochs(name)
     assert [sorted(epoch) for epoch in epochs] == [EVERYTHING] * len(epochs)
@@ -82,13 +107,13 @@ def test_each_epoch_uses_every_record_once_in_a_new_order(run, name):
     assert not any(run.warnings(name, "ran out of data"))
 
 
-@pytest.mark.parametrize("name", [*EXACT, "unseeded", "filtered", "sequence"])
+@of(*EXACT, "unseeded", "filtered", "sequence", "from_a_function")
 def test_workers_end_with_the_same_weights(run, name):
     assert len({tuple(outcome["weights"]) for outcome in run[name]}) == 1
     assert np.isfinite(run[name][0]["weights"]).all()
 
 
-@pytest.mark.parametrize("name", [*EXACT, "plain_arrays"])
+@of(*EXACT, "plain_arrays")
 def test_even_batches_train_as_in_one_process(run, alone, name):
     assert records_by_step(run, name) == records_by_step(Run([alone], 1), name)
     np.testing.assert_allclose(run[name][0]["weights"], alone[name]["weights"], atol=1e-5)
@@ -97,41 +122,55 @@ def test_even_batches_train_as_in_one_process(run, alone, name):
         np.testing.assert_allclose(run[name][-1]["history"][metric], values, rtol=1e-4)
 
 
-def test_a_short_tail_joins_the_batch_before_it(run, alone):
-    ours, theirs = (records_by_step(each, "counted_reads") for each in (run, Run([alone], 1)))
+@of("counted_reads")
+def test_a_short_tail_joins_the_batch_before_it(run, name, alone):
+    ours, theirs = (records_by_step(each, name) for each in (run, Run([alone], 1)))
     assert ours[:16] == theirs[:16]
     assert ours[16][1] == sorted(theirs[16][1] + theirs[17][1])
-    assert (alone["counted_reads"]["bar"], run["counted_reads"][0]["bar"]) == (18, 17)
+    assert (alone[name]["bar"], run[name][0]["bar"]) == (18, 17)
 
 
-def test_each_worker_reads_only_what_it_trains_on(run):
-    for outcome in run["counted_reads"]:
+@of("counted_reads")
+def test_each_worker_reads_only_what_it_trains_on(run, name):
+    for outcome in run[name]:
         assert outcome["read"] == sum(len(part) for _, parts in outcome["steps"] for part in parts)
 
 
-def test_a_second_fit_goes_on_to_a_new_order(run):
-    steps = records_by_step(run, "twice")
+@of("twice")
+def test_a_second_fit_goes_on_to_a_new_order(run, name):
+    steps = records_by_step(run, name)
     assert steps[:2] != steps[2:]
 
 
-def test_evaluate_and_predict_equal_one_process(run, alone):
-    for outcome in run["inference"]:
-        np.testing.assert_allclose(outcome["metrics"], alone["inference"]["metrics"], rtol=1e-5)
-        np.testing.assert_allclose(outcome["rows"], alone["inference"]["rows"], atol=1e-5)
+@of("inference")
+def test_evaluate_and_predict_equal_one_process(run, name, alone):
+    for outcome in run[name]:
+        np.testing.assert_allclose(outcome["metrics"], alone[name]["metrics"], rtol=1e-5)
+        np.testing.assert_allclose(outcome["rows"], alone[name]["rows"], atol=1e-5)
         assert outcome["padded"] == [[1, n % 3 > 0, n % 3 > 1] for n in range(12)]
-    assert all(run.warnings("inference", "batch size 7 does not divide"))
+    assert all(run.warnings(name, "batch size 7 does not divide"))
 
 
-def test_a_pipeline_that_left_the_index_level_is_right_and_warns_once(run):
-    first, second = run.epochs("filtered")
+@of("filtered")
+def test_a_pipeline_that_left_the_index_level_is_right_and_warns_once(run, name):
+    first, second = run.epochs(name)
     assert sorted(first) == sorted(second) == EVERYTHING[6:]
     assert first != second
-    assert all(all(parts) for _, parts in run.steps("filtered"))
-    assert set(run.warnings("filtered", "reads everything")) == {1}
+    assert all(all(parts) for _, parts in run.steps(name))
+    assert set(run.warnings(name, "reads everything")) == {1}
 
 
 @pytest.mark.parametrize(
-    "name", ["buffer", "captured buffer", "sampled", "captured", "forgiving", "overtaking"]
+    "name",
+    [
+        "buffer",
+        "unseeded buffer",
+        "captured buffer",
+        "sampled",
+        "captured",
+        "forgiving",
+        "overtaking",
+    ],
 )
 def test_such_a_pipeline_is_right_though_workers_look_alone(workers, name):
     by_pass = zip(*(outcome["passes"][name] for outcome in workers["escaped"]), strict=True)
@@ -140,45 +179,67 @@ def test_such_a_pipeline_is_right_though_workers_look_alone(workers, name):
     assert first != second
 
 
-@pytest.mark.parametrize("name", ["counted_alone", "new_iterators", "one_shot"])
+@pytest.mark.parametrize(
+    "name", ["counted_alone", "new_iterators", "one_shot", "alone_in_mid_pass"]
+)
 def test_no_other_reading_disturbs_a_pass(workers, name):
     for shares in zip(*(outcome["passes"] for outcome in workers[name]), strict=True):
         assert sorted(itertools.chain(*shares)) == list(range(24))
 
 
-def test_passes_that_could_part_ways_say_so(workers):
-    assert all("was ended when another pass" in each["error"] for each in workers["new_iterators"])
+def test_a_filter_after_random_draws_keeps_the_same_records_everywhere(workers):
+    first, second = workers["filtered_after_noise"]
+    assert sorted(first["own"] + second["own"]) == first["all"] == second["all"]
 
 
-def test_workers_that_part_ways_are_warned_and_no_others(workers):
-    for name in [*DIVERGING, "augmented", "escaped", "filtered", "new_iterators", "one_shot"]:
-        assert workers.warnings(name, "differs between workers") == [name in DIVERGING] * 2, name
+@pytest.mark.parametrize("name", DIVERGING)
+def test_workers_that_part_ways_stop(workers, name):
+    assert all("differs between workers" in each["error"] for each in workers[name])
 
 
-def test_the_look_at_a_rebatched_sequence_runs_no_hooks(run):
-    assert [sorted(epoch) for epoch in run.epochs("rebatched_sequence")] == [list(range(12))] * 2
+def test_a_sequence_may_augment_with_a_generator_of_its_own(workers):
+    assert [each["steps"] for each in workers["augmenting_sequence"]] == [6, 6]
 
 
-def test_a_sequence_gives_each_replica_a_batch(run):
-    steps = run.steps("sequence")
+def test_a_layer_that_reads_a_dataset_gets_all_of_it(workers):
+    assert [each["count"] for each in workers["read_in_build"]] == [LENGTH] * 2
+
+
+@of("from_a_function")
+def test_a_function_may_shard_by_its_context(run, name):
+    first, second = run.epochs(name)
+    assert sorted(first) == sorted(second) == list(range(97)) and first != second
+    assert all(len(parts) == run.replicas and all(parts) for _, parts in run.steps(name))
+
+
+@of("rebatched_sequence")
+def test_the_look_at_a_rebatched_sequence_runs_no_hooks(run, name):
+    assert [sorted(epoch) for epoch in run.epochs(name)] == [list(range(12))] * 2
+
+
+@of("sequence")
+def test_a_sequence_gives_each_replica_a_batch(run, name):
+    steps = run.steps(name)
     assert len(steps) == 2 * (13 // run.replicas)
     assert all({*map(len, parts)} <= {7, 8} for _, parts in steps[: 13 // run.replicas - 1])
     looks = 5 * len(run.workers)  # three to infer the spec, and two to compare
-    assert sum(len(outcome["asked"]) for outcome in run["sequence"]) <= 2 * 13 + looks
-    assert not any(run.warnings("sequence", "differs between workers"))
+    assert sum(len(outcome["asked"]) for outcome in run[name]) <= 2 * 13 + looks
 
 
-def test_a_custom_loop_may_be_a_graph(run):
-    assert {outcome["total"] for outcome in run["custom_loop"]} == {sum(EVERYTHING)}
+@of("custom_loop")
+def test_a_custom_loop_may_be_a_graph(run, name):
+    assert {outcome["total"] for outcome in run[name]} == {sum(EVERYTHING)}
 
 
-def test_a_models_own_optimizer_resumes(run):
-    for outcome in run["own_optimizer"]:
+@of("own_optimizer")
+def test_a_models_own_optimizer_resumes(run, name):
+    for outcome in run[name]:
         assert outcome["resumed"] == outcome["whole"] != [1, 1, 1, 1, 0]
 
 
-def test_a_users_own_reduce_is_unchanged(run):
-    assert run["users_reduce"][0]["sums"] == [4 * run.replicas, [run.replicas, 3 * run.replicas]]
+@of("users_reduce")
+def test_a_users_own_reduce_is_unchanged(run, name):
+    assert run[name][0]["sums"] == [4 * run.replicas, [run.replicas, 3 * run.replicas]]
 
 
 def test_workers_that_differ_are_told_how(workers):
@@ -188,16 +249,13 @@ def test_workers_that_differ_are_told_how(workers):
         "batch": "`batch(size=12)",
         "shard": "leave the sharding to the strategy",
         "content": "worker 0 has `arrays(records=9",
-        "buffer": "give the step a seed",
-        "cache": "a cached shuffle",
-        "cached buffer": "caches hold different orders",
+        "frozen": "Give a seed to that `shuffle`",
         "unbatched": "not batched",
         "small batch": "batch size is 1",
         "small dataset": "length is 1",
     }
     for errors in workers["refusals"]:
         assert {name: text for name, text in expected.items() if text in errors[name]} == expected
-    assert all(workers.warnings("stubborn_sequence", "differs between workers"))
 
 
 def test_one_path_gets_one_whole_file(workers, path):
@@ -240,8 +298,5 @@ def test_a_custom_loop_under_the_stock_strategy(path):
     assert first["passes"][0] != first["passes"][1]
     for ours, theirs in zip(first["passes"], second["passes"], strict=True):
         assert sorted(itertools.chain(*ours, *theirs)) == EVERYTHING
-    assert all(
-        "would shard after a `shuffle` with no seed" in each for each in first["refusals"][:2]
-    )
-    assert "would shard after a random step with no seed" in first["refusals"][2]
-    assert "cannot follow its dataset through tf.data's `zip`" in first["refusals"][3]
+    assert len(first["refusals"]) == 4
+    assert all("Give_the_shuffle_a_seed" in each for each in first["refusals"])

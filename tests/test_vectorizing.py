@@ -6,7 +6,7 @@ import tensorflow as tf
 from support import listed, write_damaged
 
 import tfra
-from tfra.compat.inspecting import operations_of
+from tfra.compat.functions import operations_of
 from tfra.execute.vectorizing.rules import RULES
 
 ROWS = 37

@@ -10,14 +10,15 @@ if TYPE_CHECKING:
         HDF5Dataset,
         NpyDataset,
         TFRecordDataset,
+        from_dataset,
         from_indexable,
         from_sequence,
         from_tensor_slices,
+        list_files,
         mix,
         zip,
     )
     from tfra.api.dataset import Dataset
-    from tfra.api.listing import list_files
     from tfra.backup.callback import BackupAndRestore
     from tfra.distribution.distributed import distribute
     from tfra.distribution.strategies import MirroredStrategy, MultiWorkerMirroredStrategy
@@ -37,6 +38,7 @@ __all__ = [
     "Writer",
     "cache",
     "distribute",
+    "from_dataset",
     "from_indexable",
     "from_sequence",
     "from_tensor_slices",
@@ -55,7 +57,6 @@ _HOMES = dict.fromkeys(__all__, "api.constructors") | {
     "Writer": "storing.writer",
     "cache": "storing.records",
     "distribute": "distribution.distributed",
-    "list_files": "api.listing",
     "write": "storing.records",
 }
 

@@ -1,5 +1,5 @@
 // Reads good, damaged and shrinking files from several threads, for the sanitizers to watch.
-#include <sys/mman.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -98,26 +98,25 @@ void check_store(bool varies) {
   const auto value_of = [&](int64_t index) {
     return std::string(varies ? index % kBytes : kBytes, static_cast<char>(index));
   };
-  std::vector<int64_t> words = {7, kLength, kLogStart, kCapacity, 1, varies, !varies};
+  std::vector<int64_t> words = {7, kLength, kCapacity, 1, varies, !varies};
   if (!varies) words.push_back(kBytes);
-  const int descriptor = memfd_create("store", 0);
-  expect(ftruncate(descriptor, kLogStart) == 0, "cannot make a store");
 
-  Store store(descriptor, {words.data(), words.size()}, [&](const auto& indices, Store::Need need) {
-    std::string strip;
+  Store store("", {words.data(), words.size()}, [&](const auto& indices, Store::Need need) {
+    std::string text;
+    Values values{{}, {}, {0}};
+    std::vector<size_t> rows;
     for (const int64_t index : indices) {
-      const uint64_t size = value_of(index).size();
-      const uint64_t counts[] = {kChecksumBytes + 2 * kCountBytes + size, size};
-      strip.append(reinterpret_cast<const char*>(counts), varies ? sizeof counts : 0);
-      strip += value_of(index);
+      text += value_of(index);
+      values.starts.push_back(text.size());
+      rows.push_back(rows.size());
     }
-    const View bytes{reinterpret_cast<const uint8_t*>(strip.data()), strip.size()};
-    const StoreFile::Records records{{indices.data(), indices.size()}, {bytes}};
+    values.numbers = {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+    const Records records{{indices.data(), indices.size()}, {values}};
+    if (need == Store::Need::kNow) store.keep(records);
     thread_local Buffer sealed;
-    sealed = Buffer(need == Store::Need::kAtLast ? records.sealed_bytes() : 0);
-    sealed.size ? store.file.seal(records, sealed.data.get()) : store.file.put(records);
-    return sealed.view();
+    return (sealed = store.file.sealed(records, rows)).view();
   });
+  const int descriptor = open(store.file.path().c_str(), O_RDWR);
   const auto check = [&](int batch) {
     int64_t indices[kBatchSize];
     std::iota(indices, indices + kBatchSize, 0);

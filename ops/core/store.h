@@ -14,15 +14,16 @@ class Store {
   // What the filler is to do about records that are absent or damaged.
   enum class Need {
     kSoon,    // Start on them, and return the first index and the end of each run that will come.
-    kNow,     // Add them to the file, or return them as they would stand there, end to end.
-    kAtLast,  // Return them.
+    kNow,     // Add them to the file.
+    kAtLast,  // Return them as they would stand there, end to end.
   };
   using Filler = std::function<View(const std::vector<int64_t>& indices, Need)>;
 
-  Store(int descriptor, Integers words, Filler filler)
-      : file(descriptor, words), filler_(std::move(filler)) {}
+  Store(const std::string& path, Integers words, Filler filler)
+      : file(path, words), filler_(std::move(filler)) {}
 
   StoreFile file;
+  std::atomic<int> write_error{0};  // the errno with which `keep` last failed
 
   static void add(int64_t id, std::shared_ptr<Store> store);
   static std::shared_ptr<Store> find(int64_t id);
@@ -34,7 +35,15 @@ class Store {
   // Tells the filler of those that are absent, unless it has started on them lately.
   void fill_ahead(Integers indices);
 
+  // Each once.
   std::vector<int64_t> missing(Integers indices);
+
+  // For a store that a graph fills. If one is absent or damaged, the outputs are of no use.
+  bool read_if_present(Integers indices, Outputs& outputs);
+  // Adds them, if there is room.
+  void keep(const Records& records);
+  // `read`, of records that are present or else `given`.
+  void read_with(Integers indices, const Records& given, Outputs& outputs);
 
  private:
   // By a record's place in the request. The copy is what is checked, since another process may be
@@ -47,9 +56,11 @@ class Store {
   std::vector<size_t> take_stored(const std::vector<int64_t>& indices, double cached_share,
                                   const Take& take);
   Take whole_copies(Integers indices, std::vector<Buffer>& copies) const;
-  void take_all(Integers indices, double cached_share, const Take& take);
-  void read_fixed(Integers indices, double cached_share, Outputs& outputs);
-  void read_varying(Integers indices, double cached_share, Outputs& outputs);
+  // These return whether they got all, which they do if there is a filler.
+  bool take_all(Integers indices, double cached_share, const Filler& filler, const Take& take);
+  bool read_fixed(Integers indices, double cached_share, const Filler& filler, Outputs& outputs);
+  bool read_varying(Integers indices, double cached_share, const Filler& filler, Outputs& outputs);
+  bool read(Integers indices, double cached_share, const Filler& filler, Outputs& outputs);
 
   Filler filler_;
   Coldness coldness_;

@@ -3,11 +3,12 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
-#include <utility>
+#include <tuple>
 
 #include "guard.h"
 #include "tfrecord.h"
@@ -15,7 +16,9 @@
 namespace tfra {
 namespace {
 
-constexpr uint64_t kLogEndAt = 16, kTableAt = 4096;
+constexpr char kHeader[16] = "TFRASTOR\1";  // and version 1
+constexpr uint64_t kLogEndAt = 16, kCapacityAt = 24, kTableAt = 4096;
+constexpr int64_t kLogLock = 0;
 
 std::system_error last_error() { return {errno, std::generic_category()}; }
 
@@ -33,53 +36,78 @@ void write_all(int descriptor, const void* bytes, size_t size, uint64_t offset) 
   }
 }
 
-// `Store.locked(0)` of tfra/storage/diskcache/store.py.
-class LogLock {
- public:
-  explicit LogLock(const std::string& path) : own_(open(path.c_str(), O_RDWR | O_CLOEXEC)) {
-    if (own_ < 0) throw last_error();
-    while (set(F_WRLCK)) {
-      if (errno == EINTR) continue;
-      const auto error = last_error();
-      close(own_);
-      throw error;
-    }
-  }
-  ~LogLock() {
-    set(F_UNLCK);  // Closing is not enough, since a child may have been forked meanwhile.
-    close(own_);
-  }
-
- private:
-  int set(short type) const {
-    struct flock first_byte{type, SEEK_SET, 0, 1, 0};
-    return fcntl(own_, F_OFD_SETLKW, &first_byte);
-  }
-
-  int own_;
-};
+uint64_t number_at(int descriptor, uint64_t offset) {
+  uint64_t number = 0;
+  if (pread(descriptor, &number, sizeof number, offset) < 0) throw last_error();
+  return number % (uint64_t{1} << 62);
+}
 
 }  // namespace
 
-StoreFile::StoreFile(int descriptor, Integers numbers) {
-  View words{reinterpret_cast<const uint8_t*>(numbers.data), numbers.size * sizeof(int64_t)};
-  for (uint64_t* field : {&key_, &length_, &log_start_, &capacity_}) *field = next_count(words);
-  bool fixed = true;
-  while (words.size) {
-    Part part{next_count(words), next_count(words) != 0, {}};
-    for (uint64_t rank = next_count(words); rank > 0; --rank) {
-      part.items = times(part.items, part.shape.emplace_back(next_count(words)));
-    }
-    fixed = fixed && part.item_bytes && !part.varies;
-    fixed_bytes_ = plus(fixed_bytes_, times(part.items, part.item_bytes));
-    parts_.push_back(part);
-  }
-  fixed_bytes_ = fixed ? fixed_bytes_ + kChecksumBytes : 0;
-  descriptor_ = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-  if (descriptor_ < 0) throw Unavailable("the process has too many open files");
+ByteLocks::ByteLocks(const std::string& path)
+    : descriptor_(open(path.c_str(), O_RDWR | O_CLOEXEC)) {
+  if (descriptor_ < 0) throw last_error();
 }
 
-StoreFile::~StoreFile() { close(descriptor_); }
+// Closing is not enough, since a child may have been forked meanwhile.
+ByteLocks::~ByteLocks() {
+  struct flock all{F_UNLCK, SEEK_SET, 0, 0, 0};
+  fcntl(descriptor_, F_OFD_SETLK, &all);
+  close(descriptor_);
+}
+
+bool ByteLocks::take(int64_t number, bool wait) {
+  struct flock byte{F_WRLCK, SEEK_SET, number, 1, 0};
+  while (fcntl(descriptor_, wait ? F_OFD_SETLKW : F_OFD_SETLK, &byte)) {
+    if (errno == EAGAIN) return false;
+    if (errno != EINTR) throw last_error();
+  }
+  return true;
+}
+
+StoreFile::StoreFile(const std::string& path, Integers numbers) {
+  View words{reinterpret_cast<const uint8_t*>(numbers.data), numbers.size * sizeof(int64_t)};
+  for (uint64_t* word : {&key_, &length_, &capacity_}) *word = next_count(words);
+  log_start_ = kTableAt + (times(length_, kCountBytes) + kTableAt - 1) / kTableAt * kTableAt;
+  bool fixed = true;
+  while (words.size) {
+    Field field{next_count(words), next_count(words) != 0, {}};
+    for (uint64_t rank = next_count(words); rank > 0; --rank) {
+      field.items = times(field.items, field.shape.emplace_back(next_count(words)));
+    }
+    fixed = fixed && field.item_bytes && !field.varies;
+    fixed_bytes_ = plus(fixed_bytes_, times(field.items, field.item_bytes));
+    fields_.push_back(field);
+  }
+  fixed_bytes_ = fixed ? fixed_bytes_ + kChecksumBytes : 0;
+  if (path.empty()) memory_owner_ = getpid();
+  descriptor_ = path.empty() ? syscall(SYS_memfd_create, "tfra", MFD_CLOEXEC)
+                             : open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) throw last_error();
+  try {
+    prepare();
+  } catch (...) {
+    close(descriptor_);
+    throw;
+  }
+}
+
+void StoreFile::prepare() {
+  ByteLocks lock(path());
+  lock.take(kLogLock, true);
+  write_all(descriptor_, kHeader, sizeof kHeader, 0);
+  if (file_size(descriptor_) < log_start_ && ftruncate(descriptor_, log_start_)) throw last_error();
+  if (const uint64_t chosen = number_at(descriptor_, kCapacityAt); capacity_ && chosen) {
+    capacity_ = chosen;
+  }
+  write_all(descriptor_, &capacity_, sizeof capacity_, kCapacityAt);
+}
+
+StoreFile::~StoreFile() {
+  // A forked child would keep the memory.
+  if (memory_owner_ == getpid()) std::ignore = ftruncate(descriptor_, 0);
+  close(descriptor_);
+}
 
 std::string StoreFile::path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
 
@@ -139,58 +167,86 @@ uint32_t StoreFile::first_checksum(int64_t index) const {
   return crc32c(0, {reinterpret_cast<const uint8_t*>(words), sizeof words});
 }
 
-uint64_t StoreFile::Records::sealed_bytes() const {
-  uint64_t bytes = indices.size * kChecksumBytes;
-  for (const View strip : strips) bytes += strip.size;
-  return bytes;
+// Gives `write` each piece of a record that follows its checksum and its size.
+template <class Write>
+void StoreFile::encode(const Records& records, size_t row, Write&& write) const {
+  const auto write_count = [&](uint64_t count) {
+    write(View{reinterpret_cast<const uint8_t*>(&count), kCountBytes});
+  };
+  for (size_t f = 0; f < fields_.size(); ++f) {
+    const Field& field = fields_[f];
+    const Values& values = records.fields.at(f);
+    const uint64_t first = field.varies ? values.starts.at(row) : row * field.items;
+    const uint64_t count = field.varies ? values.starts.at(row + 1) - first : field.items;
+    if (field.varies) write_count(count);
+    write(values.numbers.part(first * field.item_bytes, count * field.item_bytes));
+    for (uint64_t i = first; !field.item_bytes && i < first + count; ++i) {
+      write_count(values.strings.at(i).size);
+      write(values.strings[i]);
+    }
+  }
 }
 
-uint64_t StoreFile::next_size(const Records& records) const {
-  return fixed_bytes_ ? fixed_bytes_ : records.strips[0].little<uint64_t>(0);
+uint64_t StoreFile::sealed_size(const Records& records, size_t row) const {
+  if (fixed_bytes_) return fixed_bytes_;
+  uint64_t size = kChecksumBytes + kCountBytes;
+  encode(records, row, [&](View piece) { size += piece.size; });
+  return size;
 }
 
-void StoreFile::seal_next(Records& records, uint8_t* to) const {
-  const View body{to + kChecksumBytes, next_size(records) - kChecksumBytes};
+void StoreFile::seal(const Records& records, size_t row, uint64_t size, uint8_t* to) const {
   uint8_t* end = to + kChecksumBytes;
-  for (size_t p = 0; p < records.strips.size(); ++p) {
-    const uint64_t size = fixed_bytes_ ? parts_[p].bytes() : body.size;
-    end = std::copy_n(next(records.strips[p], size).data, size, end);
-  }
-  const uint32_t sum = crc32c(first_checksum(*records.indices.data), body);
+  if (!fixed_bytes_) end = std::copy_n(reinterpret_cast<const uint8_t*>(&size), kCountBytes, end);
+  encode(records, row, [&](View piece) { end = std::copy_n(piece.data, piece.size, end); });
+  const View body{to + kChecksumBytes, size - kChecksumBytes};
+  const uint32_t sum = crc32c(first_checksum(records.indices.data[row]), body);
   std::memcpy(to, &sum, sizeof sum);
-  records.indices = {records.indices.data + 1, records.indices.size - 1};
 }
 
-void StoreFile::seal(Records records, uint8_t* to) const {
-  for (uint64_t size; records.indices.size; to += size) {
-    size = next_size(records);
-    seal_next(records, to);
+Buffer StoreFile::sealed(const Records& records, const std::vector<size_t>& rows) const {
+  uint64_t total = 0;
+  for (const size_t row : rows) total += sealed_size(records, row);
+  Buffer all(total);
+  uint8_t* to = all.data.get();
+  for (const size_t row : rows) {
+    const uint64_t size = sealed_size(records, row);
+    seal(records, row, size, to);
+    to += size;
   }
+  return all;
 }
 
 // Where in the log so many bytes can go.
 uint64_t StoreFile::claim(uint64_t size) const {
   if (!capacity_) return std::max(file_size(descriptor_), log_start_) - log_start_;
-  uint64_t at = 0;
-  if (pread(descriptor_, &at, sizeof at, kLogEndAt) < 0) throw last_error();
-  at %= uint64_t{1} << 62;
+  if (size > capacity_) throw std::system_error(EMSGSIZE, std::generic_category());
+  uint64_t at = number_at(descriptor_, kLogEndAt);
   if (at % capacity_ + size > capacity_) at += capacity_ - at % capacity_;
   const uint64_t end = at + size;
   write_all(descriptor_, &end, sizeof end, kLogEndAt);
   return at;
 }
 
-void StoreFile::put(Records records) const {
+void StoreFile::put(const Records& records) const {
   constexpr uint64_t kPieceBytes = 256 << 10;  // which stay in the processor's cache until written
   const Integers indices = records.indices;
-  std::vector<uint64_t> addresses;
-  Buffer piece(kPieceBytes);
-  const LogLock lock(path());
-  for (uint64_t at = claim(records.sealed_bytes()), held; records.indices.size; at += held) {
-    if (piece.size < next_size(records)) piece = Buffer(next_size(records));
-    for (held = 0; records.indices.size && held + next_size(records) <= piece.size;) {
+  std::vector<uint64_t> sizes, addresses;
+  uint64_t total = 0;
+  for (size_t row = 0; row < indices.size; ++row) {
+    if (static_cast<uint64_t>(indices.data[row]) >= length_) {
+      throw std::out_of_range("no such record");
+    }
+    total += sizes.emplace_back(sealed_size(records, row));
+  }
+  Buffer piece(std::min(total, kPieceBytes));
+  ByteLocks lock(path());
+  lock.take(kLogLock, true);
+  size_t row = 0;
+  for (uint64_t at = claim(total), held; row < indices.size; at += held) {
+    if (piece.size < sizes[row]) piece = Buffer(sizes[row]);
+    for (held = 0; row < indices.size && held + sizes[row] <= piece.size; held += sizes[row++]) {
       addresses.push_back(at + held + 1);
-      seal_next(records, piece.data.get() + std::exchange(held, held + next_size(records)));
+      seal(records, row, sizes[row], piece.data.get() + held);
     }
     write_all(descriptor_, piece.data.get(), held, log_start_ + (capacity_ ? at % capacity_ : at));
   }

@@ -21,7 +21,7 @@ inline View next(View& rest, uint64_t size) {
 inline uint64_t next_count(View& rest) { return next(rest, kCountBytes).little<uint64_t>(0); }
 
 // One tensor of a record.
-struct Part {
+struct Field {
   uint64_t item_bytes;  // 0 for strings
   bool varies;          // in its number of items, so that it comes flat
   std::vector<int64_t> shape;
@@ -30,13 +30,39 @@ struct Part {
   uint64_t bytes() const { return items * item_bytes; }
 };
 
+// One tensor of several records, end to end.
+struct Values {
+  View numbers;
+  std::vector<View> strings;
+  std::vector<uint64_t> starts;  // of each record's items and of the end, if their number varies
+};
+
+struct Records {
+  Integers indices;
+  std::vector<Values> fields;
+};
+
+// Excludes other threads and processes from some numbers, while it lives.
+class ByteLocks {
+ public:
+  explicit ByteLocks(const std::string& path);
+  ~ByteLocks();
+
+  bool take(int64_t number, bool wait);
+
+ private:
+  int descriptor_;
+};
+
 class StoreFile {
  public:
-  // tfra/native/stores.py writes the words. The descriptor is duplicated.
-  StoreFile(int descriptor, Integers words);
+  // With no path it is in memory. tfra/native/stores.py writes the words.
+  StoreFile(const std::string& path, Integers words);
   ~StoreFile();
 
-  const std::vector<Part>& parts() const { return parts_; }
+  // Of the log, if its oldest records make room for new ones. Whoever comes first decides it.
+  uint64_t capacity() const { return capacity_; }
+  const std::vector<Field>& fields() const { return fields_; }
   bool has_fixed_records() const { return fixed_bytes_; }
   std::string path() const;
 
@@ -51,28 +77,24 @@ class StoreFile {
   };
   Located locate(Integers indices);
 
-  // Records that have no checksums yet. If all have one size there is a strip of bytes for each
-  // tensor, and otherwise one strip with the records end to end.
-  struct Records {
-    Integers indices;
-    std::vector<View> strips;
-
-    uint64_t sealed_bytes() const;
-  };
-  // Writes them as they would stand in the file.
-  void seal(Records records, uint8_t* to) const;
-  // Adds them to the file, or throws std::system_error. They must fit its capacity.
-  void put(Records records) const;
+  // The given rows of `records`, as they would stand in the file.
+  Buffer sealed(const Records& records, const std::vector<size_t>& rows) const;
+  // Adds them to the file, or throws std::system_error.
+  void put(const Records& records) const;
 
  private:
   std::shared_ptr<const uint8_t> mapping_of(uint64_t size);
-  uint64_t next_size(const Records& records) const;
-  void seal_next(Records& records, uint8_t* to) const;
+  void prepare();
+  template <class Write>
+  void encode(const Records& records, size_t row, Write&& write) const;
+  uint64_t sealed_size(const Records& records, size_t row) const;
+  void seal(const Records& records, size_t row, uint64_t size, uint8_t* to) const;
   uint64_t claim(uint64_t size) const;
 
   int descriptor_;
+  int memory_owner_ = 0;  // the process, if it is in memory
   uint64_t key_, length_, log_start_, capacity_;
-  std::vector<Part> parts_;
+  std::vector<Field> fields_;
   uint64_t fixed_bytes_ = 0;  // of a record, unless they differ
 
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #ifndef TFRA_USE_TENSORFLOW_HEADERS
 struct TF_KernelBuilder;
@@ -68,5 +69,21 @@ struct LargeString {
   size_t capacity;  // without the closing null
   char* bytes;
 };
+
+// Of an element in any form: small, large, at an offset, or a view.
+inline std::string_view text_of(const LargeString& element) {
+  const auto start = reinterpret_cast<const char*>(&element);
+  const size_t tagged = element.tagged_size, bits = LargeString::kTagBits;
+  switch (tagged & 3) {
+    case 0:
+      return {start + 1, (tagged & 0xFF) >> bits};
+    case LargeString::kTag:
+      return {element.bytes, tagged >> bits};
+    case 2:
+      return {start + (tagged >> 32), (tagged & 0xFFFFFFFF) >> bits};
+    default:
+      return {reinterpret_cast<const char*>(element.capacity), tagged >> bits};
+  }
+}
 
 }  // namespace tfra::tf

@@ -21,6 +21,16 @@ View Context::Input::bytes() const {
   return {reinterpret_cast<const uint8_t*>(data), tf::TF_TensorByteSize(tensor)};
 }
 
+std::vector<View> Context::Input::strings() const {
+  const auto elements = reinterpret_cast<const tf::LargeString*>(data);
+  std::vector<View> all(bytes().size / sizeof(tf::LargeString));
+  for (size_t i = 0; i < all.size(); ++i) {
+    const std::string_view text = tf::text_of(elements[i]);
+    all[i] = {reinterpret_cast<const uint8_t*>(text.data()), text.size()};
+  }
+  return all;
+}
+
 Failure current_failure() {
   try {
     throw;
@@ -70,8 +80,8 @@ Context::Input Context::input(int index) {
           tensor};
 }
 
-void Context::forward(const Input& input) {
-  tf::TF_SetOutput(context_, 0, input.tensor, status_.get());
+void Context::forward(const Input& input, int slot) {
+  tf::TF_SetOutput(context_, slot, input.tensor, status_.get());
   check_status();
 }
 

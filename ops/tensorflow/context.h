@@ -25,6 +25,7 @@ class Context : public Outputs {
 
     int64_t scalar() const;
     View bytes() const;  // of an input of any type of number
+    std::vector<View> strings() const;
   };
 
   // Runs a kernel's body, and reports what it throws as the op's failure.
@@ -33,7 +34,7 @@ class Context : public Outputs {
   ~Context() override;
 
   Input input(int index);
-  void forward(const Input& input);  // as the only output
+  void forward(const Input& input, int slot = 0);
 
   uint8_t* add_numbers(int slot, const std::vector<int64_t>& shape, uint64_t number_bytes) override;
   void add_strings(int slot, const std::vector<int64_t>& shape) override;

@@ -1,6 +1,8 @@
 // The ops, and their registration.
 #include <dlfcn.h>
 
+#include <algorithm>
+
 #include "../core/permutation.h"
 #include "../core/reader.h"
 #include "../core/sparse.h"
@@ -62,6 +64,39 @@ void fill_store_ahead(ReaderSlot&, Context& context) {
   const auto indices = context.input(0);
   Store::find(context.input(1).scalar())->fill_ahead(indices);
   context.forward(indices);
+}
+
+// The last output is 1 if the others hold the records, and else 0.
+void try_store(ReaderSlot&, Context& context) {
+  const auto store = Store::find(context.input(1).scalar());
+  const int64_t found = store->read_if_present(context.input(0), context);
+  copy_bytes(context.add_numbers(store->file.fields().size(), {}, 8), &found, 8);
+}
+
+void find_missing(ReaderSlot&, Context& context) {
+  const auto found = Store::find(context.input(1).scalar())->missing(context.input(0));
+  uint8_t* to = context.add_numbers(0, {static_cast<int64_t>(found.size())}, 8);
+  copy_bytes(to, found.data(), found.size() * 8);
+}
+
+// Keeps the records that were missing, and gives all that were asked for.
+void fill_store(ReaderSlot&, Context& context) {
+  constexpr int kFirstTensor = 3;
+  const auto store = Store::find(context.input(1).scalar());
+  const Integers asked = context.input(0), missing = context.input(2);
+  Records given{missing, {}};
+  for (const Field& field : store->file.fields()) {
+    const auto tensor = context.input(kFirstTensor + given.fields.size());
+    given.fields.push_back(field.item_bytes ? Values{tensor.bytes(), {}, {}}
+                                            : Values{{}, tensor.strings(), {}});
+  }
+  store->keep(given);
+  if (!std::equal(asked.data, asked.data + asked.size, missing.data, missing.data + missing.size)) {
+    return store->read_with(asked, given, context);
+  }
+  for (size_t slot = 0; slot < given.fields.size(); ++slot) {
+    context.forward(context.input(kFirstTensor + slot), slot);
+  }
 }
 
 void place(ReaderSlot&, Context& context) {
@@ -138,8 +173,13 @@ const std::string registration_error = []() -> std::string {
     const auto store_inputs = {"indices: int64", "store_id: int64", "cached_percent: int64"};
     define<read_store>("TfraReadStore", store_inputs, "tensors: types", "types: list(type)");
     define<read_store_ahead>("TfraReadStoreAhead", store_inputs, "same_indices: int64");
-    define<fill_store_ahead>("TfraFillStoreAhead", {"indices: int64", "store_id: int64"},
-                             "same_indices: int64");
+    const auto of_a_store = {"indices: int64", "store_id: int64"};
+    define<fill_store_ahead>("TfraFillStoreAhead", of_a_store, "same_indices: int64");
+    define<try_store>("TfraTryStore", of_a_store, "tensors: types", "types: list(type)");
+    define<find_missing>("TfraFindMissing", of_a_store, "missing: int64");
+    define<fill_store>("TfraFillStore",
+                       {"indices: int64", "store_id: int64", "missing: int64", "given: types"},
+                       "tensors: types", "types: list(type)");
     define<place>("TfraPermute",
                   {"positions: int64", "lengths: int64", "key: int64", "epochs: int64"},
                   "places: int64");

@@ -1,7 +1,5 @@
 """Keras 2, and a custom loop under TensorFlow's own strategy."""
 
-import warnings
-
 import tensorflow as tf
 
 import tfra
@@ -35,16 +33,14 @@ def stock_strategy(path):
         lambda: data.shuffle(),
         lambda: data.shuffle().batch(2).unbatch(),
         lambda: data.shuffle(seed=0).batch(2).unbatch().shuffle(9),
-        lambda: tf.data.Dataset.zip(data, data).shuffle(9),
+        lambda: tf.data.Dataset.zip(data.shuffle(), data),
     ]
     refusals = []
     for make in unseeded:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "tfra cannot follow")
-            try:
-                refusals.append(repr(strategy.experimental_distribute_dataset(make().batch(6))))
-            except (ValueError, UserWarning) as error:
-                refusals.append(str(error))
+        try:
+            refusals.append(repr(strategy.experimental_distribute_dataset(make().batch(6))))
+        except tf.errors.OpError as error:
+            refusals.append(str(error))
     distributed = tfra.distribute(data.shuffle().batch(6), strategy)
     passes = [
         [ids_of(*strategy.experimental_local_results(x)) for x in distributed] for _ in range(2)

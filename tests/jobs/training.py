@@ -14,15 +14,9 @@ import tensorflow as tf
 
 import tfra
 from jobs.models import WORKER, Batches, arrays, compiled, flat_weights, ids_of, make_strategy
-from tfra.distribution import cluster
 from tfra.native import library
 
-DIVERGING = [
-    "hidden_difference",
-    "generated_differently",
-    "alone_in_mid_pass",
-    "filtered_after_noise",
-]
+DIVERGING = ["hidden_difference", "generated_differently", "stubborn_sequence"]
 
 
 def run_all(path, names, devices=1):
@@ -31,11 +25,14 @@ def run_all(path, names, devices=1):
     assert len(early) == 24
     results = {}
     for name in names:
-        if name in DIVERGING:  # Each warning comes once a strategy.
-            cluster._WARNED.clear()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            results[name] = globals()[name](tfra.HDF5Dataset(path, ("x", "y")), strategy)
+            try:
+                results[name] = globals()[name](tfra.HDF5Dataset(path, ("x", "y")), strategy)
+            except (ValueError, tf.errors.OpError) as error:
+                if name not in DIVERGING:
+                    raise
+                results[name] = {"error": str(error)}
         results[name]["warnings"] = [str(each.message) for each in caught]
     return results
 
@@ -134,6 +131,7 @@ def escaped(data, strategy):
     halves = [rows.take(12), rows.skip(12)]
     pipelines = {
         "buffer": buffered,
+        "unseeded buffer": rows.batch(1).unbatch().shuffle(24),
         "captured buffer": stock.range(1).flat_map(lambda _: buffered),
         "sampled": stock.sample_from_datasets(halves, seed=0, rerandomize_each_iteration=True),
         "captured": stock.range(1).flat_map(lambda _: captured),
@@ -160,6 +158,7 @@ def counted_alone(data, strategy):
     passes = []
     for shuffled in (rows.shuffle(), rows.batch(1).unbatch().shuffle(24, seed=0)):
         batches = shuffled.filter(lambda _: True).cache().batch(6)
+        list(batches)
         distributed = tfra.distribute(batches, strategy)
         if WORKER == 0:
             list(batches)
@@ -179,11 +178,10 @@ def new_iterators(data, strategy):
     for _ in range(4):
         steps = iter(distributed)
         passes.append(_own_ids(itertools.islice(steps, 4), strategy))
-    tfra.distribute(rows.batch(6), strategy)
-    try:
-        return {"passes": passes, "error": repr(tf.function(lambda steps: next(steps))(steps))}
-    except (RuntimeError, TypeError) as error:
-        return {"passes": passes, "error": str(error)}
+    steps = iter(distributed)
+    begun = _own_ids(itertools.islice(steps, 2), strategy)
+    next(iter(tfra.distribute(rows.batch(6), strategy)))  # as validation might
+    return {"passes": [*passes, begun + _own_ids(itertools.islice(steps, 2), strategy)]}
 
 
 def one_shot(data, strategy):
@@ -225,22 +223,30 @@ def generated_differently(data, strategy):
 
 
 def alone_in_mid_pass(data, strategy):
-    endless = data.take(24).shuffle(seed=0).filter(lambda *_: True).repeat().batch(6, True)
-    for step, _ in enumerate(itertools.islice(tfra.distribute(endless, strategy), 40)):
-        if step == 1 and WORKER == 1:
+    rows = data.take(24).map(lambda x, _: x)
+    endless = rows.shuffle(seed=0).filter(lambda _: True).repeat().batch(6, True)
+    steps, passes = iter(tfra.distribute(endless, strategy)), []
+    for _ in range(5):
+        passes.append(_own_ids(itertools.islice(steps, 4), strategy))
+        if WORKER == 1:
             next(iter(endless))
-    return {}
+    return {"passes": passes}
 
 
 def filtered_after_noise(data, strategy):
-    noisy = data.map(lambda x, y: (x + tf.random.normal([4]), y))
-    list(tfra.distribute(noisy.filter(lambda x, _: x[0] < 1).take(48).batch(6), strategy))
-    return {}
+    noisy = data.map(lambda x, _: (x, tf.random.normal([])))
+    kept = noisy.filter(lambda _, noise: noise < 0).take(24).batch(6)
+    steps = tfra.distribute(kept.map(lambda x, _: x), strategy)
+    return {
+        "own": _own_ids(steps, strategy),
+        "all": ids_of(kept.at_epoch(0).rebatch(24).get_single_element()[0]),
+    }
 
 
 def augmented(data, strategy):
     def noisy(x, _):
-        return x + tf.random.normal([4]), x[0]
+        noise = tf.numpy_function(lambda: np.random.rand(4).astype("f4"), [], tf.float32)
+        return x + tf.random.normal([4]) + tf.reshape(noise, [4]), x[0]
 
     inside = data.interleave(lambda *record: tf.data.Dataset.from_tensors(record).map(noisy))
     for records in (
@@ -255,6 +261,38 @@ def augmented(data, strategy):
 def rebatched_sequence(data, strategy):
     records = tfra.from_sequence(Batches(length=12)).shuffle().repeat().unbatch()
     return fit(strategy, records.batch(6), epochs=2, steps_per_epoch=2)
+
+
+def augmenting_sequence(data, strategy):
+    class Noisy(Batches):
+        def __getitem__(self, index):
+            x, y = super().__getitem__(index)
+            return x + np.random.default_rng().random(x.shape, np.float32), y
+
+    return {"steps": len(list(tfra.distribute(tfra.from_sequence(Noisy()), strategy)))}
+
+
+def read_in_build(data, strategy):
+    class Counting(keras.layers.Layer):
+        def build(self, _):
+            self.count = len(list(data.filter(lambda *_: True)))
+
+        def call(self, x):
+            return x
+
+    with strategy.scope():
+        model = keras.Sequential([layer := Counting(), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+    model.fit(data.take(12).batch(12), shuffle=False, verbose=0)
+    return {"count": layer.count}
+
+
+def from_a_function(data, strategy):
+    def make(context):
+        own = data.take(97).shard(context.num_input_pipelines, context.input_pipeline_id)
+        return own.shuffle().batch(context.get_per_replica_batch_size(12))
+
+    return fit(strategy, strategy.distribute_datasets_from_function(make), epochs=2)
 
 
 def sequence(data, strategy):
@@ -327,19 +365,14 @@ def users_reduce(data, strategy):
 
 
 def refusals(data, strategy):
-    list(filled := data.shuffle().filter(lambda *_: True).cache().batch(6))
-    peeked = data.batch(1).unbatch().shuffle(50, seed=0).cache().batch(6)
-    if WORKER == 0:
-        next(iter(peeked))
+    frozen = tf.data.Dataset.range(24).shuffle(24, reshuffle_each_iteration=False)
     datasets = {
-        "cached buffer": peeked,
+        "frozen": tfra.from_dataset(frozen.skip(6)).batch(6),
         "seed": data.shuffle(seed=WORKER).batch(6),
         "length": data.take(50 + WORKER).batch(6),
         "batch": data.batch(6 * (WORKER + 1)),
         "shard": data.shard(3, WORKER).batch(6),
         "content": tfra.from_tensor_slices(np.arange(9) + WORKER).batch(6),
-        "buffer": data.shuffle().batch(1).unbatch().shuffle(10).batch(6),
-        "cache": filled,
         "unbatched": data,
         "small batch": data.batch(1),
         "small dataset": data.take(1).batch(6),
@@ -366,8 +399,12 @@ def shared_paths(data, strategy):
         keras.callbacks.CSVLogger(folder / f"own-{WORKER}.csv"),
         keras.callbacks.TensorBoard(folder / "board"),
     ]
+    train = data.block_shuffle(4, 8).batch(12)
+    callbacks.append(
+        tfra.BackupAndRestore(folder / "backup", dataset=train, callbacks=callbacks[2:3])
+    )
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        model.fit(data.block_shuffle(4, 8).batch(12), epochs=2, callbacks=callbacks, verbose=2)
+        model.fit(train, epochs=2, callbacks=callbacks, verbose=2)
     model.save(folder / "model.keras")
     echo = model.predict(data.block_shuffle(4, 8, seed=0).map(lambda x, _: x).batch(12), verbose=0)
     outcome = {"folder": str(folder), "printed": printed.getvalue(), "rows": echo}

@@ -7,16 +7,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import require_shallow
-from tfra.compat.building import Function, no_autograph
-from tfra.offindex.stream import Followed
+from tfra.compat.building import Callback, no_autograph
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
     try:
-        number = operator.index(value)
+        # tf.data takes what `np.ceil` gives, and variables.
+        is_castable = isinstance(value, (np.floating, tf.Variable))
+        number = int(value) if is_castable else operator.index(value)
     except TypeError:
         raise TypeError(f"`{name}` must be an integer, but is {value!r}.") from None
     if least is not None and number < least:
@@ -43,12 +45,12 @@ def is_symbolic(*values: Any) -> bool:
     return any(map(tf.is_symbolic_tensor, tf.nest.flatten(values)))
 
 
-def or_stock(method: Function) -> Function:
+def or_stock(method: Callback) -> Callback:
     """With symbolic arguments, call tf.data's method of the same name instead."""
 
     @functools.wraps(method)
     def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
-        stock: Callable[..., Any] = getattr(Followed, method.__name__)
+        stock: Callable[..., Any] = getattr(tf.data.Dataset, method.__name__)
         return (stock if is_symbolic(args, kwargs) else method)(self, *args, **kwargs)
 
     return no_autograph(choose)  # type: ignore[return-value]

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.api.arguments import integer, is_symbolic, seed_or_none
+from tfra.api.arguments import integer, is_symbolic, parallel_calls, seed_or_none
 from tfra.api.dataset import Dataset
-from tfra.api.listing import FILE_BY_FILE, FileNames, Listing, StandIn
+from tfra.common.messages import warn
 from tfra.common.specs import require_shallow
 from tfra.compat.building import no_autograph
-from tfra.compat.inspecting import reorders_or_shards, upstream
-from tfra.plan.epochs import randomness_in
+from tfra.compat.steps import automatic_cycle_length
+from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
-from tfra.plan.node import Node, walk
-from tfra.plan.pairing import warn_of_other_orders
-from tfra.plan.sequence import sequence
-from tfra.plan.slice import Slice
-from tfra.plan.source import Source
+from tfra.plan.node import Hint, Node, require_index_level
+from tfra.plan.source import Source, sequence
 from tfra.plan.zip import zip_plans
 from tfra.sources.arrays import ArrayReader, is_array_store
 from tfra.sources.hdf5.reader import HDF5Reader
@@ -28,26 +25,77 @@ from tfra.sources.hdf5.written import written_columns
 from tfra.sources.items import ItemReader
 from tfra.sources.memory import MemoryReader
 from tfra.sources.npy import NpyReader
-from tfra.sources.reader import Reader
 from tfra.sources.sequence import batches_in
 from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
-from tfra.storage.files import DataFile, Files, resolve
+from tfra.storage.files import DataFile, Files
+from tfra.translate import files as translating
+from tfra.translate.datasets import foreign_steps, plan_of
+from tfra.translate.guards import require_pairing
+from tfra.translate.steps import with_own_draws
+
+
+@no_autograph
+def from_dataset(dataset: tf.data.Dataset) -> Dataset:
+    """The same pipeline, with complete shuffles, `len`, `ds[i]`, sharded reads and exact resume.
+
+        train = tfra.from_dataset(keras.utils.image_dataset_from_directory("photos"))
+
+    It reads the steps that tf.data made. With no shuffle, the elements and their order are the
+    same. What tfra does not know, such as a generator, tf.data goes on running.
+
+    Args:
+        dataset: It is not changed. Its public attributes, such as `class_names`, are copied.
+    """
+    if isinstance(dataset, Dataset):
+        return dataset
+    if not isinstance(dataset, tf.data.Dataset):
+        raise TypeError(
+            f"`from_dataset` needs a tf.data.Dataset, but got {type(dataset).__name__}. Give it "
+            "each dataset of a tuple or dict by itself. For arrays, use `tfra.from_tensor_slices`."
+        )
+    translated = Dataset(plan_of(dataset), dataset.element_spec)
+    for step in dict.fromkeys(foreign_steps(translated._plan)):
+        warn(
+            f"tfra cannot see into `{step}`, so tf.data runs it and all before it: with no full "
+            "shuffle, no `ds[i]`, no sharded reads and no resuming. `tfra.cache` stores its "
+            "records once, and has all of those."
+        )
+    for name, value in vars(dataset).items():
+        if not name.startswith("_"):
+            setattr(translated, name, value)
+    return translated
 
 
 class _FileDataset(Dataset):
-    def __init__(self, files: Any, read: Callable[[list[DataFile]], Reader]) -> None:
-        given = files[0] if isinstance(files, (list, tuple)) and len(files) == 1 else files
-        listing = given.listing if isinstance(given, (FileNames, StandIn)) else None
-        opened = given.opened if isinstance(given, StandIn) else []
-        opened.append(None)
-        self._reader: Any = read(
-            resolve(
-                listing.names if listing else _concrete(files, type(self).__name__), by_range=True
-            )
-        )
-        opened[-1] = plan = (listing or Listing([])).applied_to(Source(self._reader))
-        super().__init__(plan)
+    _reader: Any
+
+    @no_autograph
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Inside `interleave`, a graph gives the name, and the result is an ordinary dataset."""
+        made = super().__new__(cls)
+        if not is_symbolic(args[:1], kwargs.get("files"), kwargs.get("filenames")):
+            return made
+        cls.__init__(made, *args, **kwargs)
+        return made._of_one_name
+
+    def __init__(self, files: Any, open_files: translating.Open, cycle: int = 1) -> None:
+        if is_symbolic(files):
+            self._of_one_name = translating.opened_in_a_function(open_files, tf.stack(files))
+            if self._of_one_name is None:
+                raise TypeError(
+                    f"tfra.{type(self).__name__} opens its files when it is made, so inside "
+                    "`interleave` or `flat_map` it needs names from a tfra dataset, such as "
+                    "`tfra.list_files`. Or give it all the files at once."
+                )
+            return
+        if isinstance(files, tf.data.Dataset):
+            super().__init__(translating.source_over(plan_of(files), open_files, cycle))
+            return
+        source = translating.file_source(open_files, _as_names(files))
+        self._reader, starts = source.reader, source.reader.names().starts
+        plan = interleave(source, starts, cycle, 1, None)
+        super().__init__(plan if plan is source else Hint(plan, note="corrected"))
 
 
 class HDF5Dataset(_FileDataset):
@@ -102,7 +150,7 @@ class HDF5Dataset(_FileDataset):
             "stage": setting(stage),
         }
 
-        def read(found: list[DataFile]) -> Reader:
+        def read(found: list[DataFile]) -> HDF5Reader:
             named, marked = written_columns(found[0]) if columns is None else (columns, [])
             chosen = [as_bytes] if isinstance(as_bytes, str) else as_bytes
             return HDF5Reader(found, named, as_bytes=[*marked, *chosen], **options)
@@ -121,7 +169,7 @@ class TFRecordDataset(_FileDataset):
         filenames: A path, glob or URL, or a list, tensor or dataset of them.
         compression_type: None, "GZIP" or "ZLIB".
         buffer_size: Ignored.
-        num_parallel_reads: Ignored: records come file by file until you `shuffle`.
+        num_parallel_reads: So many files take turns to give a record, as in tf.data.
         name: Ignored.
         stage: As for `HDF5Dataset`.
     """
@@ -137,11 +185,10 @@ class TFRecordDataset(_FileDataset):
         *,
         stage: Stage = "auto",
     ) -> Any:
-        if FILE_BY_FILE.get() and is_symbolic(filenames):
-            return tf.data.TFRecordDataset(
-                filenames, compression_type, buffer_size, num_parallel_reads, name
-            )
-        return super().__new__(cls)
+        arguments = filenames, compression_type, buffer_size, num_parallel_reads, name
+        if is_symbolic(filenames) and stage == "auto":  # which is then translated as tf.data's
+            return tf.data.TFRecordDataset(*arguments)
+        return super().__new__(cls, *arguments, stage=stage)
 
     def __init__(
         self,
@@ -159,8 +206,11 @@ class TFRecordDataset(_FileDataset):
             raise ValueError(
                 f'`compression_type` must be None, "GZIP" or "ZLIB", not {compression!r}.'
             )
+        cycle = 1 if num_parallel_reads is None else parallel_calls(num_parallel_reads) or 1
+        if cycle == tf.data.AUTOTUNE:
+            cycle = automatic_cycle_length(cycle)
         super().__init__(
-            filenames, lambda found: TFRecordReader(found, compression, setting(stage))
+            filenames, lambda found: TFRecordReader(found, compression, setting(stage)), cycle
         )
 
 
@@ -189,6 +239,7 @@ class NpyDataset(_FileDataset):
 
 
 from_tensor_slices = Dataset.from_tensor_slices
+list_files = Dataset.list_files
 
 
 def from_indexable(
@@ -262,7 +313,8 @@ def zip(*datasets: Any) -> Dataset:
 
     require_shallow(datasets, "What `zip` got")
     nest = plans(datasets[0]) if len(datasets) == 1 else plans(datasets)
-    warn_of_other_orders(tf.nest.flatten(nest))
+    require_pairing(inputs := with_own_draws(tf.nest.flatten(nest)))
+    nest = tf.nest.pack_sequence_as(nest, inputs)
     return Dataset(zip_plans((nest,) if isinstance(nest, Node) else nest))
 
 
@@ -282,7 +334,7 @@ def mix(
         seed: Makes the orders the same in every run.
     """
     plans = [_plan(dataset, "mix") for dataset in datasets]
-    return Dataset(mix_plans(plans, weights, seed_or_none(seed)))
+    return Dataset(mix_plans(with_own_draws(plans), weights, seed_or_none(seed)))
 
 
 def _checked_records(records: Any) -> str | None:
@@ -294,8 +346,10 @@ def _checked_records(records: Any) -> str | None:
 def _plan(dataset: Any, function: str) -> Node:
     if not isinstance(dataset, Dataset):
         raise TypeError(
-            f"`tfra.{function}` needs datasets with random access, but got {dataset!r}."
+            f"`tfra.{function}` needs datasets with random access, but got {dataset!r}. Give "
+            "it to `tfra.from_dataset` first."
         )
+    require_index_level(dataset._plan, f"`tfra.{function}`")
     return dataset._plan
 
 
@@ -314,38 +368,10 @@ def _length(items: Any, function: str) -> int:
     return len(items)
 
 
-def _concrete(files: Any, kind: str) -> Any:
-    """File names as Python objects, out of a tensor or a dataset of them if need be."""
-    advice = f"tfra.{kind}(pattern_or_list).shuffle(seed=0)"
-    if not isinstance(files, tf.data.Dataset):
-        if is_symbolic(files):
-            raise TypeError(
-                f"tfra.{kind} indexes its files when it is made, so inside `interleave` or "
-                "`flat_map` it needs the names straight from `tfra.list_files`, with no `map` "
-                f"between. Or give it all the files: {advice}"
-            )
-        if tf.is_tensor(files) or isinstance(files, np.ndarray):
-            return np.asarray(files).ravel().tolist()
-        if isinstance(files, (list, tuple)):
-            return [name.numpy() if tf.is_tensor(name) else name for name in files]
-        return files
-    if any(map(_reorders_or_shards, upstream(files))):
-        raise ValueError(
-            "The dataset of file names is shuffled or sharded (`list_files` shuffles by default), "
-            "and tfra would freeze that order. Use `tfra.list_files`, or shuffle and shard "
-            f"the records: {advice}, then `.shard(workers, index)` if you shard by hand."
-        )
-    if any(map(_never_ends, upstream(files))) and files.cardinality() < 0:
-        raise ValueError(f"The dataset of names is endless. Repeat the records: {advice}.repeat()")
-    return list(files.as_numpy_iterator())
-
-
-def _reorders_or_shards(dataset: tf.data.Dataset) -> bool:
-    if not isinstance(dataset, Dataset):
-        return reorders_or_shards(dataset)
-    sharded = any(isinstance(node, Slice) and node.step > 1 for node in walk(dataset._plan))
-    return sharded or bool(randomness_in(dataset._plan))
-
-
-def _never_ends(dataset: tf.data.Dataset) -> bool:
-    return bool(dataset.cardinality() == tf.data.INFINITE_CARDINALITY)
+def _as_names(files: Any) -> Any:
+    """As Python objects, out of tensors if need be."""
+    if tf.is_tensor(files) or isinstance(files, np.ndarray):
+        return np.asarray(files).ravel().tolist()
+    if isinstance(files, (list, tuple)):
+        return [name.numpy() if tf.is_tensor(name) else name for name in files]
+    return files

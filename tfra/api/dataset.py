@@ -3,88 +3,72 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-import tfra
-from tfra.api import explaining, splitting
+from tfra.api import explaining, listing, splitting
 from tfra.api.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
-from tfra.api.augmenting import seeded_function
 from tfra.api.indexing import Indexer
 from tfra.api.keys import Keys, are_keys, positions_of
 from tfra.api.labels import classes_of, mask_of
 from tfra.common.messages import warn
+from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
-from tfra.compat.inspecting import labelled
+from tfra.compat.functions import Function
 from tfra.compat.iterating import iterate
-from tfra.compat.keras import is_peeking, is_sharding_for_processes
 from tfra.distribution.processes import own_part
 from tfra.execute import collating
-from tfra.execute.caching import cached
 from tfra.execute.contents import content_key
-from tfra.execute.passes import fixed_at, lower, lower_for_iterator
-from tfra.offindex.filtered import one_by_one
-from tfra.offindex.handover import check_step
-from tfra.offindex.stream import Followed, Stream
+from tfra.execute.passes import fixed_at, lower_for_iterator
 from tfra.plan import draw
-from tfra.plan.at_epoch import AtEpoch
-from tfra.plan.batch import Batch
+from tfra.plan.access import accesses, blocks
+from tfra.plan.batch import Batch, Collate, stacking
 from tfra.plan.block_shuffle import block_shuffle
-from tfra.plan.collate import Collate, stacking
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import new_randomness, randomness_in
-from tfra.plan.from_epoch import FromEpoch
-from tfra.plan.hint import Hint
-from tfra.plan.map import traced_map
-from tfra.plan.node import Node
-from tfra.plan.pairing import warn_of_other_orders
+from tfra.plan.epochs import AtEpoch, FromEpoch, new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.node import Hint, Node, peeled, require_index_level
 from tfra.plan.randomness import Randomness
-from tfra.plan.repeat import repeat
+from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
-from tfra.plan.shuffle import shuffle
-from tfra.plan.slice import shard, skip, take
 from tfra.plan.source import Source
+from tfra.plan.stream import ENDLESS, Stream, cardinality, is_step, treats_each_alone
 from tfra.plan.zip import zip_plans
-from tfra.sources.counting import RangeReader
-from tfra.sources.memory import MemoryReader
+from tfra.sources.access import Pattern
+from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.storage.diskcache.entries import digest
+from tfra.translate import files, steps
+from tfra.translate.datasets import foreign_steps, plan_of, zip_shortest
+from tfra.translate.guards import require_pairing, without_overlap
+from tfra.translate.planned import Placeholder, Planned
+
+_SEED_SPEC = tf.TensorSpec([2], tf.int64)
 
 
-class Dataset(Followed):
-    """A `tf.data.Dataset` at the index level: it knows which records come next before it reads any.
+class Dataset(Planned):
+    """A `tf.data.Dataset` that knows which records come next before it reads any.
 
         batches = tfra.HDF5Dataset("cells-*.h5", ("x", "y")).shuffle().batch(256)
 
-    The methods defined here stay at the index level. All others (`unbatch`, `interleave`, ...) work
-    too, but leave it: the result has no `ds[i]`, and its `shuffle` is a buffer again.
+    All of tf.data's methods work on it, and give another. After one whose result only reading
+    tells, such as `filter` or `unbatch`, it is a stream: it has no `ds[i]`, but still resumes.
 
-    Make one with a source such as `tfra.HDF5Dataset`, not by calling this class. Every `name`
-    argument is there to match tf.data's, and is ignored.
+    Make one with a source such as `tfra.HDF5Dataset`, or with `tfra.from_dataset`, and not by
+    calling this class. Every `name` argument is there to match tf.data's, and is ignored.
     """
 
-    def __init__(self, plan: Node) -> None:
-        self._plan = plan
-        self._graphs: dict[tuple[Any, ...], Any] = {}
-        super().__init__()
-
-    def _built(self, build: Callable[[Node], Any]) -> Any:
-        """`build(plan)`, made once. Keys are part of it, and change if others are adopted."""
-        name = (build, *(each.key for each in randomness_in(self._plan)))
-        if name not in self._graphs:
-            self._graphs[name] = build(self._plan)
-        return self._graphs[name]
-
-    def _graph(self) -> tf.data.Dataset:
-        return self._built(_lowered_for_tf_data)
-
     def _rows_a_batch(self, only_just_batched: bool = False) -> int | None:
-        if only_just_batched and not isinstance(self._plan, Batch):
-            return None
-        sizes = {batch.size for batch in self._plan.last_batches}
-        return sizes.pop() if len(sizes) == 1 else None
+        plan = self._plan
+        if not only_just_batched:
+            plan, _ = peeled(plan, lambda each: each.is_stream and treats_each_alone(each))
+        if isinstance(plan, Stream):
+            return plan.arguments["batch_size"] if is_step(plan, "batch", "padded_batch") else None
+        sizes = {batch.size for batch in last_batches(plan)}
+        is_told = len(sizes) == 1 and (isinstance(plan, Batch) or not only_just_batched)
+        return sizes.pop() if is_told else None
 
     @functools.cached_property
     def _indexer(self) -> Indexer:
@@ -92,13 +76,18 @@ class Dataset(Followed):
 
     @no_autograph
     def __iter__(self) -> Iterator[Any]:
-        return iterate(self._built(_lowered_for_a_look if is_peeking() else lower_for_iterator))
+        if keras_private.is_peeking():
+            return iterate(functools.partial(self._built, _lowered_for_a_look))
+        lowered = functools.partial(self._built, lower_for_iterator)
+        return iterate(lowered, randomness_in(self._plan))
 
     @no_autograph
     def __len__(self) -> int:
-        if self._plan.length is None:
+        if (count := cardinality(self._plan)) == ENDLESS:
             raise TypeError("The dataset is infinite.")
-        return self._plan.length
+        if count < 0:
+            require_index_level(self._plan, "`len`")
+        return count
 
     @no_autograph
     def __getitem__(self, index: Any) -> Any:
@@ -129,22 +118,22 @@ class Dataset(Followed):
 
         It is always known. A size is None where records differ, and for a batch that may be short.
         """
-        return self._plan.spec
+        return self._spec
 
     @no_autograph
     def cardinality(self) -> tf.Tensor:
         """The number of elements, as in `steps = int(batches.cardinality())`. It reads nothing.
 
-        After `repeat()` it is `tf.data.INFINITE_CARDINALITY`, which is negative.
+        After `repeat()` it is `tf.data.INFINITE_CARDINALITY`, and after `filter` it is
+        `tf.data.UNKNOWN_CARDINALITY`. Both are negative.
         """
-        length = self._plan.length
-        return tf.constant(tf.data.INFINITE_CARDINALITY if length is None else length, tf.int64)
+        return tf.constant(cardinality(self._plan), tf.int64)
 
     @no_autograph
     def fingerprint(self) -> tf.Tensor:
         """A number that changes with the data and the transforms, as in `int(ds.fingerprint())`.
 
-        It does not see Python code that a map calls.
+        It does not see the files that a map opens.
         """
         keys = [each.key for each in randomness_in(self._plan)]
         return tf.constant(int(digest([content_key(self._plan), keys])[:16], 16), tf.uint64)
@@ -172,8 +161,8 @@ class Dataset(Followed):
         """
         if is_symbolic(tensors):
             return tf.data.Dataset.from_tensor_slices(tensors, name)
-        if any(isinstance(each, tf.data.Dataset) for each in tf.nest.flatten(tensors)):
-            return Stream(tf.data.Dataset.from_tensor_slices(tensors, name))
+        if any(isinstance(x, (tf.data.Dataset, tf.SparseTensor)) for x in tf.nest.flatten(tensors)):
+            return Dataset(plan_of(tf.data.Dataset.from_tensor_slices(tensors, name)))
         return Dataset(Source(MemoryReader(tensors)))
 
     @staticmethod
@@ -200,35 +189,43 @@ class Dataset(Followed):
         It ends with the shortest, where `tfra.zip` refuses lengths that differ.
 
         Args:
-            *args: Several, or one tuple or dict of them. An ordinary one ends the index level.
+            *args: Several, or one tuple or dict of them.
             datasets: The same, by name.
         """
         nest = datasets if not args else args[0] if len(args) == 1 else args
         inputs = tf.nest.flatten(nest)
-        plans = [each._plan for each in inputs if isinstance(each, Dataset)]
-        lengths = [plan.length for plan in plans if plan.length is not None]
+        plans = steps.with_own_draws([each._plan for each in inputs if isinstance(each, Dataset)])
+        require_pairing(plans)
         is_usual = isinstance(nest, (tuple, dict)) and not (args and datasets)
-        if not (is_usual and lengths and len(plans) == len(inputs)):
-            return Followed.zip(*args, datasets=datasets, name=name)
-        warn_of_other_orders(plans)
-        cut = [plan if plan.length == min(lengths) else take(plan, min(lengths)) for plan in plans]
-        return Dataset(zip_plans(tf.nest.pack_sequence_as(nest, cut)))
+        if not is_usual or len(plans) < len(inputs) or any(plan.is_stream for plan in plans):
+            return _translated(tf.data.Dataset.zip, *args, datasets=datasets)
+        return Dataset(zip_shortest(tf.nest.pack_sequence_as(nest, plans)))
 
     @staticmethod
+    @no_autograph
     def list_files(
         file_pattern: Any,
         shuffle: bool | None = None,
         seed: int | None = None,
         name: str | None = None,
     ) -> tf.data.Dataset:
-        """`tfra.list_files`, as in `tfra.Dataset.list_files("train-*")`. It shuffles by default.
+        """The names of the files that match, in a new random order for each epoch.
+
+            records = tfra.list_files("train-*").interleave(tfra.TFRecordDataset).shuffle()
+
+        Given to a source, directly or by `interleave` or `flat_map`, it makes one dataset of all
+        the files. Its `shard` and `repeat` then act on their records, and its `take`, `skip` and
+        `filter` choose files. Its shuffle moves whole files, so shuffle the records too.
 
         Args:
             file_pattern: A glob or a URL, or several.
             shuffle: False gives the names in sorted order.
             seed: Makes the orders the same in every run.
         """
-        return tfra.list_files(file_pattern, shuffle, seed, name)
+        if is_symbolic(file_pattern, seed):
+            return tf.data.Dataset.list_files(file_pattern, shuffle, seed, name)
+        names = _FileNames(listing.matching(file_pattern))
+        return names if shuffle is not None and not shuffle else names.shuffle(seed=seed)
 
     # tf.data's methods
 
@@ -247,18 +244,19 @@ class Dataset(Followed):
         After `batch` it permutes whole batches, and after an endless `repeat()` each repetition.
 
         Args:
-            buffer_size: Ignored.
+            buffer_size: 1 keeps the order. Any other matters only where the shuffle has to be a
+                buffer, as after `unbatch`.
             seed: Makes the orders the same in every run. A later `shard` needs one.
             reshuffle_each_iteration: False keeps one order for all epochs.
         """
         if is_symbolic(seed):
             size = self.cardinality() if buffer_size is None else buffer_size
             return super().shuffle(size, seed, reshuffle_each_iteration, name)
-        if not is_symbolic(buffer_size) and buffer_size is not None and buffer_size == 1:
-            warn("`shuffle(1)` keeps the order in tf.data, but here it permutes all. Leave it out.")
+        is_given = buffer_size is not None and not is_symbolic(buffer_size)
+        size = integer(buffer_size, "buffer_size") if is_given else None
         by_epoch = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         randomness = new_randomness("shuffle", seed_or_none(seed), self._plan, by_epoch=by_epoch)
-        return Dataset(shuffle(self._plan, randomness))
+        return Dataset(steps.shuffle(self._plan, randomness, size))
 
     @no_autograph
     def shard(
@@ -278,9 +276,9 @@ class Dataset(Followed):
         if is_symbolic(num_shards, index):
             count = self.cardinality()
             even = super().take(count - count % num_shards * tf.cast(count > 0, tf.int64))
-            return Followed.shard(even if drop_remainder else self, num_shards, index, name)
+            return tf.data.Dataset.shard(even if drop_remainder else self, num_shards, index, name)
         shards, index = integer(num_shards, "num_shards"), integer(index, "index")
-        return Dataset(shard(self._plan, shards, index, bool(drop_remainder)))
+        return Dataset(steps.shard(self._plan, shards, index, bool(drop_remainder)))
 
     @or_stock
     def take(self, count: int, name: str | None = None) -> Dataset:
@@ -291,7 +289,7 @@ class Dataset(Followed):
         Args:
             count: How many, at most; -1 for all.
         """
-        return Dataset(take(self._plan, self._cut("take", count)))
+        return Dataset(without_overlap(steps.take(self._plan, integer(count, "count"))))
 
     @or_stock
     def skip(self, count: int, name: str | None = None) -> Dataset:
@@ -302,7 +300,7 @@ class Dataset(Followed):
         Args:
             count: How many; -1 for all.
         """
-        return Dataset(skip(self._plan, self._cut("skip", count)))
+        return Dataset(without_overlap(steps.skip(self._plan, integer(count, "count"))))
 
     @or_stock
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
@@ -313,7 +311,7 @@ class Dataset(Followed):
         Args:
             count: How many; None or -1 for no end.
         """
-        return Dataset(repeat(self._plan, None if count is None else integer(count, "count")))
+        return Dataset(steps.repeat(self._plan, None if count is None else integer(count, "count")))
 
     @no_autograph
     def concatenate(self, dataset: tf.data.Dataset, name: str | None = None) -> Dataset:
@@ -322,11 +320,11 @@ class Dataset(Followed):
         For many files, one source over all of them is faster than a dataset for each.
 
         Args:
-            dataset: With the same structure and types. An ordinary one ends the index level.
+            dataset: With the same structure and types.
         """
-        if not isinstance(dataset, Dataset):
-            return super().concatenate(dataset, name)
-        return Dataset(Concatenate(self._plan, dataset._plan))
+        if not isinstance(dataset, Dataset) or self._plan.is_stream or dataset._plan.is_stream:
+            return _translated(tf.data.Dataset.concatenate, self, dataset)
+        return Dataset(Concatenate(*steps.with_own_draws([self._plan, dataset._plan])))
 
     @or_stock
     def batch(
@@ -347,6 +345,8 @@ class Dataset(Followed):
             num_parallel_calls: Ignored.
             deterministic: Ignored: batches always come in order.
         """
+        if self._plan.is_stream:
+            return _translated(tf.data.Dataset.batch, self, batch_size, drop_remainder)
         return self._batch(batch_size, drop_remainder, stacking(self._plan))
 
     @or_stock
@@ -368,6 +368,9 @@ class Dataset(Followed):
             padding_values: For each tensor, or one for all. By default, zeros and empty strings.
             drop_remainder: Leaves out a short last batch.
         """
+        if self._plan.is_stream:
+            arguments = batch_size, padded_shapes, padding_values, drop_remainder
+            return _translated(tf.data.Dataset.padded_batch, self, *arguments)
         padding = collating.padding(self._plan, padded_shapes, padding_values)
         return self._batch(batch_size, drop_remainder, padding)
 
@@ -388,6 +391,9 @@ class Dataset(Followed):
             drop_remainder: Leaves out a short last batch.
             row_splits_dtype: `tf.int64` or `tf.int32`.
         """
+        if self._plan.is_stream:
+            arguments = batch_size, drop_remainder, row_splits_dtype
+            return _translated(tf.data.Dataset.ragged_batch, self, *arguments)
         ragged = collating.ragged_stacking(self._plan, row_splits_dtype)
         return self._batch(batch_size, drop_remainder, ragged)
 
@@ -406,7 +412,7 @@ class Dataset(Followed):
             scaled = data.map(lambda x, y: (x / 255, y))
 
         It runs a batch at a time where that gives the same bits, and `explain()` tells whether it
-        does. A resumed run does not repeat its random draws. For those, use `random_map`.
+        does. Its random ops and Keras layers draw anew in each epoch, and alike after a restart.
 
         Args:
             map_func: Traced now. A tuple's parts are its arguments.
@@ -423,10 +429,10 @@ class Dataset(Followed):
             "use_unbounded_threadpool": calls and use_unbounded_threadpool,
         }
         attributes = {attribute: True for attribute, on in wanted.items() if on}
-        plan = traced_map(self._plan, map_func, parallel_calls=calls, attributes=attributes)
-        if plan.function.captures_symbols:
-            return Stream(plan.function.apply(self, calls, **attributes))
-        return Dataset(plan)
+        trace = functools.partial(Function.traced, map_func)
+        if (function := trace(self._plan.spec)).captures_symbols:
+            return function.apply(self, calls, **attributes)
+        return Dataset(steps.mapped(self._plan, function, trace, calls, attributes))
 
     @or_stock
     def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
@@ -461,7 +467,7 @@ class Dataset(Followed):
         Args:
             predicate: Gives a scalar boolean.
         """
-        return one_by_one(self, "filter", predicate, name)
+        return _translated(tf.data.Dataset.filter, self, predicate)
 
     @no_autograph
     def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> tf.data.Dataset:
@@ -472,7 +478,8 @@ class Dataset(Followed):
         Args:
             log_warning: Has TensorFlow log each error.
         """
-        return one_by_one(self, "ignore_errors", log_warning, name)
+        arguments = {"log_warning": bool(log_warning)}
+        return Dataset(Stream("ignore_errors", (self._plan,), arguments, self._plan.spec))
 
     @or_stock
     def cache(self, filename: str = "", name: str | None = None) -> tf.data.Dataset:
@@ -485,20 +492,26 @@ class Dataset(Followed):
                 are kept in memory.
         """
         path = os.fsdecode(tf.get_static_value(filename) if tf.is_tensor(filename) else filename)
-        plan = cached(self._plan, path)
-        return super().cache(path, name) if plan is None else Dataset(plan)
+        if not reorders_by_epoch(plan := steps.cache(self._plan, path)) and reorders_by_epoch(
+            self._plan
+        ):
+            warn(
+                "`cache` after a shuffle keeps the first epoch's order for all epochs, as in "
+                "tf.data. Call `cache` before `shuffle` and `filter`."
+            )
+        return Dataset(plan)
 
     @or_stock
     def enumerate(self, start: int = 0, name: str | None = None) -> tf.data.Dataset:
         """Each element with its position, as in `for index, (x, y) in data.enumerate().shuffle()`.
 
-        After an endless `repeat()`, it ends the index level.
+        The number stays with its element through later steps.
 
         Args:
             start: The first number.
         """
         if self._plan.length is None:
-            return super().enumerate(start, name)
+            return _translated(tf.data.Dataset.enumerate, self, start)
         numbers = range(first := integer(start, "start"), first + self._plan.length)
         return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
@@ -508,14 +521,31 @@ class Dataset(Followed):
     ) -> tf.data.Dataset:
         """The rows of the batches, in batches of another size, as in `batches.rebatch(32)`.
 
-        It leaves the index level, except where `keras.distribution` calls it.
+        The result is a stream, except where `keras.distribution` calls it.
 
         Args:
             batch_size: One, or several to take in turn.
             drop_remainder: Leaves out a short last batch.
         """
-        stream = super().rebatch(batch_size, drop_remainder, name)
-        return _Rebatched(stream, self._plan) if is_sharding_for_processes() else stream
+        if keras_private.is_the_caller():
+            return _Rebatched(self._plan)
+        return _translated(tf.data.Dataset.rebatch, self, batch_size, drop_remainder)
+
+    @no_autograph
+    def apply(self, transformation_func: Callable[..., tf.data.Dataset]) -> tf.data.Dataset:
+        """What a function makes of the dataset, as in `data.apply(preprocess)`.
+
+        If it adds a step that tfra does not know, the result is an ordinary dataset.
+
+        Args:
+            transformation_func: Takes a dataset and gives one.
+        """
+        result = super().apply(transformation_func)
+        if isinstance(result, Dataset) or not tf.executing_eagerly():
+            return result
+        plan = plan_of(result)
+        is_known = len(foreign_steps(plan)) <= len(foreign_steps(self._plan))
+        return Dataset(plan, result.element_spec) if is_known else result
 
     # New methods
 
@@ -538,8 +568,19 @@ class Dataset(Followed):
         size = None if block_size is None else integer(block_size, "block_size", least=1)
         window = None if window is None else integer(window, "window", least=1)
         randomness = new_randomness("block_shuffle", seed_or_none(seed), self._plan)
-        make = functools.partial(block_shuffle, size=size, window=window)
-        return Dataset(shuffle(self._plan, randomness, make))
+
+        def make(plan: Node, randomness: Randomness) -> Node:
+            if any(each.pattern == Pattern.AT_RANDOM for each in accesses(plan).values()):
+                warn(
+                    "`block_shuffle` comes after a step that scatters the records, such as `split` "
+                    "or `shuffle`, so it reads at random all the same. Split with `stable=True`, "
+                    "`groups` or `shuffle=False`, whose parts keep the stored order."
+                )
+            return block_shuffle(plan, randomness, blocks(plan), size, window)
+
+        return Dataset(
+            steps.shuffle(splitting.in_stored_order(self._plan)[0], randomness, None, make)
+        )
 
     @no_autograph
     def at_epoch(self, k: int) -> Dataset:
@@ -561,7 +602,7 @@ class Dataset(Followed):
         Args:
             k: The number of the first pass, from 0.
         """
-        if self._plan.length is None:
+        if cardinality(self._plan) == ENDLESS:
             raise ValueError(
                 "`fit` reads an endless dataset in one pass, so `from_epoch` cannot tell where an "
                 "epoch starts. Use `skip(k * steps_per_epoch)`."
@@ -585,7 +626,11 @@ class Dataset(Followed):
         elif are_keys(indices_or_mask):
             addressable_length(self._plan, "select")
             indices_or_mask = positions_of(self._plan, indices_or_mask)
-        return Dataset(select(self._plan, indices_or_mask))
+        selected = select(self._plan, indices_or_mask)
+        if not selected.repeats:
+            return Dataset(selected)
+        below, again = steps.below_draws(self._plan)
+        return Dataset(again(selected.with_children(below)))
 
     @no_autograph
     def split(
@@ -660,7 +705,9 @@ class Dataset(Followed):
             seed: Makes the orders the same in every run.
         """
         classes = classes_of(labels, addressable_length(self._plan, "balance"))
-        return Dataset(draw.balance(self._plan, classes, weights, seed_or_none(seed)))
+        splitting.require_matching_labels(self._plan, labels)
+        below, again = steps.below_draws(self._plan)
+        return Dataset(again(draw.balance(below, classes, weights, seed_or_none(seed))))
 
     @no_autograph
     def sliding_windows(
@@ -684,7 +731,7 @@ class Dataset(Followed):
     def random_map(
         self, fn: Callable[[Any, tf.Tensor], Any], *, seed: int | None = None
     ) -> Dataset:
-        """Augmentation that a resumed run repeats: seeds depend on the epoch and position alone.
+        """A map that is given a seed for each element, from the epoch and the position alone.
 
             noisy = rows.random_map(lambda x, seed: x + tf.random.stateless_normal([8], seed))
 
@@ -696,28 +743,83 @@ class Dataset(Followed):
             seed: Makes those seeds the same in every run.
         """
         randomness = new_randomness("random_map", seed_or_none(seed), self._plan)
-        return Dataset(
-            traced_map(self._plan, seeded_function(fn), randomness, parallel_calls=tf.data.AUTOTUNE)
-        )
+
+        def trace(spec: Any) -> Function:
+            return Function.traced(keras_private.as_augmentation(fn), (spec, _SEED_SPEC))
+
+        how: Any = {"parallel_calls": tf.data.AUTOTUNE, "randomness": randomness}
+        return Dataset(steps.mapped(self._plan, trace(self._plan.spec), trace, **how))
 
     def _batch(self, size: int, drop_remainder: bool, how: Collate) -> Dataset:
         size = integer(size, "batch_size", least=1)
         return Dataset(Batch(self._plan, size, 1, how, bool(drop_remainder)))
 
-    def _cut(self, method: str, count: int) -> int:
-        check_step(self, method, count := integer(count, "count"))
-        return count
+
+class _Rebatched(Dataset):
+    """What `keras.distribution` shards next."""
+
+    def shard(self, num_shards: int, index: int, *_: Any, **__: Any) -> Dataset:
+        return Dataset(own_part(self._plan, num_shards, index))
+
+    def _built(self, build: Callable[[Node], Any]) -> Any:
+        raise RuntimeError(
+            "This Keras's `DataParallel` shards a dataset behind tfra's back, so processes could "
+            "repeat and miss records. Install Keras 3.15 or later."
+        )
 
 
-class _Rebatched(Stream):
-    """What Keras shards next."""
+class _FileNames(Dataset):
+    """Its methods keep the names in a form from which their records can be opened at once."""
 
-    def __init__(self, stock: tf.data.Dataset, whole: Node) -> None:
-        self._whole = whole
-        super().__init__(stock)
+    def __init__(self, names: listing.Listing) -> None:
+        self._listing = names
+        super().__init__(names.plan())
 
-    def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
-        return Dataset(own_part(self._whole, num_shards, index))
+    @or_stock
+    def shuffle(
+        self,
+        buffer_size: Any = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        name: str | None = None,
+    ) -> Dataset:
+        if buffer_size is not None and buffer_size == 1:
+            return self
+        by_epoch = reshuffle_each_iteration is not False
+        return _FileNames(self._listing.shuffled(seed_or_none(seed), by_epoch))
+
+    @or_stock
+    def shard(
+        self, num_shards: int, index: int, name: str | None = None, *, drop_remainder: bool = False
+    ) -> Dataset:
+        own = integer(num_shards, "num_shards"), integer(index, "index"), bool(drop_remainder)
+        return _FileNames(self._listing._replace(shards=(*self._listing.shards, own)))
+
+    @or_stock
+    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
+        count = None if count is None else integer(count, "count")
+        return _FileNames(self._listing._replace(repeats=(*self._listing.repeats, count)))
+
+    @or_stock
+    def take(self, count: int, name: str | None = None) -> Dataset:
+        some = self._listing.cut("take", integer(count, "count"))
+        return _FileNames(some) if some else super().take(count)
+
+    @or_stock
+    def skip(self, count: int, name: str | None = None) -> Dataset:
+        some = self._listing.cut("skip", integer(count, "count"))
+        return _FileNames(some) if some else super().skip(count)
+
+    @no_autograph
+    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
+        some = self._listing.filtered(predicate)
+        return _FileNames(some) if some else super().filter(predicate)
+
+    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
+        return self
+
+    def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
+        return self
 
 
 def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:
@@ -725,6 +827,50 @@ def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:
     return lower_for_iterator(plan, start_pass=fixed_at({}), peeking=True)
 
 
-def _lowered_for_tf_data(plan: Node) -> tf.data.Dataset:
-    with tf.init_scope():
-        return labelled(lower(plan), plan)
+@no_autograph
+def _translated(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Calls one of tf.data's own, and reads the steps that it has made."""
+    if not tf.executing_eagerly():
+        return method(*args, **kwargs)
+    given: list[Node] = []
+
+    def placeholder(value: Any) -> Any:
+        if type(value) in (tuple, list, dict) or hasattr(value, "_fields"):
+            has_datasets = any(isinstance(each, Dataset) for each in tf.nest.flatten(value))
+            return tf.nest.map_structure(placeholder, value) if has_datasets else value
+        if not isinstance(value, Dataset):
+            return value
+        given.append(value._plan)
+        return Placeholder(value._plan)
+
+    placeholders, named = placeholder((args, kwargs))
+    token = files.NAMES.set(next(iter(given), None))
+    try:
+        plan = plan_of(result := method(*placeholders, **named))
+        if len(foreign_steps(plan)) > sum(len(foreign_steps(each)) for each in given) and given:
+            plan = plan_of(result := method(*args, **kwargs))  # which tf.data will really run
+    finally:
+        files.NAMES.reset(token)
+    return Dataset(plan, result.element_spec)
+
+
+def _inherit_the_other_methods() -> None:
+    runs_it = {"as_numpy_iterator", "get_single_element", "options", "reduce", "save"}
+    for name, method in vars(tf.data.Dataset).items():
+        is_static = isinstance(method, staticmethod)
+        if name[0] == "_" or name in runs_it or name in vars(Dataset):
+            continue
+        if is_static or inspect.isfunction(method):
+            setattr(Dataset, name, _translating(getattr(tf.data.Dataset, name), is_static))
+
+
+def _translating(method: Callable[..., Any], is_static: bool) -> Any:
+    @no_autograph
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return _translated(method, *args, **kwargs)
+
+    return staticmethod(call) if is_static else call
+
+
+_inherit_the_other_methods()

@@ -6,77 +6,103 @@ import textwrap
 from collections.abc import Iterator
 
 from tfra.common.specs import describe_spec
+from tfra.execute import costs
+from tfra.plan.access import accesses
 from tfra.plan.batch import Batch
+from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
-from tfra.plan.preparing import accesses
+from tfra.plan.replicas import gives_ready_batches, last_batches
 from tfra.plan.source import sources_in
+from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, is_step
 
 _MOST_STEPS, _MOST_INPUTS, _MOST_LISTED = 8, 3, 12
 
 
 def summary(plan: Node) -> str:
-    count = "endless" if plan.length is None else f"{plan.length:,}"
+    count = {ENDLESS: "endless", UNKNOWN: "?"}.get(cardinality(plan), f"{cardinality(plan):,}")
     spec = textwrap.shorten(describe_spec(plan.spec), 80)
     return f"{_chain(plan, nested=False)}: {count} × ({spec})"
 
 
 def explanation(plan: Node) -> str:
     nodes, sources = walk(plan), sources_in(plan)
-    access = accesses(plan, past_caches=True)
-    columns = [
-        f"{each.label()}: {path}"
-        for each in sources[: _MOST_LISTED + 1]
-        for path in each.reader.paths(access[each])
-    ]
-    slow = [line for each in sources for line in each.reader.advice(access[each])]
+    reading = {each: each.reader.read_plan(access) for each, access in accesses(plan).items()}
+    slow = [line for each in sources for line in reading[each].advice()]
     sections = {
-        "Columns": columns,
-        "Maps": [
-            f"{node.label()}: {_how_it_runs(node)}" for node in nodes if isinstance(node, Map)
+        "Columns": [
+            f"{each.label()}: {path}"
+            for each in sources[: _MOST_LISTED + 1]
+            for path in reading[each].paths()
         ],
+        "Maps": [
+            f"{each.label()}: {_how_it_runs(each)}" for each in nodes if isinstance(each, Map)
+        ],
+        "Order": list(_weak_orders(nodes)),
         "Slow by construction": list(dict.fromkeys([*slow, *_slow_steps(plan, nodes)]))
         or ["nothing"],
     }
     lines = [summary(plan)]
     for heading, items in sections.items():
-        listed = items[:_MOST_LISTED] + ["and more"] * (len(items) > _MOST_LISTED)
-        lines += [f"{heading}:"] * bool(items) + [f"  {item}" for item in listed]
+        if items:
+            lines += [f"{heading}:", *(f"  {item}" for item in items[:_MOST_LISTED])]
+        if len(items) > _MOST_LISTED:
+            lines.append("  and more")
     return "\n".join(lines)
 
 
 def _chain(plan: Node, nested: bool) -> str:
     steps = []
     while len(plan.children) == 1:
-        steps.append(plan.label())
+        if plan.label():
+            steps.append(plan.label())
         (plan,) = plan.children
     start = plan.label()
     if plan.children and not nested:
         inputs = [_chain(child, nested=True) for child in plan.children[:_MOST_INPUTS]]
-        more = len(plan.children) - len(inputs)
-        start = f"{start.partition('(')[0]}({', '.join(inputs + [f'{more:,} more'] * bool(more))})"
+        if more := len(plan.children) - len(inputs):
+            inputs.append(f"{more:,} more")
+        start = f"{start.partition('(')[0]}({', '.join(inputs)})"
     most = 2 if nested else _MOST_STEPS
-    return " → ".join([start, *["…"] * (len(steps) > most), *reversed(steps[:most])])
+    if len(steps) > most:
+        steps[most:] = ["…"]
+    return " → ".join([start, *reversed(steps)])
+
+
+def _weak_orders(nodes: list[Node]) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, Interleave) and node.randomness:
+            yield "Only the files are shuffled. Add `.shuffle()` once they are open."
+        elif is_step(node, FOREIGN):
+            yield f"tf.data runs `{node.label()}` and all before it, so no backup can replay it."
+        elif is_step(node, "shuffle"):
+            yield f"{node.label()} mixes only a buffer, since it comes after a stream."
+        elif node.is_stream and not any(child.is_stream for child in node.children):
+            yield f"From {node.label()} on it is a stream, of which every worker reads everything."
 
 
 def _how_it_runs(node: Map) -> str:
-    if node.last_batches or not isinstance(node.by_stack, str):
+    if last_batches(node) or not isinstance(costs.by_stack(node), str):
         return "once a batch"
-    return f"once a record, because {node.by_stack}"
+    return f"once a record, because {costs.by_stack(node)}"
 
 
 def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Map) and node.function.calls_python:
             yield f"{node.label()} calls Python, one thread at a time. Use TensorFlow's ops."
-        elif isinstance(node, Map) and node.stackable and isinstance(node.by_stack, str):
+        elif (
+            isinstance(node, Map)
+            and costs.stackable(node)
+            and isinstance(costs.by_stack(node), str)
+        ):
             yield f"{node.label()} costs a call a record. If you can, move it after `batch`."
         elif isinstance(node, Batch) and node.collate.needs_whole_batch:
             yield "Every replica reads all of a `padded_batch`. Give it `padded_shapes`."
-    if not all(node.fits_a_graph for node in nodes):
+    if not all(map(costs.fits_a_graph, nodes)):
         yield (
             "The plan is too wide or too deep for a graph, so Python locates its records. Give "
             "all the files to one source, in place of joining a dataset for each."
         )
-    if not (plan.last_batches or plan.gives_ready_batches):
+    if not (plan.is_stream or last_batches(plan) or gives_ready_batches(plan)):
         yield "Elements come one at a time. `batch` reads many in one call."

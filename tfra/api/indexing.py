@@ -12,19 +12,20 @@ from tfra.common.limits import MAX_LENGTH
 from tfra.common.specs import packer, zeros_of
 from tfra.compat.building import batched_spec
 from tfra.execute.collating import collated_leaf
+from tfra.execute.costs import dense_leaves
 from tfra.execute.direct import as_tensor, rows_at
+from tfra.execute.opening import open_caches, require_whole_files
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.collate import stacking
-from tfra.plan.node import Node
+from tfra.plan.batch import stacking
+from tfra.plan.node import Node, require_index_level
 from tfra.plan.select import checked_position, checked_positions
-from tfra.plan.source import require_whole_files
-
-_A_LOOK = Arithmetic(peeking=True)
 
 
 class Indexer:
     def __init__(self, plan: Node) -> None:
+        require_index_level(plan, "Indexing")
         require_whole_files(plan)
+        self._has_caches = bool(open_caches(plan))
         self._plan, self._pack, self._stacking = plan, packer(plan.spec), stacking(plan)
         self._row_leaves = tf.nest.flatten(self._stacking.row_spec)
 
@@ -59,10 +60,11 @@ class Indexer:
 
     def _leaves(self, positions: np.ndarray, several: bool) -> list[Any]:
         plan = self._plan
+        xp = Arithmetic(peeking=True, opened=open_caches(plan) if self._has_caches else {})
         try:
-            rows = rows_at(plan, Request.at(positions), _A_LOOK)
+            rows = rows_at(plan, Request.at(positions), xp)
             values = [
-                collated_leaf(self._stacking, n, self._row_leaves[n], leaf, plan.dense[n])
+                collated_leaf(self._stacking, n, self._row_leaves[n], leaf, dense_leaves(plan)[n])
                 if several
                 else leaf[0]
                 for n, leaf in enumerate(rows)

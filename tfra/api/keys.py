@@ -13,10 +13,9 @@ import tensorflow as tf
 
 from tfra.execute.routes import visits
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.choice import Choice
+from tfra.plan.batch import Group, records_an_element
 from tfra.plan.classes import PIECE
-from tfra.plan.group import Group
-from tfra.plan.node import Node, walk
+from tfra.plan.node import Choice, Node, require_index_level, walk
 from tfra.plan.source import Source, sources_in
 from tfra.sources.reader import Names
 
@@ -26,7 +25,7 @@ _KEYS_AT_ONCE = 4096
 _NAME = (str, bytes, os.PathLike)
 
 
-class Records:
+class Origins:
     """The records of a plan's sources, numbered end to end."""
 
     def __init__(self, plan: Node) -> None:
@@ -72,7 +71,7 @@ class Records:
         return parents_first[0].rows
 
     def in_pieces(self) -> Iterator[np.ndarray]:
-        length, step = self._plan.length or 0, max(1, PIECE // self._plan.records_an_element)
+        length, step = self._plan.length or 0, max(1, PIECE // records_an_element(self._plan))
         return (self.at(np.arange(a, min(length, a + step))) for a in range(0, length, step))
 
     def sources_of(self, records: np.ndarray) -> np.ndarray:
@@ -98,6 +97,7 @@ class Keys(Sequence[Key]):
     """Each record's file, and its row or name. They are made as they are asked for."""
 
     def __init__(self, plan: Node) -> None:
+        require_index_level(plan, "`keys`")
         if any(isinstance(node, Group) for node in walk(plan)):
             raise TypeError(
                 "A batch or a window has several records. Call `keys` before that step."
@@ -106,7 +106,7 @@ class Keys(Sequence[Key]):
             raise TypeError(
                 "The dataset is endless. Call `keys` before `repeat()`, or after `take`."
             )
-        self._records, self._length = Records(plan), plan.length
+        self._records, self._length = Origins(plan), plan.length
 
     def __len__(self) -> int:
         return self._length
@@ -144,7 +144,7 @@ def are_keys(given: Any) -> bool:
 
 def positions_of(plan: Node, keys: Any) -> np.ndarray:
     """A bare name stands for all the records of the `*` matches, or of the file, that it names."""
-    records = Records(plan)
+    records = Origins(plan)
     spans: dict[Any, list[tuple[int, int]]] = {}
     for file, *span in zip(
         records.files, records.file_starts, records.file_starts[1:], strict=False

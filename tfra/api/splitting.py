@@ -5,28 +5,32 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from tfra.api.keys import Records, group_at
-from tfra.api.labels import classes_of, pieces_of
+from tfra.api.keys import Origins, group_at
+from tfra.api.labels import classes_of, labels_of
 from tfra.common.lookup import Lookup
-from tfra.common.messages import warn
 from tfra.common.scramble import FIRST, SECOND, STEP
 from tfra.plan import draw, grouping
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.batch import stacking
 from tfra.plan.classes import Classes
-from tfra.plan.collate import stacking
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.node import Aligned, Node, walk
-from tfra.plan.quotas import apportion, checked_weights
+from tfra.plan.draw import apportion, checked_weights
+from tfra.plan.interleave import Interleave
+from tfra.plan.map import Map
+from tfra.plan.node import Aligned, Hint, Node, peeled, require_index_level, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select, addressable_length
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.windows import Windows
+from tfra.translate.guards import require_numeric_order
 
 
 def split(
@@ -55,7 +59,15 @@ def split(
     ):
         if clashes:
             raise ValueError(f"{message}. Leave one of them out.")
-    _warn_of_overlap(plan, None if shuffle else gap, by_group=groups is not None)
+    for labels in (stratify, groups):
+        require_matching_labels(plan, labels)
+    if shuffle:
+        plan, in_that_order = in_stored_order(plan)
+        stratify, groups = in_that_order(stratify), in_that_order(groups)
+    else:
+        require_numeric_order(plan, "`split(shuffle=False)`")
+    if groups is None:
+        _require_whole_windows(plan, None if shuffle else gap)
     # Whatever came before, or augmenting one part alone would move records between the parts.
     randomness = Randomness("split", seed, upstream=0, by_epoch=False)
     classes = None if stratify is None else classes_of(stratify, length)
@@ -71,15 +83,38 @@ def split(
         parts = _by_group(
             plan, groups, classes, shares, randomness.key if shuffle else None, stable
         )
-    chosen = [_selected(plan, parts == n, is_random=groups is None) for n in range(len(shares))]
+        _require_whole_windows(plan, None, parts)
+    drawn = "records" if groups is None else "groups"
+    chosen = [_selected(plan, parts == n, drawn) for n in range(len(shares))]
     if length and any(
         share and not part.length for share, part in zip(shares, chosen, strict=True)
     ):
-        warn(
+        raise ValueError(
             f"A part of this split is empty: their sizes are {[each.length for each in chosen]}. "
             "Change the fractions or the seed, or use smaller groups."
         )
     return chosen
+
+
+def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
+    """The plan less its `interleave`, so that no part depends on that. And what moves labels so."""
+    below, again = peeled(plan, lambda each: isinstance(each, (Map, Hint)))
+    if not isinstance(below, Interleave):
+        return plan, lambda labels: labels
+
+    def moved(labels: Any) -> Any:
+        if labels is None or isinstance(labels, str):
+            return labels
+        values = labels_of(labels, below.length or 0)
+        places = below.locate(Request.at(np.arange(len(values))), Arithmetic()).position
+        return values[places.argsort()]
+
+    return again(below.child), moved
+
+
+def require_matching_labels(plan: Node, labels: Any) -> None:
+    if not (labels is None or isinstance(labels, (str, tf.data.Dataset))):
+        require_numeric_order(plan, "An array of labels")
 
 
 def kfold(
@@ -105,12 +140,12 @@ def _all_but(part: Node) -> Node:
     assert isinstance(part, Select)
     mask = np.ones(part.child.length or 0, bool)
     mask[part.positions.values] = False
-    return _selected(part.child, mask, part.is_random)
+    return _selected(part.child, mask, part.drawn)
 
 
-def _selected(plan: Node, mask: np.ndarray, is_random: bool) -> Node:
+def _selected(plan: Node, mask: np.ndarray, drawn: Any) -> Node:
     positions = np.flatnonzero(mask).astype(np.int32 if len(mask) < 2**31 else np.int64)
-    return Select(plan, Lookup(positions), is_random)
+    return Select(plan, Lookup(positions), drawn)
 
 
 def _in_order(plan: Node, shares: list[float], gap: int) -> list[Node]:
@@ -149,7 +184,7 @@ def _by_group(
 def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
     if not isinstance(groups, str):
         return classes_of(groups, plan.length or 0)
-    records = Records(plan)
+    records = Origins(plan)
     # Without its folders, so that neither moving the data nor adding to it changes a stable part.
     files = [PurePath(file).name for file in records.files] if stable else records.files
     names = np.array(records.group_names if groups == "group" else files)
@@ -159,7 +194,7 @@ def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
     return found._replace(labels=labels[found.labels].tolist())
 
 
-def _numbered(records: Records, unit: str) -> Iterator[np.ndarray]:
+def _numbered(records: Origins, unit: str) -> Iterator[np.ndarray]:
     if unit not in ("file", "group"):
         raise ValueError(f'Expected "file", "group" or labels, but got {unit!r}.')
     starts = records.file_starts if unit == "file" else records.group_starts
@@ -185,7 +220,7 @@ def _hashes(labels: Iterable[Any]) -> np.ndarray:
 
 
 def _key_hashes(plan: Node) -> Iterator[np.ndarray]:
-    records = Records(plan)
+    records = Origins(plan)
     starts, short = records.group_starts, [PurePath(file).name for file in records.files]
     files = group_at(records.file_starts, starts[:-1]).clip(max=len(short) - 1)
     hashes = _hashes(
@@ -212,20 +247,34 @@ def _by_chance(hashes: Iterable[np.ndarray], shares: list[float], key: int) -> n
 
 
 def sliding_windows(plan: Node, size: int, shift: int, stride: int, within: Any) -> Node:
-    if size > 1 and any(_is_scattered(node) for node in walk(plan)):
-        warn(
-            "These windows are made of unrelated records, since a step before `sliding_windows` "
-            "picks or orders them at random. Use `split(…, shuffle=False)` or `groups` before it, "
-            "and `shuffle` after it."
-        )
+    require_index_level(plan, "`sliding_windows`")
+    if size > 1:
+        _require_neighbours(plan, within)
     runs = None if within is None else Lookup(_run_starts(plan, within))
     return Windows(plan, size, stride, stacking(plan), shift, runs)
 
 
-def _is_scattered(node: Node) -> bool:
-    return bool(node.random and node.reorders and node.children) or getattr(
-        node, "is_random", False
-    )
+def _require_neighbours(plan: Node, within: Any) -> None:
+    for node in walk(plan):
+        drawn = node.drawn if isinstance(node, Select) else None
+        if isinstance(node, Interleave) and node.cycle > 1:
+            step = "`interleave` mixes the records of several files. Use `flat_map`"
+        elif drawn == "groups" and within is None:
+            step = "`split` has taken out the groups between some. Pass those as `within`"
+        elif drawn == "records" or (
+            node.reorders and node.children and not isinstance(node, Interleave)
+        ):
+            step = (
+                "a step before it picks or orders them at random. Use `split(…, shuffle=False)` or "
+                "`groups` before it, and `shuffle` after it"
+            )
+        elif isinstance(node, Interleave):
+            step = "the files come in a random order. Pass `shuffle=False` to `list_files`"
+        else:
+            continue
+        raise ValueError(f"`sliding_windows` would stack unrelated records, since {step}.")
+    if not isinstance(within, str):
+        require_numeric_order(plan, "`sliding_windows`")
 
 
 def _run_starts(plan: Node, within: Any) -> np.ndarray:
@@ -235,11 +284,10 @@ def _run_starts(plan: Node, within: Any) -> np.ndarray:
         source = source.child
     if isinstance(within, str) and within == "file" and isinstance(source, Source):
         return np.unique(source.reader.names().starts)
-    pieces = (
-        _numbered(Records(plan), within) if isinstance(within, str) else pieces_of(within, length)()
-    )
+    is_named = isinstance(within, str)
+    pieces = _numbered(Origins(plan), within) if is_named else [labels_of(within, length)]
     starts, done, last = [np.array([0, length])], 0, None
-    for piece in pieces:
+    for piece in filter(len, pieces):
         labels = piece.reshape(len(piece), -1)
         before = np.concatenate([labels[:1] if last is None else last, labels[:-1]])
         starts.append(done + np.flatnonzero((labels != before).any(axis=1)))
@@ -247,12 +295,18 @@ def _run_starts(plan: Node, within: Any) -> np.ndarray:
     return np.unique(np.concatenate(starts))
 
 
-def _warn_of_overlap(plan: Node, gap: int | None, by_group: bool) -> None:
-    """`gap` is None for a random split."""
+def _require_whole_windows(plan: Node, gap: int | None, parts: np.ndarray | None = None) -> None:
+    """`gap` is None for a random split, and `parts` has the part of each element, if by groups."""
+    top, _ = peeled(plan, lambda each: isinstance(each, Aligned))
     for windows in (each for each in walk(plan) if isinstance(each, Windows)):
         needed = (windows.span - 1) // windows.shift
-        if (gap or 0) < needed and not (by_group and windows.within):
-            warn(
+        if parts is not None and windows is top:
+            cuts = np.flatnonzero(np.diff(parts)) + 1
+            is_apart = bool(np.isin(cuts, windows.firsts.values).all())
+        else:
+            is_apart = parts is not None and bool(windows.within)
+        if (gap or 0) < needed and not is_apart:
+            raise ValueError(
                 "These windows overlap, so validation rows would lie inside training windows. Use "
                 f"`split(…, shuffle=False, gap={needed})`, or `groups` with the windows `within` "
                 "them, or call `split(…, shuffle=False)` before `sliding_windows`."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +10,8 @@ from typing import Any
 import keras
 
 from tfra.api.arguments import integer
-from tfra.api.dataset import Dataset
-from tfra.backup import snapshot, torch_generators
-from tfra.backup.position import Position
+from tfra.backup import bookmarks, snapshot, torch_generators
+from tfra.backup.position import Position, feed_plan, require_replayable
 from tfra.backup.saves import Save, Saves
 from tfra.backup.termination import EXIT_CODE, Termination
 from tfra.common.messages import warn
@@ -34,8 +34,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         backup = tfra.BackupAndRestore("backup", save_freq=1000, dataset=train)
         model.fit(train, epochs=10, callbacks=[backup])
 
-    On SIGTERM, all workers save at the same step and exit. Randomness in a plain `map` is not
-    saved: use `random_map`.
+    On SIGTERM, all workers save at the same step and exit.
 
     Args:
         backup_dir: A folder for this one call of `fit`. Workers may share it.
@@ -54,20 +53,22 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         double_checkpoint: bool = False,
         delete_checkpoint: bool = True,
         *,
-        dataset: Dataset,
+        dataset: Any,
         callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> None:
-        if not isinstance(dataset, Dataset):
-            raise TypeError(
-                f"`dataset` must have random access, but is a {type(dataset).__name__}. Methods "
-                "such as `filter` and `unbatch` end it: pick records with `select` instead."
-            )
+        require_replayable(feed_plan(dataset))
         if backup_dir and is_url(backup_dir := os.fsdecode(backup_dir)):
             raise ValueError(f"{backup_dir}: a save needs an atomic rename. Use a mounted folder.")
         if not isinstance(save_freq, str):
             save_freq = integer(save_freq, "save_freq", least=1)
         super().__init__(backup_dir, save_freq, double_checkpoint, delete_checkpoint)
         self._dataset, self._others = dataset, keras.tree.flatten(callbacks)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> BackupAndRestore:
+        """The copy has the same dataset, which is the one that `fit` will be given."""
+        memo[id(self)] = other = copy.copy(self)
+        other._others = copy.deepcopy(self._others, memo)
+        return other
 
     def on_train_begin(self, logs: Logs = None) -> None:
         _Keeper(self).start()
@@ -94,8 +95,14 @@ class _Keeper(keras.callbacks.Callback):
         self._cluster = cluster_of(model)
         replicas = self._cluster.replicas
         self._position = Position(backup._dataset, replicas, model.steps_per_execution)
-        self._others = _saved_callbacks(backup._others, self._position.fit.callbacks)
-        self._saves = Saves(backup.backup_dir, 1 + bool(backup.double_checkpoint), self._cluster)
+        callbacks = self._position.fit.callbacks
+        self._others = _saved_callbacks(backup._others, callbacks)
+        self._history = next(
+            each for each in callbacks if isinstance(each, keras.callbacks.History)
+        )
+        self._epoch_logs: tuple[int, dict[str, Any]] | None = None
+        self._folder = os.path.join(backup.backup_dir, *_trials_of(callbacks))
+        self._saves = Saves(self._folder, 1 + bool(backup.double_checkpoint), self._cluster)
         self._is_due = False
         self._saved_at: int | None = None
         self._resumed: Save | None = None
@@ -115,7 +122,9 @@ class _Keeper(keras.callbacks.Callback):
             on_train_end=lambda logs: self._after_train_begin(),
         )
         place = 1 + max(map(fit.callbacks.index, [self._backup, *self._others]))
-        fit.call_in_order([before_all, *fit.callbacks[:place], self, *fit.callbacks[place:]])
+        after_all = keras.callbacks.LambdaCallback(on_epoch_end=self._after_epoch_end)
+        earlier, later = fit.callbacks[:place], fit.callbacks[place:]
+        fit.call_in_order([before_all, *earlier, self, *later, after_all])
         self._termination = Termination(fit.is_running)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -136,10 +145,18 @@ class _Keeper(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._position.note_epoch_end()
         self._before_validation, self._logs = None, {}
+        self._epoch_logs = epoch, dict(logs or {})
         # Callbacks change here, and a best model on disk must not be newer than their state.
         is_due = self._backup.save_freq == "epoch" or bool(self._others)
         # A save after the last step is made again, since only this one takes a new batch size.
         self._save_if(self._stops() or is_due or self._saved_at == self._position.steps_done)
+
+    def _after_epoch_end(self, epoch: int, logs: dict[str, Any]) -> None:
+        """A later callback may have added to the logs, as a schedule does."""
+        has_more = self._epoch_logs is not None and logs.keys() != self._epoch_logs[1].keys()
+        self._epoch_logs = None
+        if has_more and self._saved_at == self._position.steps_done:
+            self._saves.add(self._snapshot())
 
     def on_train_end(self, logs: Logs = None) -> None:
         if self._backup.delete_checkpoint:
@@ -177,7 +194,9 @@ class _Keeper(keras.callbacks.Callback):
         arrays = progress.arrays | snapshot.read(
             snapshot.lasting_variables(self.model), self._cluster
         )
+        arrays |= self._position.arrays()
         others = {
+            "history": snapshot.history_state(self._history, self._epoch_logs, arrays),
             "callbacks": snapshot.callback_states(self._others, arrays),
             "logs": snapshot.encoded(self._logs, arrays),
             "stopped_of": self._stopped_of,
@@ -185,12 +204,15 @@ class _Keeper(keras.callbacks.Callback):
         return Save(progress.state | others, arrays)
 
     def _resume(self, save: Save) -> None:
-        folder = self._backup.backup_dir
-        self._position.resume(save.state["position"], folder, lambda: self._enter_epoch(save))
+        folder = self._folder
+        position = save.state["position"]
+        self._position.resume(position, save.arrays, folder, lambda: self._enter_epoch(save))
         stored = {
             name: array
             for name, array in save.arrays.items()
-            if not name.startswith(("metrics.", "values.", torch_generators.PREFIX))
+            if not name.startswith(
+                ("metrics.", "values.", bookmarks.PREFIX, torch_generators.PREFIX)
+            )
         }
         # Under a strategy Keras has made them already, but for optimizers of the model's own.
         unmade = snapshot.misfit(snapshot.lasting_variables(self.model), stored)
@@ -220,6 +242,8 @@ class _Keeper(keras.callbacks.Callback):
         if save := self._resumed:
             snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
             torch_generators.assign(save.arrays)
+            if history := save.state.get("history"):
+                self._history.epoch, self._history.history = snapshot.decoded(history, save.arrays)
             self._position.fit.start_at_epoch(None)  # or a later `fit` would start there too
         self._resumed = None
 
@@ -240,11 +264,23 @@ class _Keeper(keras.callbacks.Callback):
 
 
 def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
+    """On all workers but one, a logger's copy stands in for it."""
+    originals = [getattr(each, "tfra_original", each) for each in in_fit]
     for callback in listed:
-        if callback not in in_fit:
+        if callback not in originals:
             raise ValueError(
                 f"tfra.BackupAndRestore's `callbacks` has a {type(callback).__name__} that `fit` "
                 "was not given. Pass it to both."
             )
-    others = (each for each in in_fit if not isinstance(each, BackupAndRestore))
-    return [each for each in others if each in listed or isinstance(each, _ALWAYS_SAVED)]
+    return [
+        each
+        for each, original in zip(in_fit, originals, strict=True)
+        if not isinstance(each, BackupAndRestore)
+        and (original in listed or isinstance(each, _ALWAYS_SAVED))
+    ]
+
+
+def _trials_of(callbacks: list[Any]) -> list[str]:
+    """KerasTuner copies the callback for every trial, and none must resume another's model."""
+    trials = (getattr(each, "trial", None) for each in callbacks)
+    return [f"trial-{each.trial_id}" for each in trials if each and hasattr(each, "trial_id")]

@@ -2,42 +2,64 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
-from tfra.api.dataset import Dataset
+import numpy as np
+
+from tfra.backup import matching
+from tfra.backup.bookmarks import Arrays, Bookmarks
+from tfra.backup.matching import Match
 from tfra.common.messages import warn
 from tfra.compat.keras import Fit
 from tfra.distribution.distributed import Distributed
-from tfra.distribution.feeds import Feed
-from tfra.distribution.handshake import differences
+from tfra.distribution.feeds import Feed, WorkerFeed
+from tfra.distribution.handshake import require_seeds
+from tfra.distribution.whole_batches import fixed_size
 from tfra.execute.fingerprint import VERSION, fingerprint
-from tfra.execute.fingerprint_1 import fingerprint_1
-from tfra.plan.epochs import epochs_a_pass, randomness_in
-from tfra.plan.hint import Hint
+from tfra.execute.seeding import draws_with_state
+from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.map import Map
-from tfra.plan.node import Node, walk
-from tfra.plan.part import Part
-from tfra.plan.randomness import Randomness
-from tfra.plan.sequence import seed_random_starts
-from tfra.plan.source import sources_in
-from tfra.plan.steps import position_after, records_before
+from tfra.plan.node import Hint, Node, walk
+from tfra.plan.randomness import DRAWS, Randomness
+from tfra.plan.replicas import (
+    ProcessPart,
+    counts_records_exactly,
+    gives_ready_batches,
+    last_batches,
+    position_after,
+    records_before,
+)
+from tfra.plan.source import seed_random_starts, sources_in
+from tfra.plan.stream import ENDLESS, cardinality, functions_of, is_step
 from tfra.sources.sequence import SequenceReader
+from tfra.translate.datasets import foreign_steps
+from tfra.translate.planned import Planned
+
+
+def require_replayable(plan: Node) -> None:
+    for step in foreign_steps(plan):
+        raise TypeError(
+            f"No backup can replay `{step}`, which tfra cannot see into. Store its records once, "
+            'as in `tfra.cache("records.h5", lambda: dataset)`, and build on that.'
+        )
+    require_seeds(plan, "a restarted job")
 
 
 class Position:
     """Follows the `fit` that is under way, and can move it to where an earlier one was."""
 
-    def __init__(self, dataset: Dataset, replicas: int, steps_per_execution: int) -> None:
+    def __init__(self, dataset: Any, replicas: int, steps_per_execution: int) -> None:
         self.fit = Fit(self._note_pass)
-        feed = _feed_of(self.fit.dataset)
-        if feed is None or not _only_maps(feed.plan, dataset._plan):
+        feed, given = _feed_of(self.fit.dataset), feed_plan(dataset)
+        if feed is None or not _only_maps(feed.plan, given):
             raise ValueError(
                 "`fit` is not reading the `dataset` that tfra.BackupAndRestore was given. Pass "
                 "both the same object, after its last `shuffle`, `batch` and `repeat`."
             )
         self.feed, self._validation = feed, _feed_of(self.fit.validation)
+        if self._validation:
+            require_seeds(self._validation.plan, "a restarted job")
         self._fingerprint = fingerprint(feed.plan)
         _warn_of_unsaved_draws(feed.plan)
         self._stepping = {
@@ -47,6 +69,7 @@ class Position:
         self._replicas = replicas
         self._data_epochs: dict[Randomness, int] = {}
         self._first_items: list[Any] = []
+        self._bookmarks: Bookmarks | None = None
         self.epoch = self.step = self.steps_done = self._into_pass = 0
 
     @property
@@ -56,92 +79,158 @@ class Position:
     def start(self) -> None:
         seed_random_starts(self.feed.plan)
         self._first_items = self._look_at_sequences()
+        self._start_pass()
 
     def note_step(self, step: int) -> None:
         self.steps_done += step - self.step
         self.step, self._into_pass = step, self.fit.steps_into_pass(between_epochs=False)
+        if self._bookmarks:
+            self._bookmarks.note_step(self._into_pass)
 
     def note_epoch_end(self) -> None:
         self.epoch, self.step = self.epoch + 1, 0
         self._into_pass = self.fit.steps_into_pass(between_epochs=True)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return self._bookmarks.arrays() if self._bookmarks and self._into_pass else {}
+
     def to_json(self) -> dict[str, Any]:
-        steps = self.feed.steps
+        steps, plan = self.feed.steps, self.feed.plan
         into_pass = self._into_pass if steps.length is None else min(self._into_pass, steps.length)
-        return {
+        epochs = self._data_epochs.items()
+        own = {
             "epoch": self.epoch,
             "step": self.step,
             "steps_done": self.steps_done,
+            "steps_a_pass": self.fit.steps_a_pass,
             "records": records_before(steps, into_pass),
-            "data_epochs": list(self._data_epochs.values()),
+            "data_epochs": [epoch for each, epoch in epochs if each.kind != DRAWS],
+            "draw_epochs": [epoch for each, epoch in epochs if each.kind == DRAWS],
             "dataset": self._fingerprint,
             "fingerprint": VERSION,
-            "random": _random_states(self.feed.plan),
-            "validation_random": _random_states(self._validation.plan) if self._validation else [],
+            "random": matching.states_of(matching.of_orders(plan)),
+            "draws": matching.states_of(matching.of_draws(plan)),
+            "validation_random": self._validation_states(matching.of_orders),
+            "validation_draws": self._validation_states(matching.of_draws),
             "probes": self._first_items,
             "replicas": self._replicas,
             "joined": self._joined(),
             **self._stepping,
         }
+        if isinstance(self.feed, WorkerFeed):
+            return own | {"workers": self.feed.cluster.exchange(own)}
+        return own
 
-    def resume(self, saved: dict[str, Any], folder: str, on_start: Callable[[], None]) -> None:
+    def resume(
+        self, saved: dict[str, Any], arrays: Arrays, folder: str, on_start: Callable[[], None]
+    ) -> None:
         """`on_start` runs just before the first step, if that is in the middle of a pass."""
-        if problem := self._misfit(saved):
+        plan = self.feed.plan
+        if isinstance(self.feed, WorkerFeed) and saved["replicas"] == self._replicas:
+            saved = saved.get("workers", [saved] * self._replicas)[self.feed.cluster.index]
+        match = matching.match(plan, saved)
+        if problem := self._misfit(saved, match):
             raise ValueError(
                 f"{folder}: cannot resume, because {problem}. Go back to what the backup has, or "
                 "delete the folder to start from the beginning."
             )
-        self._resume_sequences(saved["probes"])
-        _adopt(self.feed.plan, saved["random"])
-        if self._validation:
-            _adopt(self._validation.plan, saved["validation_random"])
         self.epoch, self.step, self.steps_done = saved["epoch"], saved["step"], saved["steps_done"]
         self.fit.start_at_epoch(self.epoch)
-        if saved["records"]:
-            counted = epochs_a_pass(self.feed.plan)
-            self._data_epochs = dict(zip(counted, saved["data_epochs"], strict=True))
-            self._into_pass = self._step_at(saved["records"])
-            rest = self.feed.resumed(self._into_pass, self._data_epochs)
-            self.fit.resume(self.step, self._into_pass, rest, on_start)
+        if match is Match.SAME and self.fit.steps_a_pass is None:
+            self.fit.steps_a_pass = saved.get("steps_a_pass")
+        self._adopt(saved)
+        change = self._resume_sequences(saved["probes"])
+        if match is Match.CORRECTED:
+            change = "this release has corrected the dataset's order or values (see CHANGELOG.md)"
+        if change and saved["records"]:
+            warn(
+                f"{folder}: epoch {self.epoch + 1} starts again from the saved model, as {change}."
+            )
+            self.step, self.steps_done = 0, self.steps_done - self.step
+        if change or not saved["records"]:
+            self._start_pass()
+            return
+        counted = epochs_a_pass(plan)
+        orders = [each for each in counted if each.kind != DRAWS]
+        draws = [each for each in counted if each.kind == DRAWS]
+        self._data_epochs = dict.fromkeys(counted, self.epoch)
+        self._data_epochs.update(zip(orders, saved["data_epochs"], strict=True))
+        self._data_epochs.update(zip(draws, saved.get("draw_epochs", ()), strict=False))
+        self._into_pass = self._step_at(saved["records"])
+        self._go_on(arrays, on_start)
 
     def sample(self) -> Any:
         return self.feed.sample(self._into_pass)
 
+    @property
+    def _needs_bookmarks(self) -> bool:
+        """Any other stream is replayed, which costs at most one pass over the data."""
+        plan = self.feed.plan
+        repeats = any(cardinality(node) == ENDLESS for node in walk(plan))
+        is_shared = not isinstance(self.feed, WorkerFeed)
+        return plan.is_stream and repeats and is_shared and bool(self.fit.steps_per_epoch)
+
+    def _start_pass(self) -> None:
+        """Keras would do so by itself, but with no bookmarks."""
+        if self._needs_bookmarks:
+            self._data_epochs = self.feed.take_epochs()
+            self._go_on({}, lambda: None)
+
+    def _go_on(self, arrays: Arrays, on_start: Callable[[], None]) -> None:
+        self._bookmarks = Bookmarks(arrays) if self._needs_bookmarks else None
+        skip = self._bookmarks.skip if self._bookmarks else None
+        rest = self.feed.resumed(self._into_pass, self._data_epochs, skip)
+        self.fit.resume(self.step, self._into_pass, rest, on_start)
+
+    def _adopt(self, saved: dict[str, Any]) -> None:
+        next_epoch = self.epoch + bool(saved["records"])
+        for feed, prefix in ((self.feed, ""), (self._validation, "validation_")):
+            if feed:
+                matching.adopt_orders(feed.plan, saved[f"{prefix}random"])
+                matching.adopt_draws(feed.plan, saved.get(f"{prefix}draws", []), next_epoch)
+
+    def _validation_states(self, of: Callable[[Node], list[Randomness]]) -> matching.States:
+        return matching.states_of(of(self._validation.plan)) if self._validation else []
+
     def _note_pass(self) -> None:
-        self._data_epochs = self.feed.next_epochs()
+        self._data_epochs, self._bookmarks = self.feed.next_epochs(), None
 
     def _joined(self) -> Any:
         """For each `batch`, whether its short last batch joins the one before.
 
         Where only reading would tell, it is the number of replicas, on which that depends.
         """
+        plan = self.feed.plan
+        if plan.is_stream:
+            return [] if fixed_size(plan.spec) else self._replicas
         if self._replicas > 1 and self.feed.cuts_whole_batches:
-            whole = all(batch.remainder == 0 for batch in self.feed.plan.last_batches)
-            return [False] * len(self.feed.plan.last_batches) if whole else self._replicas
-        return [batch.merges for batch in self.feed.steps.last_batches]
+            whole = all(batch.remainder == 0 for batch in last_batches(plan))
+            return [False] * len(last_batches(plan)) if whole else self._replicas
+        return [batch.merges for batch in last_batches(self.feed.steps)]
 
-    def _misfit(self, saved: dict[str, Any]) -> str | None:
-        version, lines = saved.get("fingerprint", 1), saved["dataset"]
-        if version > VERSION:
-            return f"its fingerprint has version {version}, for which you must upgrade tfra"
-        own = fingerprint_1(self.feed.plan, len(lines) + 100) if version == 1 else self._fingerprint
-        countable = not saved["records"] or self.feed.steps.counts_records_exactly
-        if lines != own and not saved["step"] and countable and _resized(lines, own) == own:
-            return None  # Only the batch size is new, and no epoch is under way.
-        if lines != own:
-            return differences(lines, own, "the backup", "the dataset")
+    def _misfit(self, saved: dict[str, Any], match: Match | str) -> str | None:
+        counts = f"the backup has {saved['replicas']} replicas and this run {self._replicas}"
+        if isinstance(self.feed, WorkerFeed) and saved["replicas"] != self._replicas:
+            return f"each worker makes a dataset of its own, and {counts}"
+        if isinstance(match, str):
+            return match
+        if match is Match.CORRECTED:
+            return None
+        if match is Match.RESIZED:
+            countable = not saved["records"] or counts_records_exactly(self.feed.steps)
+            is_between_epochs = countable and not saved["step"]
+            return None if is_between_epochs else matching.what_differs(self.feed.plan, saved)
         for name, value in self._stepping.items():
             if saved["records"] and saved[name] != value:
                 return f"the backup has `{name}={saved[name]}`, and this run has {value}"
-        counts = f"the backup has {saved['replicas']} replicas and this run {self._replicas}"
-        if self.feed.plan.gives_ready_batches:
+        if gives_ready_batches(self.feed.plan):
             same = saved["replicas"] == self._replicas
             return None if same else f"a step takes a batch of the sequence a replica, and {counts}"
         then, now = saved["joined"], self._joined()
         countable = isinstance(then, list) and isinstance(now, list)
         if countable and len(then) != len(now):  # Version 1 lists a `batch` once for each use.
             then, now = set(then), set(now)
-        exact = countable and self.feed.steps.counts_records_exactly
+        exact = countable and counts_records_exactly(self.feed.steps)
         if saved["records"] and then != now and not exact:
             return f"{counts}, so the short last batch moves all others (use `drop_remainder=True`)"
         return None
@@ -166,69 +255,48 @@ class Position:
             for each in (source.reader for source in sources_in(self.feed.plan))
         ]
 
-    def _resume_sequences(self, saved: list[Any]) -> None:
+    def _resume_sequences(self, saved: list[Any]) -> str | None:
+        """Says so if one of them now has another order."""
         readers = [source.reader for source in sources_in(self.feed.plan)]
-        for reader, (was_seeded, _) in zip(readers, saved, strict=True):
+        for reader, (was_seeded, _) in zip(readers, saved, strict=False):
             if was_seeded and isinstance(reader, SequenceReader):
                 reader.seed_start()
         self._first_items = self._look_at_sequences()
-        for reader, now, then in zip(readers, self._first_items, saved, strict=True):
+        for reader, now, then in zip(readers, self._first_items, saved, strict=False):
             if now[1] != then[1]:
-                warn(
-                    f"The first item of `{reader.title}` is not what it was when the backup was "
-                    "made, so this epoch may repeat and miss records. List the records in the same "
-                    "order in every run: sort file names, and seed any shuffle in `__init__`."
+                return (
+                    f"the first item of `{reader.title}` is not what it was when the backup was "
+                    "made. To resume at the step, sort its file names, and seed its shuffles"
                 )
+        return None
+
+
+def feed_plan(dataset: Any) -> Node:
+    if feed := _feed_of(dataset):
+        return feed.plan
+    raise TypeError(
+        f"`dataset` must be tfra's, but is a {type(dataset).__name__}. Give `fit` and the backup "
+        "both what `tfra.from_dataset` makes of it, which has random access."
+    )
 
 
 def _feed_of(dataset: Any) -> Feed | None:
     if isinstance(dataset, Distributed):
-        return dataset._feed if isinstance(dataset._feed, Feed) else None
-    return Feed(dataset._plan) if isinstance(dataset, Dataset) else None
+        return dataset._feed
+    return Feed(dataset._plan) if isinstance(dataset, Planned) else None
 
 
 def _only_maps(plan: Node, origin: Node) -> bool:
     """Keras applies `class_weight` with `map` and `prefetch`."""
-    plan = plan.whole if isinstance(plan, Part) else plan
-    return plan is origin or (isinstance(plan, (Map, Hint)) and _only_maps(plan.child, origin))
-
-
-def _resized(lines: list[str], like: list[str]) -> list[str]:
-    """With the other fingerprint's batch sizes, also in the shapes of later maps."""
-    resized, sizes = [], {}
-    for line, other in zip(lines, like, strict=False):
-        if all(found := [re.match(r"\w*batch\((?:size=)?(\d+)", each) for each in (line, other)]):
-            old, new = (each[1] for each in found if each)
-            line, sizes[old] = line.replace(old, new, 1), new
-        resized.append(re.sub(r"(?<=\[)\d+", lambda size: sizes.get(size[0], size[0]), line))
-    return resized + lines[len(like) :]
+    plan = plan.whole if isinstance(plan, ProcessPart) else plan
+    is_added = isinstance(plan, (Map, Hint)) or is_step(plan, "map")
+    return plan is origin or (is_added and _only_maps(plan.children[0], origin))
 
 
 def _warn_of_unsaved_draws(plan: Node) -> None:
     for node in walk(plan):
-        if isinstance(node, Map) and node.function.draws_with_state:
+        if any(map(draws_with_state, functions_of(node))):
             warn(
-                f"`{node.label()}` draws random numbers whose state no backup holds, so a resumed "
-                "run gets other values than an unbroken one. Give `random_map` the Keras layer, or "
-                "a function that uses `tf.random.stateless_*`."
+                f"`{node.label()}` has a random op with no stateless twin, such as a candidate "
+                "sampler. A resumed run gets other draws from it than an unbroken one."
             )
-
-
-def _random_states(plan: Node) -> list[dict[str, Any]]:
-    return [
-        {"kind": each.kind, "seed": each.seed, "key": each.key, "next_epoch": each.epoch}
-        for each in randomness_in(plan)
-    ]
-
-
-def _adopt(plan: Node, states: list[dict[str, Any]]) -> None:
-    """The validation data may have been changed on purpose, and then keeps its own state."""
-    transforms = randomness_in(plan)
-    if [(each.kind, each.seed) for each in transforms] == [(s["kind"], s["seed"]) for s in states]:
-        for each, state in zip(transforms, states, strict=True):
-            if each.seed is not None and each.key != state["key"]:
-                warn(
-                    f"The backup's `{each.kind}` has the parts of an earlier release, and this run "
-                    "keeps them. A run with no backup gets other parts: see docs/resuming.md."
-                )
-            each.adopt(state["key"], state["next_epoch"])

@@ -107,6 +107,21 @@ def restore_callbacks(callbacks: Sequence[Any], states: Mapping[str, Any], array
                 setattr(callback, name, decoded(value, arrays))
 
 
+def history_state(history: Any, last: tuple[int, dict[str, Any]] | None, arrays: Arrays) -> Any:
+    """A `History`'s epochs and values, with the `last` epoch's logs if it has yet to see them."""
+    epochs, values = list(history.epoch), {k: list(v) for k, v in history.history.items()}
+    if last and last[0] not in epochs[-1:]:
+        epochs.append(last[0])
+        for name, value in last[1].items():
+            values.setdefault(name, []).append(value)
+    plain = {}
+    for name, each in values.items():
+        with contextlib.suppress(_NotPlainError):
+            encoded(each, {})
+            plain[name] = each
+    return encoded((epochs, plain), arrays)
+
+
 def encoded(value: Any, arrays: Arrays) -> Any:
     if isinstance(value, (np.ndarray, np.generic, tf.Tensor)):
         if np.asarray(value).dtype.hasobject:

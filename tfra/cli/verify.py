@@ -16,7 +16,8 @@ from tfra.cli.describing import byte_string_columns, convert_command, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, one_line
 from tfra.common.messages import byte_size, progress
-from tfra.plan.source import require_whole_files, sources_in
+from tfra.execute.opening import require_whole_files
+from tfra.plan.source import sources_in
 from tfra.sources.hdf5.readings import Reading
 from tfra.sources.hdf5.survey import survey
 from tfra.storing.formats import KnownFile

@@ -3,12 +3,30 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, ValuesView
-from typing import Any
+import weakref
+from collections.abc import Callable, Mapping, Sequence, ValuesView
+from typing import Any, Generic, TypeVar
 
 import tensorflow as tf
 
 from tfra.common.limits import MAX_NESTING
+
+Note = TypeVar("Note")
+
+
+class TensorNotes(Generic[Note]):
+    """A dict by tensor, which keeps none alive. Tensors have no hash for a weak one of Python's."""
+
+    def __init__(self) -> None:
+        self._notes: dict[int, Note] = {}
+
+    def get(self, tensor: tf.Tensor) -> Note | None:
+        return self._notes.get(id(tensor))
+
+    def setdefault(self, tensor: tf.Tensor, note: Note) -> Note:
+        if id(tensor) not in self._notes:
+            weakref.finalize(tensor, self._notes.pop, id(tensor))
+        return self._notes.setdefault(id(tensor), note)
 
 
 def is_dense(leaf: Any) -> bool:
@@ -92,3 +110,13 @@ def require_shallow(nest: Any, name: str) -> None:
 
 def _is_container(value: Any) -> bool:
     return isinstance(value, (tuple, list, ValuesView))
+
+
+def on_leaves(mask: Sequence[bool], function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Applies `function` to the leaves of an element that `mask` picks."""
+
+    def apply(element: Any) -> Any:
+        leaves = zip(mask, tf.nest.flatten(element), strict=True)
+        return tf.nest.pack_sequence_as(element, [function(x) if on else x for on, x in leaves])
+
+    return apply

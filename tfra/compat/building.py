@@ -1,26 +1,29 @@
-"""Tracing functions and making datasets, specs and variables."""
+"""Making datasets, specs and variables."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator
+import itertools
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.experimental.ops.distribute import compute_batch_size
 from tensorflow.python.data.ops import debug_mode
-from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from tfra.compat.inspecting import dataset_of, operations_of
+Callback = TypeVar("Callback", bound=Callable[..., Any])
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_COUNTERS: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
-def no_autograph(function: Function) -> Function:
+def no_autograph(function: Callback) -> Callback:
     """Keep AutoGraph off `function`. Unlike `do_not_convert`, it stays on for users' callbacks."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
@@ -36,19 +39,49 @@ def traced_even_in_debug_mode() -> Iterator[None]:
         debug_mode.DEBUG_MODE = before
 
 
-def local_variable(value: list[int]) -> tf.Variable:
-    """An int64 variable that no strategy mirrors, whatever scope is open."""
+def local_variable(value: Any) -> tf.Variable:
+    """One that no strategy mirrors, whatever scope is open."""
     with tf.init_scope(), tf.device("CPU:0"):
-        return ResourceVariable(np.array(value, np.int64), trainable=False)
+        return ResourceVariable(value, trainable=False)
 
 
 def has_global_seed() -> bool:
     return context.global_seed() is not None
 
 
-def is_one_of_several_workers() -> bool:
-    listed = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec().as_dict()
-    return sum(map(len, listed.values())) > 1 or bool(context.context()._collective_leader)
+def next_since_global_seed() -> tuple[int, int]:
+    """The global seed, and how often this was called since it was set. It draws nothing."""
+    counter = _COUNTERS.setdefault(context.context()._rng, itertools.count())
+    return context.global_seed(), next(counter)
+
+
+def bare_options() -> tf.data.Options:
+    """Under which tf.data runs just the steps that it is given."""
+    options = tf.data.Options()
+    options.autotune.enabled = options.experimental_warm_start = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    return options
+
+
+def dataset_of(variant: tf.Tensor, spec: Any, *made_from: Any) -> tf.data.Dataset:
+    """It holds what it is `made_from`, whose Python callbacks would otherwise be freed."""
+    dataset = tf.data.experimental.from_variant(variant, spec)
+    dataset._made_from = made_from
+    return dataset
+
+
+def dataset_from(elements: Sequence[Any], spec: Any) -> tf.data.Dataset:
+    tensors = [each for element in elements for each in structure.to_tensor_list(spec, element)]
+    return dataset_of(tf.raw_ops.ListDataset(tensors=tensors, **flat_arguments(spec)), spec)
+
+
+def flat_arguments(spec: Any) -> dict[str, Any]:
+    """How a dataset's raw op is told its spec."""
+    return {
+        "output_types": structure.get_flat_tensor_types(spec),
+        "output_shapes": structure.get_flat_tensor_shapes(spec),
+    }
 
 
 def batched_spec(spec: Any, size: int | None) -> Any:
@@ -105,141 +138,6 @@ def parsed(text: tf.Tensor, spec: Any) -> Any:
     return spec._from_compatible_tensor_list(parts)
 
 
-def _wrapped(function: Callable[..., Any], input_spec: Any, as_is: bool) -> Any:
-    attributes = {"experimental_ints_on_device": True} if as_is else {}
-    wrapper = StructuredFunctionWrapper(
-        function, "Dataset.map()", input_structure=input_spec, defun_kwargs=attributes
-    )
-    # tf.data's rewrites would take such a function for a whole pipeline.
-    if as_is and tf.int32 in structure.get_flat_tensor_types(wrapper.output_structure):
-        return _wrapped(function, input_spec, as_is=False)
-    return wrapper
-
-
-class TracedMap:
-    """A map function, traced by tf.data's rules, to apply later without tracing again."""
-
-    def __init__(self, function: Callable[..., Any], input_spec: Any, as_is: bool = False) -> None:
-        """`function` may also be what `traced_function` gives.
-
-        `as_is` runs it on the iterator's device with no placing or optimizing, which would take
-        most of the time that a pass needs to start. It can then use no variable of another device.
-        """
-        wrapper: Any = function
-        if not isinstance(wrapper, StructuredFunctionWrapper):
-            wrapper = _wrapped(function, input_spec, as_is)
-        self.input_spec = input_spec
-        self.output_spec = wrapper.output_structure
-        self.name = getattr(function, "__name__", type(function).__name__)
-        self._concrete = wrapper.function
-        self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
-
-    def __call__(self, leaves: list[Any]) -> list[Any]:
-        """At once, from the leaves of one element to those of its result."""
-        return tf.nest.flatten(self.element_for(leaves))
-
-    def element_for(self, leaves: list[Any]) -> Any:
-        element = tf.nest.pack_sequence_as(self.input_spec, leaves)
-        tensors = self._concrete(*structure.to_tensor_list(self.input_spec, element))
-        return structure.from_compatible_tensor_list(self.output_spec, tensors)
-
-    @property
-    def calls_python(self) -> bool:
-        return any("PyFunc" in op.type for op in operations_of(self.graph))
-
-    @property
-    def draws_with_state(self) -> bool:
-        """By TensorFlow's stateful ops, or by a generator that keeps its seed in a variable."""
-        kinds = {op.type: op.op_def.is_stateful for op in operations_of(self.graph)}
-        draws = [
-            stateful
-            for kind, stateful in kinds.items()
-            if re.search("Random|Normal$|Multinomial|DistortedBoundingBox", kind)
-        ]
-        return any(draws) or (
-            bool(draws) and bool({"AssignVariableOp", "RngReadAndSkip"} & set(kinds))
-        )
-
-    @property
-    def captures_symbols(self) -> bool:
-        return any(map(tf.is_symbolic_tensor, self.captured))
-
-    @property
-    def is_stateless(self) -> bool:
-        ops = self.graph.get_operations()
-        return not any(op.op_def.is_stateful and op.type != "Assert" for op in ops)
-
-    @property
-    def can_run_inline(self) -> bool:
-        """Whether one thread can run all its ops in a row, which costs far less than scheduling."""
-        ops = self.graph.get_operations()
-        calls = any(attr.type in ("func", "list(func)") for op in ops for attr in op.op_def.attr)
-        resources = any(each.dtype == tf.resource for each in self.captured)
-        return not (calls or resources or any(op.device for op in ops))
-
-    def apply(
-        self,
-        dataset: tf.data.Dataset,
-        parallel_calls: Any,
-        inline: bool = False,
-        **attributes: bool,
-    ) -> tf.data.Dataset:
-        arguments = {
-            **self._arguments(dataset, self.output_spec),
-            "preserve_cardinality": True,
-            "use_inter_op_parallelism": not (inline and self.can_run_inline),
-            **attributes,
-        }
-        if parallel_calls is None:
-            variant = tf.raw_ops.MapDataset(**arguments)
-        else:
-            variant = tf.raw_ops.ParallelMapDatasetV2(
-                num_parallel_calls=tf.cast(parallel_calls, tf.int64),
-                deterministic="true",
-                **arguments,
-            )
-        return dataset_of(variant, self.output_spec, dataset, self)
-
-    def apply_flat(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        spec = self.output_spec.element_spec
-        variant = tf.raw_ops.FlatMapDataset(**self._arguments(dataset, spec))
-        return dataset_of(variant, spec, dataset, self)
-
-    def apply_interleaved(
-        self, dataset: tf.data.Dataset, threads: int, block: int
-    ) -> tf.data.Dataset:
-        """`apply_flat` on so many threads, if no inner dataset has more than `block` elements."""
-        spec = self.output_spec.element_spec
-        variant = tf.raw_ops.ParallelInterleaveDatasetV4(
-            cycle_length=threads,
-            block_length=block + 1,
-            buffer_output_elements=block + 1,
-            prefetch_input_elements=threads,
-            num_parallel_calls=threads,
-            deterministic="true",
-            **self._arguments(dataset, spec),
-        )
-        return dataset_of(variant, spec, dataset, self)
-
-    def apply_scan(self, dataset: tf.data.Dataset, state: tf.Tensor) -> tf.data.Dataset:
-        """The function takes and gives a pair: the state, and an element."""
-        spec = self.output_spec[1]
-        arguments = self._arguments(dataset, spec)
-        variant = tf.raw_ops.ScanDataset(
-            initial_state=[state], preserve_cardinality=True, **arguments
-        )
-        return dataset_of(variant, spec, dataset, self)
-
-    def _arguments(self, dataset: tf.data.Dataset, spec: Any) -> dict[str, Any]:
-        return {
-            "input_dataset": tf.data.experimental.to_variant(dataset),
-            "other_arguments": self.captured,
-            "f": self._concrete,
-            "output_types": structure.get_flat_tensor_types(spec),
-            "output_shapes": structure.get_flat_tensor_shapes(spec),
-        }
-
-
 class LazyDataset(tf.data.Dataset):
     """A dataset whose graph is built when it is first needed.
 
@@ -267,4 +165,9 @@ class LazyDataset(tf.data.Dataset):
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
+        # Keras's `DataParallel` refuses a dataset in whose graph this function finds no `batch`.
+        callers = itertools.islice(traceback.walk_stack(sys._getframe()), 2)
+        is_counting = any(frame.f_code is compute_batch_size.__code__ for frame, _ in callers)
+        if is_counting and (size := self._rows_a_batch()):
+            return tf.data.experimental.to_variant(tf.data.Dataset.range(0).batch(size))
         return tf.data.experimental.to_variant(self._lowered())

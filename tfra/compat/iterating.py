@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -15,18 +15,40 @@ from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 from tfra.common.python_calls import closed_at_exit
 from tfra.common.specs import packer
 
+_IGNORE = 1  # an `ExternalStatePolicy`
 
-def iterate(dataset: tf.data.Dataset) -> Iterator[Any]:
-    """`iter(dataset)`, with half the Python for each element if all its leaves are dense."""
-    leaves = tf.nest.flatten(dataset.element_spec)
+
+def iterate(lowered: Callable[[], tf.data.Dataset], random: Sequence[Any] = ()) -> Iterator[Any]:
+    """`iter(lowered())`, with half the Python for each element if all its leaves are dense.
+
+    A checkpoint of it also holds the keys and the epochs of the `random` transforms.
+    """
+    dataset = lowered()
     if not tf.executing_eagerly():
         return closed_at_exit(iter(dataset))
-    is_dense = all(type(leaf) is tf.TensorSpec for leaf in leaves)
-    with tf.device(dataset._variant_tensor.device):
-        return closed_at_exit((_DenseIterator if is_dense else _Iterator)(dataset))
+    is_dense = all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(dataset.element_spec))
+    iterator = (_DenseIterator if is_dense else _Iterator)(dataset)
+    iterator._lowered, iterator._random = lowered, random
+    return closed_at_exit(iterator)
+
+
+def saved_state(iterator: Any) -> tf.Tensor:
+    """The state that it leaves out is that of the epoch counters, which a pass has read."""
+    handle = iterator._iterator_resource
+    return tf.raw_ops.SerializeIterator(resource_handle=handle, external_state_policy=_IGNORE)
+
+
+def restore_state(iterator: Any, state: tf.Tensor) -> Any:
+    return tf.raw_ops.DeserializeIterator(
+        resource_handle=iterator._iterator_resource, serialized=state
+    )
 
 
 class _Iterator(OwnedIterator):
+    def __init__(self, dataset: tf.data.Dataset) -> None:
+        with tf.device(dataset._variant_tensor.device):
+            super().__init__(dataset)
+
     def __next__(self) -> Any:
         try:
             return super().__next__()
@@ -37,19 +59,17 @@ class _Iterator(OwnedIterator):
             raise
 
     def _serialize_to_tensors(self) -> Any:
-        try:
-            return super()._serialize_to_tensors()
-        except tf.errors.FailedPreconditionError as error:
-            advice = (
-                "This iterator cannot be saved. Save the epoch and the step, and resume with "
-                "`dataset.at_epoch(epoch).skip(step)`, which reads nothing that it skips."
-            )
-            raise type(error)(None, None, f"{advice} ({error.message})") from None
+        tensors = {"_STATE": saved_state(self)}
+        if self._random:
+            tensors["_RANDOM"] = tf.stack([each.state() for each in self._random])
+        return tensors
 
     def _restore_from_tensors(self, restored_tensors: Any) -> Any:
-        return super()._restore_from_tensors(
-            restored_tensors
-        )  # TensorFlow wants both on one class.
+        if "_RANDOM" in restored_tensors:
+            for each, state in zip(self._random, restored_tensors["_RANDOM"].numpy(), strict=True):
+                each.adopt(*state.tolist())
+            type(self).__init__(self, self._lowered())  # The graph has some keys built in.
+        return [restore_state(self, restored_tensors["_STATE"])]
 
 
 class _DenseIterator(_Iterator):

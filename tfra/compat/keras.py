@@ -6,30 +6,58 @@ Keras tells neither a strategy nor a callback what it iterates over, so this loo
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 import itertools
 import math
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
 from tfra.common.python_calls import closed_at_exit
+from tfra.compat.building import no_autograph
 
 
-def is_peeking(directly: bool = False) -> bool:
-    """Whether Keras is taking a first batch only to learn its shapes."""
-    frames = _outside_tfra()
-    looked_at = itertools.islice(frames, 1) if directly else frames
-    names = ("_maybe_symbolic_build", "_symbolic_build")
-    return any(each.f_code.co_name in names and _package(each) == "keras" for each in looked_at)
+def is_peeking() -> bool:
+    """Whether Keras itself, and not a layer that it builds, takes a batch to learn its shapes."""
+    callers = itertools.takewhile(_is_trainers, _outside_tfra())
+    return any(frame.f_code is _peeking_code() for frame in callers)
 
 
-def is_sharding_for_processes() -> bool:
-    """Whether the caller is `keras.distribution`, which is about to rebatch and shard."""
-    caller = next(_outside_tfra())
-    return _package(caller) == "keras" and caller.f_code.co_name.endswith("distribute_dataset")
+def _is_trainers(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module.startswith(("keras.src.trainers", "keras.src.backend", "torch.utils.data"))
+
+
+@functools.cache
+def _peeking_code() -> Any:
+    """That of the method in which the back end's trainer looks at a first batch."""
+    import keras
+
+    name = "_maybe_symbolic_build" if keras.backend.backend() == "tensorflow" else "_symbolic_build"
+    require_names(keras.Model, name)
+    return inspect.unwrap(getattr(keras.Model, name)).__code__
+
+
+def is_the_caller() -> bool:
+    return _package(next(_outside_tfra())) == "keras"
+
+
+def as_augmentation(given: Any) -> Any:
+    """A Keras layer as a function of an element and a seed. Anything else stays as it is."""
+    modules = filter(None, map(sys.modules.get, ("keras", "tf_keras")))
+    if not any(isinstance(given, module.layers.Layer) for module in modules):
+        return given
+
+    def augment(element: Any, seed: Any) -> Any:
+        if not isinstance(element, tuple):
+            return given(element, training=True)
+        parts = given(element[0], training=True), *element[1:]
+        return getattr(element, "_make", tuple)(parts)
+
+    augment.__name__ = type(given).__name__
+    return no_autograph(augment)
 
 
 def require_names(owner: Any, *names: str) -> None:
@@ -37,9 +65,10 @@ def require_names(owner: Any, *names: str) -> None:
     if moved := [name for name in names if not hasattr(owner, name)]:
         import keras
 
+        kind = owner if isinstance(owner, type) else type(owner)
         raise RuntimeError(
-            f"tfra relies on `{type(owner).__name__}.{moved[0]}`, which Keras {keras.__version__} "
-            "does not have. Upgrade tfra, or install an earlier Keras."
+            f"tfra relies on `{kind.__name__}.{moved[0]}`, which Keras {keras.__version__} does "
+            "not have. Upgrade tfra, or install an earlier Keras."
         )
 
 
@@ -69,27 +98,25 @@ def build_symbolically(model: Any, batch: Any) -> None:
     model._symbolic_build(data_batch=batch)
 
 
-@contextmanager
-def seeds_from(next_seed: Callable[[], Any]) -> Iterator[None]:
-    """On this thread, every seed generator of Keras gives `next_seed()` and keeps its state."""
-    from keras.random import SeedGenerator
-
-    usual, thread = SeedGenerator.next, threading.get_ident()
-
-    def chosen(generator: Any, *args: Any, **kwargs: Any) -> Any:
-        return next_seed() if threading.get_ident() == thread else usual(generator, *args, **kwargs)
-
-    SeedGenerator.next = chosen
-    try:
-        yield
-    finally:
-        SeedGenerator.next = usual
-
-
 class _Resumption(NamedTuple):
     step: int
     iterator: Iterator[Any]
     on_start: Callable[[], None]
+
+
+class _Lookahead:
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator, self._held = iterator, list[Any]()
+
+    def __iter__(self) -> _Lookahead:
+        return self
+
+    def __next__(self) -> Any:
+        return self._held.pop() if self._held else next(self._iterator)
+
+    def has_more(self) -> bool:
+        self._held = self._held or list(itertools.islice(self._iterator, 1))
+        return bool(self._held)
 
 
 class Fit:
@@ -106,7 +133,7 @@ class Fit:
         self._model, self._callbacks = names["self"], names["callbacks"]
         self._epochs = names["epoch_iterator"]
         require_names(self._epochs, "_get_iterator", "_enumerate_iterator", "data_adapter")
-        require_names(self._epochs, "_current_iterator", "_steps_seen")
+        require_names(self._epochs, "_current_iterator", "_steps_seen", "_num_batches")
         require_names(self._callbacks, "_async_train", "_async_test")
         require_names(self._model, "_initial_epoch")
         self._backend = sys.modules["keras"].backend.backend()
@@ -147,7 +174,17 @@ class Fit:
             self._epochs._steps_seen >= (self._epochs._num_batches or math.inf)
             or not self._epochs._steps_seen
         )
-        return not (pass_is_over or step >= (self._epochs.steps_per_epoch or math.inf))
+        is_last = pass_is_over or step >= (self._epochs.steps_per_epoch or math.inf)
+        return not is_last and self._iterator.has_more()
+
+    @property
+    def steps_a_pass(self) -> int | None:
+        """Of a stream, Keras takes the first pass's count, and cuts all later passes to it."""
+        return self._epochs._num_batches
+
+    @steps_a_pass.setter
+    def steps_a_pass(self, count: int | None) -> None:
+        self._epochs._num_batches = count
 
     def start_at_epoch(self, epoch: int | None) -> None:
         self._model._initial_epoch = epoch
@@ -185,6 +222,8 @@ class Fit:
             if iterator is not self._keras_iterator:
                 self._keras_iterator = iterator
                 self._iterator = resumption.iterator if resumption else iterator
+                if self._backend == "jax":
+                    self._iterator = _Lookahead(self._iterator)
                 if not resumption:
                     self._on_pass()
             if not resumption or begin >= resumption.step:

@@ -83,7 +83,9 @@ class Cluster:
             first, step = context.input_pipeline_id, context.num_input_pipelines
             return make_parts(list(range(first, self.replicas, step)))
 
-        return self.strategy.distribute_datasets_from_function(own_parts, options)
+        return tf.distribute.Strategy.distribute_datasets_from_function(
+            self.strategy, own_parts, options
+        )
 
     def warn_once(self, message: str) -> None:
         given = _WARNED.setdefault(self.strategy, set())

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from tfra.api.dataset import Dataset
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
-from tfra.compat.inspecting import plans_in
 from tfra.distribution.cluster import Cluster
-from tfra.distribution.feeds import ReplicaFeed
-from tfra.offindex.feed import StreamFeed
+from tfra.distribution.feeds import ReplicaFeed, WorkerFeed
+from tfra.translate.datasets import has_tfra_in_it, plan_of
 
 
 @no_autograph
@@ -40,7 +38,7 @@ def distribute(
 
 
 def reads_through_tfra(dataset: Any) -> bool:
-    return isinstance(dataset, tf.data.Dataset) and bool(plans_in(dataset))
+    return isinstance(dataset, tf.data.Dataset) and has_tfra_in_it(dataset)
 
 
 def distribute_by_index(
@@ -52,16 +50,34 @@ def distribute_by_index(
             "batches. Give each its own `shard`, or use tfra.MultiWorkerMirroredStrategy."
         )
     with tf.init_scope():
-        feed: ReplicaFeed | StreamFeed
-        if isinstance(dataset, Dataset):
-            feed = ReplicaFeed(dataset._plan, Cluster(strategy), options)
-        else:
-            feed = StreamFeed(dataset, Cluster(strategy), options)
+        feed = ReplicaFeed(plan_of(dataset), Cluster(strategy), options)
         stock = feed.synchronized()
     if isinstance(stock, tf.data.Dataset):  # The default strategy distributes nothing.
         return dataset
+    return _with_feed(stock, feed)
+
+
+def distribute_from_function(
+    make: Callable[[tf.distribute.InputContext], Any],
+    strategy: tf.distribute.Strategy,
+    options: Any,
+) -> tf.distribute.DistributedDataset:
+    made = []
+
+    def noted(context: tf.distribute.InputContext) -> Any:
+        made.append(make(context))
+        return made[-1]
+
+    stock = tf.distribute.Strategy.distribute_datasets_from_function(strategy, noted, options)
+    if not (len(made) == 1 and tf.executing_eagerly() and reads_through_tfra(made[0])):
+        return stock
+    feed = WorkerFeed(plan_of(made[0]), Cluster(strategy), options)
+    return _with_feed(feed.synchronized(), feed)
+
+
+def _with_feed(stock: Any, feed: ReplicaFeed | WorkerFeed) -> tf.distribute.DistributedDataset:
     # TensorFlow and Keras know distributed datasets by their class, which has no public maker.
-    distributed: Any = object.__new__(_with_feed(stock.__class__))
+    distributed: Any = object.__new__(_extended(stock.__class__))
     vars(distributed).update(vars(stock), _feed=feed)
     return distributed
 
@@ -69,7 +85,7 @@ def distribute_by_index(
 class Distributed:
     """What tfra adds to TensorFlow's distributed dataset."""
 
-    _feed: ReplicaFeed | StreamFeed
+    _feed: ReplicaFeed | WorkerFeed
 
     @property
     def cardinality(self) -> int:
@@ -86,5 +102,5 @@ class Distributed:
 
 
 @functools.cache
-def _with_feed(stock: type) -> type:
+def _extended(stock: type) -> type:
     return type(stock.__name__, (Distributed, stock), {})

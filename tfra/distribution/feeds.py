@@ -1,11 +1,12 @@
-"""A dataset as the steps that a training loop takes, alone or under a strategy."""
+"""A plan as the steps that a training loop takes, alone or under a strategy."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import closed_at_exit
@@ -13,17 +14,25 @@ from tfra.common.specs import is_fixed, zeros_of
 from tfra.compat.building import unbatched_spec
 from tfra.compat.keras import is_predicting
 from tfra.distribution.cluster import Cluster
-from tfra.distribution.handshake import compare_first_items, follow_chief, require_same
-from tfra.distribution.whole_batches import cut_up, fixed_size
-from tfra.execute.fingerprint import fingerprint
+from tfra.distribution.handshake import agree_on, follow_chief
+from tfra.distribution.running_digests import RunningDigests
+from tfra.distribution.whole_batches import cut_up, fixed_size, long_enough
+from tfra.execute.costs import in_order
+from tfra.execute.opening import graph_key
 from tfra.execute.passes import StartPass, fixed_at, lower_for_iterator
-from tfra.offindex.concurrent_passes import end_passes_over
-from tfra.plan.epochs import epochs_a_pass, randomness_in
-from tfra.plan.node import Node
+from tfra.execute.seeding import draws_with_state
+from tfra.plan import slice as slices
+from tfra.plan.batch import Batch, joining
+from tfra.plan.concatenate import Concatenate
+from tfra.plan.epochs import epochs_a_pass
+from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
-from tfra.plan.replicas import NeedsWholeBatchesError
-from tfra.plan.sequence import sequences_in
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import NeedsWholeBatchesError, gives_ready_batches, last_batches, split_for
+from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, functions_of
+from tfra.translate.datasets import foreign_steps
+
+Skip = Callable[[tf.data.Dataset, int], tf.data.Dataset]
+"""The batches of a stream from a step on."""
 
 
 class Feed:
@@ -35,72 +44,74 @@ class Feed:
     def __init__(self, plan: Node) -> None:
         self.plan = plan
         self.steps = plan  # has a position for each step
+        self._counters = {each: each for each in epochs_a_pass(plan)}
 
     def next_epochs(self) -> dict[Randomness, int]:
         """Those of the pass that was opened last, as long as it has not started."""
-        return {each: each.epoch for each in epochs_a_pass(self.plan)}
+        return {each: counter.epoch for each, counter in self._counters.items()}
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Any:
-        """The rest of a pass, as a dataset. It uses up no epoch."""
-        return self._parts([0], step, fixed_at(epochs))
+    def take_epochs(self) -> dict[Randomness, int]:
+        """For a pass that is going to be `resumed` from its start."""
+        counted = epochs_a_pass(self.plan).items()
+        return {each: self._counters[each].start_pass(count)[1] for each, count in counted}
+
+    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
+        """The rest of a pass, to iterate over. It uses up no epoch."""
+        if skip:
+            return skip(lower_for_iterator(self.steps, start_pass=fixed_at(epochs)), step)
+        return lower_for_iterator(self.steps, start=step, start_pass=fixed_at(epochs))
 
     def sample(self, step: int = 0) -> Any:
         """A batch to learn shapes from. It is read only if the spec leaves them open."""
-        sizes = [batch.size // (batch.replicas or 1) for batch in self.steps.last_batches]
+        sizes = [batch.size // (batch.replicas or 1) for batch in last_batches(self.steps)]
         if sizes and is_fixed(unbatched_spec(self.steps.spec)):
             return zeros_of(self.steps.spec, unknown=sizes[0])
-        step = step if self.steps.length is None or step < self.steps.length else 0
-        return next(iter(self._parts([0], step, fixed_at({}), peeking=True)))
+        is_within = not self.steps.is_stream and step < (self.steps.length or np.inf)
+        return next(iter(self._look(step if is_within else 0)))
 
-    def _parts(
-        self, parts: Sequence[int], step: int, start_pass: StartPass, peeking: bool = False
-    ) -> tf.data.Dataset:
-        return lower_for_iterator(
-            self.steps, start=step, parts=parts, start_pass=start_pass, peeking=peeking
-        )
+    def _look(self, step: int) -> tf.data.Dataset:
+        return lower_for_iterator(self.steps, start=step, start_pass=fixed_at({}), peeking=True)
 
 
 class ReplicaFeed(Feed):
-    """A plan of which each replica reads its own part."""
+    """A plan of which each replica gets its own part, and at the index level reads no other."""
 
     def __init__(self, plan: Node, cluster: Cluster, options: Any) -> None:
         super().__init__(plan)
         self._cluster, self._options = cluster, options
-        if cluster.size > 1:
-            require_same(cluster, fingerprint(plan))
-        compare_first_items(cluster, sequences_in(plan))
+        agree_on(cluster, plan)
         self.length = self._split()
         # Counters of its own, or a worker that looks at the dataset alone would get ahead.
-        self._counters = {each: each.follower() for each in epochs_a_pass(plan)}
-        self._by_keys: dict[tuple[int, ...], tf.distribute.DistributedDataset] = {}
+        self._counters = {each: each.follower() for each in self._counters}
+        self._built: tuple[Any, Any, Any] = (None, None, None)
+        self._digests = None
+        if plan.is_stream and cluster.size > 1:
+            self._digests = RunningDigests(plan.spec, cluster, _may_augment(plan))
 
     def synchronized(self) -> tf.distribute.DistributedDataset:
         """The dataset, with all workers at the chief's epochs."""
-        transforms = randomness_in(self.plan)
-        end_passes_over(self._counters)
-        follow_chief(self._cluster, transforms)
+        follow_chief(self._cluster, self.plan)
         for each, counter in self._counters.items():
             counter.adopt(each.key, each.epoch)
-        keys = tuple(each.key for each in transforms)
-        if keys not in self._by_keys:
-            self._by_keys[keys] = self._spread(
-                0, lambda each, n: self._counters[each].start_pass(n)
-            )
-        return self._by_keys[keys]
+        if (key := graph_key(self.plan)) != self._built[0]:
+            self._built = key, *self._spread(0, lambda each, n: self._counters[each].start_pass(n))
+        return self._built[1]
 
     def new_pass(self) -> Iterator[Any]:
-        return closed_at_exit(iter(self.synchronized()))
+        distributed = self.synchronized()
+        if self._digests:
+            return self._digests.watched(self._built[2], self._in_parts)
+        return closed_at_exit(iter(distributed))
 
-    def next_epochs(self) -> dict[Randomness, int]:
-        return {each: counter.epoch for each, counter in self._counters.items()}
-
-    def resumed(self, step: int, epochs: Mapping[Randomness, int]) -> Any:
-        return self._spread(step, fixed_at(epochs))
+    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
+        distributed, batches = self._spread(step, fixed_at(epochs), skip)
+        return self._digests.watched(batches, self._in_parts) if self._digests else distributed
 
     def sample(self, step: int = 0) -> Any:
-        if self.cuts_whole_batches:
-            return next(iter(self._parts([0], 0, fixed_at({}), peeking=True)))
-        return super().sample(step)
+        if not self.cuts_whole_batches:
+            return super().sample(step)
+        batches = self._long_enough(self._look(0))
+        return next(iter(cut_up(batches, self._cluster.replicas, [0])), None)
 
     def _split(self) -> int:
         """Sets `steps`, and returns its cardinality."""
@@ -110,27 +121,102 @@ class ReplicaFeed(Feed):
         except NeedsWholeBatchesError as reason:
             self.cuts_whole_batches = True
             self._cluster.warn_of_waste(f"{reason}.")
-            if fixed_size(self.plan.spec) is None:
-                return tf.data.UNKNOWN_CARDINALITY
-        for batch in () if self.plan.gives_ready_batches else self.plan.last_batches:
+            may_join = fixed_size(self.plan.spec) is None and replicas > 1
+            if may_join and cardinality(self.plan) != ENDLESS:
+                return UNKNOWN
+        for batch in () if gives_ready_batches(self.plan) else last_batches(self.plan):
             if batch.size % replicas:
                 self._cluster.warn_once(
                     f"The batch size {batch.size} does not divide by the {replicas} replicas, so "
                     "records in the smaller parts weigh more in the gradient. Use a multiple of "
                     f"{replicas}.",
                 )
-        return tf.data.INFINITE_CARDINALITY if self.steps.length is None else self.steps.length
+        return cardinality(self.steps)
 
-    def _spread(self, step: int, start_pass: StartPass) -> tf.distribute.DistributedDataset:
-        parts = functools.partial(self._parts, step=step, start_pass=start_pass)
+    def _spread(
+        self, step: int, start_pass: StartPass, skip: Skip | None = None
+    ) -> tuple[Any, Any]:
+        """The distributed dataset, and the whole batches if it is cut from those."""
+        lowered = functools.partial(lower_for_iterator, self.steps, start_pass=start_pass)
+        if not self.cuts_whole_batches:
+            return self._cluster.spread(
+                lambda own: lowered(start=step, parts=own), self._options
+            ), None
+        # Where batches may be joined, only reading them tells which step they fall in.
+        unread = step if fixed_size(self.plan.spec) and not skip else 0
+        batches = self._long_enough(lowered(start=unread))
+        batches = (skip or tf.data.Dataset.skip)(batches, step - unread)
+        return self._in_parts(batches), batches
+
+    def _long_enough(self, batches: tf.data.Dataset) -> tf.data.Dataset:
+        return long_enough(batches, self._cluster.replicas, _pads_with_zeros(self.plan))
+
+    def _in_parts(self, batches: tf.data.Dataset) -> tf.distribute.DistributedDataset:
+        def parts(own: Sequence[int]) -> tf.data.Dataset:
+            return cut_up(batches, self._cluster.replicas, own)
+
         return self._cluster.spread(parts, self._options)
 
-    def _parts(
-        self, parts: Sequence[int], step: int, start_pass: StartPass, peeking: bool = False
-    ) -> tf.data.Dataset:
-        if not self.cuts_whole_batches:
-            return super()._parts(parts, step, start_pass, peeking)
-        # Where batches may be joined, only reading them tells which step they fall in.
-        unread = 0 if self.length == tf.data.UNKNOWN_CARDINALITY else step
-        batches = super()._parts([0], unread, start_pass, peeking)
-        return cut_up(batches, self._cluster.replicas, parts).skip((step - unread) * len(parts))
+
+class WorkerFeed(Feed):
+    """A plan that one worker has made for itself, in `distribute_datasets_from_function`."""
+
+    def __init__(self, plan: Node, cluster: Cluster, options: Any) -> None:
+        super().__init__(plan)
+        self.cluster, self._options = cluster, options
+        self._a_step = cluster.replicas // cluster.size  # so many batches
+        counts = cluster.exchange(cardinality(plan))
+        self.length = min(counts) // self._a_step if min(counts) >= 0 else UNKNOWN
+        surplus = max(counts) - self.length * self._a_step
+        may_join = not plan.is_stream and all(
+            isinstance(leaf, tf.TensorSpec) and leaf.shape.rank and leaf.shape[0] is None
+            for leaf in plan.leaves
+        )
+        if set(counts) == {ENDLESS}:
+            self.length = ENDLESS
+        elif self.length > 0 and 0 < surplus <= self._a_step and may_join:
+            self.steps = _with_the_rest_joined(plan, self.length * self._a_step)
+        elif surplus:
+            self.length = UNKNOWN
+        self._built: tuple[Any, Any] = (None, None)
+
+    def synchronized(self) -> tf.distribute.DistributedDataset:
+        if (key := graph_key(self.plan)) != self._built[0]:
+            self._built = key, self._spread(lower_for_iterator(self.steps))
+        return self._built[1]
+
+    def new_pass(self) -> Iterator[Any]:
+        return closed_at_exit(iter(self.synchronized()))
+
+    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
+        return self._spread(super().resumed(step * self._a_step, epochs, None))
+
+    def _spread(self, batches: tf.data.Dataset) -> tf.distribute.DistributedDataset:
+        return self.cluster.spread(lambda _: batches, self._options)
+
+
+def _with_the_rest_joined(plan: Node, count: int) -> Node:
+    """All workers must take the same number of steps."""
+    if plan.length == count:
+        return plan
+    rest = slices.skip(plan, count - 1)
+    return Concatenate(
+        slices.take(plan, count - 1), Batch(rest, rest.length or 0, 1, joining(rest), False)
+    )
+
+
+def _may_augment(plan: Node) -> bool:
+    functions = [each for node in walk(plan) for each in functions_of(node)]
+    readers = filter(None, map(in_order, walk(plan)))
+    is_python = any(each.calls_python or draws_with_state(each) for each in functions)
+    return is_python or any(each.threads for each in readers) or bool(foreign_steps(plan))
+
+
+def _pads_with_zeros(plan: Node) -> bool:
+    values = []
+    for node in walk(plan):
+        if isinstance(node, Stream):
+            values.append(node.arguments.get("padding_values"))
+        elif isinstance(node, Batch) and node.collate.kind == "padded_batch":
+            values.append(node.collate.arguments[1])
+    return not any(each is not None and np.asarray(each).any() for each in tf.nest.flatten(values))

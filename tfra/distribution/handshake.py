@@ -1,17 +1,38 @@
-"""Makes sure that all workers cut up the same order of the same records."""
+"""How workers make sure that they all cut up the same order of the same records.
+
+A pass depends only on the data, the steps, the keys and the epochs. So workers compare the first
+two once, and take the chief's keys and epochs at the start of each pass.
+"""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
 
-from tfra.common.messages import warn
 from tfra.distribution.cluster import Cluster
-from tfra.plan.randomness import Randomness
+from tfra.execute.fingerprint import fingerprint
+from tfra.plan.epochs import randomness_in
+from tfra.plan.node import Node, has_note
+from tfra.plan.source import sequences_in
 from tfra.sources.sequence import SequenceReader
 
 
-def require_same(cluster: Cluster, description: list[str]) -> None:
+def agree_on(cluster: Cluster, plan: Node) -> None:
+    if cluster.size > 1:
+        require_seeds(plan, "the other workers")
+        _require_same(cluster, [*fingerprint(plan), f"{len(randomness_in(plan))} random steps"])
+        for reader in sequences_in(plan):
+            _require_same_first_item(cluster, reader)
+
+
+def require_seeds(plan: Node, others: str) -> None:
+    if has_note(plan, "unseeded"):
+        raise ValueError(
+            f"A shuffle with no seed has fixed which records this dataset has, so {others} would "
+            "get other ones. Give a seed to that `shuffle`, or to `list_files`."
+        )
+
+
+def _require_same(cluster: Cluster, description: list[str]) -> None:
     chief, *others = cluster.exchange(description)
     for number, other in enumerate(others, 1):
         if other != chief:
@@ -36,23 +57,31 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
     )
 
 
-def follow_chief(cluster: Cluster, transforms: Sequence[Randomness]) -> None:
+def follow_chief(cluster: Cluster, plan: Node) -> None:
     """Adopts the chief's keys and epochs."""
-    if transforms and cluster.size > 1:
+    if cluster.size > 1 and (transforms := randomness_in(plan)):
         states = cluster.exchange([(each.key, each.epoch) for each in transforms])[0]
         for each, state in zip(transforms, states, strict=True):
             each.adopt(*state)
 
 
-def compare_first_items(cluster: Cluster, sequences: Sequence[SequenceReader]) -> None:
-    def differs(reader: SequenceReader) -> bool:
-        return len(set(cluster.exchange(reader.first_item_digest()))) > 1
+def _require_same_first_item(cluster: Cluster, reader: SequenceReader) -> None:
+    def agrees() -> bool:
+        """A tensor that differs between two reads is augmented by chance, and tells nothing."""
+        first = cluster.exchange(reader.first_item_digests())
+        if all(each == first[0] for each in first):
+            return True
+        second = cluster.exchange(reader.first_item_digests())
+        by_leaf = zip(zip(*first, strict=False), zip(*second, strict=False), strict=False)
+        steady = [once for once, twice in by_leaf if once == twice]
+        return bool(steady) and all(len(set(each)) == 1 for each in steady)
 
-    for reader in filter(differs, sequences if cluster.size > 1 else ()):
-        reader.seed_start()
-        if differs(reader):
-            warn(
-                f"The first item of `{reader.title}` differs between workers, so they may repeat "
-                "and miss records. Have all of them list the records in the same order: sort file "
-                "names, and seed any shuffle in `__init__`."
-            )
+    if agrees():
+        return
+    reader.seed_start()
+    if not agrees():
+        raise ValueError(
+            f"The first item of `{reader.title}` differs between workers, so they would repeat "
+            "and miss records. Have all of them list the records in the same order: sort file "
+            "names, and seed any shuffle in `__init__` and any generator of its own."
+        )

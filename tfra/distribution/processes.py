@@ -9,15 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.distribution.cluster import Cluster
-from tfra.distribution.handshake import compare_first_items, follow_chief, require_same
-from tfra.execute.fingerprint import fingerprint
-from tfra.plan.epochs import randomness_in
+from tfra.distribution.handshake import agree_on, follow_chief
+from tfra.execute.collating import part_of, row_count
 from tfra.plan.node import Node
-from tfra.plan.part import Part
-from tfra.plan.replicas import NeedsWholeBatchesError
-from tfra.plan.sequence import sequences_in
-from tfra.plan.slice import shard
-from tfra.plan.steps import split_for
+from tfra.plan.replicas import NeedsWholeBatchesError, ProcessPart, last_batches, split_for
+from tfra.translate import steps
+
+_UNEVEN = "as `keras.distribution` needs. Pass `drop_remainder=True` to `batch`."
 
 
 class _JaxCluster(Cluster):
@@ -45,18 +43,25 @@ def cluster_of(model: Any = None) -> Cluster:
 
 def own_part(plan: Node, processes: int, index: int) -> Node:
     if (cluster := cluster_of()).size > 1:
-        require_same(cluster, fingerprint(plan))
-        compare_first_items(cluster, sequences_in(plan))
-        follow_chief(cluster, randomness_in(plan))
+        agree_on(cluster, plan)
+        follow_chief(cluster, plan)
     else:
-        shard(plan, processes, index, False)  # which refuses an order that has no seed
+        steps.shard(plan, processes, index)  # which refuses an order that has no seed
+
+    def own_rows(batch: Any) -> Any:
+        text = f"{processes} processes cannot share a batch evenly, {_UNEVEN}"
+        tf.debugging.Assert(row_count(batch) % processes == 0, [text])
+        return part_of(batch, tf.constant(index, tf.int64), processes)
+
+    if plan.is_stream:
+        return ProcessPart(steps.map_with(plan, own_rows), plan, index)
     try:
-        steps = split_for(plan, processes, in_runs=True)
+        split = split_for(plan, processes, in_runs=True)
     except NeedsWholeBatchesError as reason:
         raise ValueError(f"Cannot divide the batches among processes: {reason}.") from None
-    if uneven := [each.last_size for each in steps.last_batches if each.last_size % processes]:
+    for size in (each.last_size for each in last_batches(split) if each.last_size % processes):
         raise ValueError(
-            f"The last batch has {uneven[0]} records, which {processes} processes cannot share "
-            "evenly, as `keras.distribution` needs. Pass `drop_remainder=True` to `batch`."
+            f"The last batch has {size} records, which {processes} processes cannot share "
+            f"evenly, {_UNEVEN}"
         )
-    return Part(steps, plan, index)
+    return ProcessPart(split, plan, index)

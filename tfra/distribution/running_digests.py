@@ -1,7 +1,6 @@
 """Compares, at every step, the batch that each worker cut its part from.
 
-It catches what no look at the transforms can tell: the user's own Python, a cache's content, or a
-worker that drew an order alone.
+It catches what no look at a stream's steps can tell: the user's own Python, or a generator.
 """
 
 from __future__ import annotations
@@ -24,13 +23,13 @@ _BUCKETS = 2**40  # so that a sum over all workers fits
 
 
 class RunningDigests:
-    """`may_augment` says that values can differ for a harmless reason, such as a random `map`."""
+    """`may_augment` says that Python may change some tensors by chance, which is harmless."""
 
-    def __init__(
-        self, spec: Any, cluster: Cluster, may_augment: bool, caches_an_order: bool
-    ) -> None:
-        self._cluster, self._may_augment, self._is_fatal = cluster, may_augment, caches_an_order
-        self._none = self._last = np.zeros(len(tf.nest.flatten(spec)), np.int64)
+    def __init__(self, spec: Any, cluster: Cluster, may_augment: bool) -> None:
+        self._cluster, self._may_augment = cluster, may_augment
+        self._none = np.zeros(len(tf.nest.flatten(spec)), np.int64)
+        self._first: np.ndarray | None = None
+        self._has_varied = self._none > 0
         self._unchecked: dict[int, collections.deque[np.ndarray]] = {}  # by pass
         self._numbers = itertools.count()
         self._on_step = self._compare  # one object, or each pass would be traced anew
@@ -63,21 +62,19 @@ class RunningDigests:
         return [unchecked.popleft() if unchecked else self._none]
 
     def _judge(self, own: np.ndarray, total: np.ndarray) -> None:
-        alike, varies = own * self._cluster.size == total, own != self._last
-        self._last = own.copy()
+        alike = own * self._cluster.size == total
+        if self._first is None:
+            self._first, telling = own.copy(), np.ones_like(alike)
+        else:
+            self._has_varied |= own != self._first
+            telling = self._has_varied
         # Random augmentation changes some tensors, but seldom the labels too.
-        if alike.all() or (self._may_augment and (alike & varies).any()):
-            return
-        if self._is_fatal and not self._may_augment:
+        if not (alike.all() or (self._may_augment and (alike & telling).any())):
             raise ValueError(
-                "The workers' caches hold different orders, as after one worker has looked at the "
-                "dataset alone. Call `shuffle` after `cache`, or read it alike on all workers."
+                "A batch differs between workers, so they may be cutting up different orders, and "
+                "would repeat and miss records. Seed all Python code that draws, the same on all "
+                "workers, or pick the records with `select` in place of `filter`."
             )
-        self._cluster.warn_once(
-            "A batch differs between workers. Unless a random `map` is the only cause, they cut up "
-            "different orders, and so repeat and miss records. Seed all code that picks or orders "
-            "records, the same on all workers, and let no worker iterate alone during a pass."
-        )
 
 
 def _digest(leaf: Any) -> tf.Tensor:

@@ -82,7 +82,8 @@ def _logged_once(make_list: Any, call: inspect.BoundArguments, cluster: Cluster)
     }
     for (place, setting), path in paths.items():
         if path in taken:  # It still has to run, since reading a metric takes all workers.
-            callbacks[place] = unseen = copy.copy(callbacks[place])
+            callbacks[place] = unseen = copy.copy(original := callbacks[place])
+            unseen.tfra_original = original
             unseen.tfra_folder = tempfile.TemporaryDirectory(prefix="tfra-")
             setattr(unseen, setting, os.path.join(unseen.tfra_folder.name, "log"))
     call.arguments["callbacks"] = callbacks

@@ -9,7 +9,11 @@ import tensorflow as tf
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.distribution import sharing_paths
-from tfra.distribution.distributed import distribute_by_index, reads_through_tfra
+from tfra.distribution.distributed import (
+    distribute_by_index,
+    distribute_from_function,
+    reads_through_tfra,
+)
 
 
 class _ShardsByIndex(tf.distribute.Strategy):
@@ -22,9 +26,13 @@ class _ShardsByIndex(tf.distribute.Strategy):
         return distributed
 
     @no_autograph
+    def distribute_datasets_from_function(self, dataset_fn: Any, options: Any = None) -> Any:
+        return distribute_from_function(dataset_fn, self, options)
+
+    @no_autograph
     def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
         """As TensorFlow's, and also answers the two calls of Keras that it would refuse."""
-        if keras_private.is_peeking(directly=True):  # Only the shapes matter.
+        if keras_private.is_peeking():  # Only the shapes matter.
             return self.experimental_local_results(value)[0]
         if axis == 0 and tf.convert_to_tensor(self.experimental_local_results(value)[0]).ndim == 0:
             axis = None

@@ -29,23 +29,30 @@ def fixed_size(spec: Any) -> int | None:
 
 
 @traced_even_in_debug_mode()
-def cut_up(
-    batches: tf.data.Dataset, replicas: int, parts: Sequence[int], may_pad: bool = True
-) -> tf.data.Dataset:
-    """The given `parts` of each batch, in turn. `may_pad` says that zeros are its padding."""
+def long_enough(batches: tf.data.Dataset, replicas: int, may_pad: bool = True) -> tf.data.Dataset:
+    """One too short for the replicas joins a neighbour. `may_pad` says that zeros are padding."""
     size = fixed_size(batches.element_spec)
     require_one_each("batch size", size, replicas)
+    if size is not None or replicas == 1:
+        return batches
+    return _without_short(batches, _of_any_size(batches), replicas, may_pad)
+
+
+@traced_even_in_debug_mode()
+def cut_up(batches: tf.data.Dataset, replicas: int, parts: Sequence[int]) -> tf.data.Dataset:
+    """The given `parts` of each batch, in turn."""
     if replicas == 1:
         return batches
-    spec = batched_spec(unbatched_spec(batches.element_spec), None)
-    if size is None:
-        batches = _without_short(batches, spec, replicas, may_pad)
 
     def each_part(whole: Any) -> tf.data.Dataset:
         numbers = tf.data.Dataset.from_tensor_slices(int64(parts))
         return mapped(numbers, lambda part: part_of(whole, part, replicas))
 
-    return with_spec(flat_mapped(batches, each_part), spec)
+    return with_spec(flat_mapped(batches, each_part), _of_any_size(batches))
+
+
+def _of_any_size(batches: tf.data.Dataset) -> Any:
+    return batched_spec(unbatched_spec(batches.element_spec), None)
 
 
 def _without_short(

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfra.common.python_calls import call_python
 from tfra.compat.building import parsed, serialized
+from tfra.execute.costs import dense_leaves
 from tfra.execute.direct import as_tensor, rows_at
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Arithmetic, Request
@@ -25,11 +26,11 @@ class Bridge:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._groups: dict[tf.TensorSpec, list[int]] = {}
-        for number, (leaf, dense) in enumerate(zip(node.leaves, node.dense, strict=True)):
+        for number, (leaf, dense) in enumerate(zip(node.leaves, dense_leaves(node), strict=True)):
             self._groups.setdefault(leaf if dense else _TEXT, []).append(number)
 
     def stacks(self, requests: Requests) -> tf.data.Dataset:
-        xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking, requests.xp.readers)
+        xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking, requests.xp.opened)
         shapes = [[len(numbers), *spec.shape] for spec, numbers in self._groups.items()]
         types = [spec.dtype for spec in self._groups]
         states = tf.convert_to_tensor(requests.xp.states, tf.int64)
@@ -51,7 +52,9 @@ class Bridge:
         node, leaves = self._node, {}
         for tensor, numbers in zip(packed, self._groups.values(), strict=True):
             for number, leaf in zip(numbers, tf.unstack(tensor, axis=axis), strict=True):
-                leaves[number] = leaf if node.dense[number] else parsed(leaf, node.leaves[number])
+                leaves[number] = (
+                    leaf if dense_leaves(node)[number] else parsed(leaf, node.leaves[number])
+                )
         return tf.nest.pack_sequence_as(node.spec, [leaves[n] for n in range(len(leaves))])
 
     def unpacked_element(self, packed: tuple[tf.Tensor, ...]) -> Any:
@@ -60,7 +63,7 @@ class Bridge:
     def _packed(self, asked: Request, xp: Arithmetic) -> list[np.ndarray]:
         rows = rows_at(self._node, asked, xp)
         for number, spec in enumerate(self._node.leaves):
-            if not self._node.dense[number]:
+            if not dense_leaves(self._node)[number]:
                 texts = [serialized(as_tensor(value, spec), spec).numpy() for value in rows[number]]
                 rows[number] = np.array(texts, object)
         return [np.stack([rows[n] for n in numbers], axis=1) for numbers in self._groups.values()]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.common.specs import is_dense, is_fixed, map_tensors
+from tfra.common.specs import is_dense, is_fixed, map_tensors, on_leaves
 from tfra.compat.building import batched_spec, stack_composites, unbatched_spec
 from tfra.execute.graph import mapped, spec_after
-from tfra.plan.collate import Collate, on_leaves, rows_of_part, stacking
-from tfra.plan.group import Group
+from tfra.plan.batch import Collate, Group, ragged, rows_of_part, stacking
 from tfra.plan.node import Node
 from tfra.sources.reader import objects
 
@@ -31,15 +30,15 @@ def ragged_stacking(plan: Node, splits: tf.DType) -> Collate:
 
 
 def collated(group: Group, elements: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    kind, ragged = group.collate.kind, group.child.ragged
+    kind, mask = group.collate.kind, ragged(group.child)
     if kind == "join":
         if size == 1:
             return elements
         counted = mapped(elements, lambda batch: (batch, row_count(batch)))
         return mapped(counted.padded_batch(size), _without_padding_rows)
-    if kind == "batch" and any(ragged):
-        rows = mapped(elements, on_leaves(ragged, lambda x: tf.RaggedTensor.from_tensor(x[None])))
-        return mapped(rows.batch(size), on_leaves(ragged, lambda x: x.values))
+    if kind == "batch" and any(mask):
+        rows = mapped(elements, on_leaves(mask, lambda x: tf.RaggedTensor.from_tensor(x[None])))
+        return mapped(rows.batch(size), on_leaves(mask, lambda x: x.values))
     return getattr(elements, kind)(size, *group.collate.arguments)
 
 

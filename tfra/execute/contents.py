@@ -3,62 +3,186 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
-from collections.abc import Iterator
+import inspect
+import os
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfra.compat.building import TracedMap
-from tfra.compat.inspecting import operations_of
+from tfra.compat import functions
+from tfra.compat.building import local_variable
+from tfra.compat.functions import Function, operations_of
 from tfra.execute.fingerprint import fingerprint
-from tfra.plan.group import Group
+from tfra.execute.narrowing import tensors_of
+from tfra.plan.batch import Group
 from tfra.plan.map import Map
-from tfra.plan.node import Node, walk
+from tfra.plan.node import Node, rebuilt, walk
+from tfra.plan.select import select
 from tfra.plan.source import Source
+from tfra.plan.stream import Stream, functions_of, treats_each_alone
 from tfra.sources.digests import digest_tensors
 
-_NAMES_OF_THIS_RUN = ("token", "shared_name")
+Run = Callable[[Node], tf.data.Dataset]
+
+_SAMPLED = 8
 
 
 def content_key(plan: Node) -> list[Any]:
     """JSON. Unlike the fingerprint, it changes with the files' times and the functions' code."""
-    key: list[Any] = [*fingerprint(plan)]
+    key: list[Any] = [*fingerprint(plan), captured_state(plan)]
     for node in walk(plan):
+        key += map(_code_digest, functions_of(node))
         if isinstance(node, Source):
             key.append(node.reader.state())
-        elif isinstance(node, Map):
-            key.append(function_digest(node.function))
         elif isinstance(node, Group):
             key.append(repr(node.collate.arguments))
+        elif isinstance(node, Stream):
+            key.append(digest_tensors(list(filter(tf.is_tensor, tf.nest.flatten(node.arguments)))))
     return key
 
 
-def function_digest(function: TracedMap) -> str:
-    return hashlib.sha256(b"\0".join(_content_of(function))).hexdigest()
+def captured_state(plan: Node) -> list[str]:
+    """Of the tensors, variables and tables that its functions use."""
+    return [
+        digest_tensors([_value_of(each, function) for each in function.captured])
+        for node in walk(plan)
+        for function in functions_of(node)
+    ]
 
 
-def _content_of(function: TracedMap) -> Iterator[bytes]:
-    for op in operations_of(function.graph):
-        yield repr([op.type, op.name, [each.name for each in op.inputs]]).encode()
-        for name, value in sorted(op.node_def.attr.items()):
-            is_function = value.HasField("func") or len(value.list.func)
-            if not (is_function or name.startswith("_") or name in _NAMES_OF_THIS_RUN):
-                yield value.SerializeToString(deterministic=True)
-    values = [each for each in function.captured if each.dtype not in (tf.resource, tf.variant)]
-    yield digest_tensors([values, list(function.graph.variables)]).encode()
-    yield from _tables(function)
+def with_variables_copied(plan: Node) -> Node:
+    """So that what it computes later still belongs to the state that it has now."""
+
+    def copy_of(tensor: tf.Tensor) -> tf.Tensor:
+        value = functions.variable_value(tensor) if tensor.dtype == tf.resource else None
+        return tensor if value is None else local_variable(value).handle
+
+    def copied(each: Any) -> Any:
+        if isinstance(each, Function) and any(x.dtype == tf.resource for x in each.captured):
+            return each.with_captured(list(map(copy_of, each.captured)))
+        return each
+
+    def with_copies(node: Node) -> Node:
+        if isinstance(node, Map):
+            return dataclasses.replace(node, function=copied(node.function))
+        if isinstance(node, Stream):
+            arguments = {name: copied(each) for name, each in node.arguments.items()}
+            return dataclasses.replace(node, arguments=arguments)
+        return node
+
+    return rebuilt(plan, with_copies)
 
 
-def _tables(function: TracedMap) -> Iterator[bytes]:
-    """A look-up may lie in a branch or a loop, so each captured resource is tried as each kind."""
-    finds = (op for op in operations_of(function.graph) if op.type == "LookupTableFindV2")
-    kinds = dict.fromkeys((op.inputs[1].dtype, op.outputs[0].dtype) for op in finds)
-    for handle in (each for each in function.captured if each.dtype == tf.resource):
-        for key_type, value_type in kinds:
-            with contextlib.suppress(tf.errors.OpError):
-                pairs = tf.raw_ops.LookupTableExportV2(
-                    table_handle=handle, Tkeys=key_type, Tvalues=value_type
+def observed(plan: Node, run: Run) -> list[Any]:
+    """What no hash of the steps can see: the files that they open, and a sample of the elements."""
+    stamps = [
+        _stamps(run(names))
+        for node in walk(plan)
+        if treats_each_alone(node)
+        for function in functions_of(node)
+        for names in _names_opened(node, function, run)
+    ]
+    sample = plan
+    if plan.length:
+        sample = select(plan, np.unique(np.linspace(0, plan.length - 1, _SAMPLED).astype(int)))
+    elements = run(sample).take(_SAMPLED).ignore_errors()
+    first, second = ([digest_tensors(tf.nest.flatten(x)) for x in elements] for _ in range(2))
+    return [stamps, first if first == second else "Python draws random numbers"]
+
+
+def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
+    """A plan for each string that names a file, and goes to an op that may open it."""
+
+    def may_open(op: tf.Operation) -> bool:
+        inner = (each for graph in functions.called_graphs(op) for each in operations_of(graph))
+        return any(each.type == "ReadFile" or "PyFunc" in each.type for each in (op, *inner))
+
+    ops = filter(may_open, function.graph.get_operations())
+    for text in (each for op in ops for each in op.inputs if each.dtype == tf.string):
+        names = tensors_of(node, function, [text])
+        first = next(run(names).ignore_errors().as_numpy_iterator(), ())
+        if any(map(os.path.isfile, np.ravel(np.array(first, object)))):
+            yield names
+
+
+def _stamps(names: tf.data.Dataset) -> str:
+    digest = hashlib.sha256()
+    flat = names.ignore_errors().map(lambda each: tf.reshape(each, [-1])).unbatch()
+    for batch in flat.batch(4096).as_numpy_iterator():
+        for name in batch:
+            with contextlib.suppress(OSError, ValueError):
+                status = os.stat(name)
+                digest.update(
+                    repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode()
                 )
-                listed = (each.numpy().tolist() for each in pairs)
-                yield repr(sorted(zip(*listed, strict=True))).encode()
+    return digest.hexdigest()
+
+
+def _code_digest(function: Function) -> str:
+    digest = hashlib.sha256()
+    graphs = {function.graph: 0}
+    for op in operations_of(function.graph):
+        called = [graphs.setdefault(each, len(graphs)) for each in functions.called_graphs(op)]
+        outputs = [n for n, each in enumerate(op.graph.outputs) if each.op is op]
+        inputs = [each.name for each in op.inputs]
+        digest.update(repr([op.type, op.name, inputs, called, outputs]).encode())
+        for _, value in sorted(functions.unnamed_attributes(op).items()):
+            digest.update(value.SerializeToString(deterministic=True))
+        if "PyFunc" in op.type:
+            digest.update(repr(_python_content(functions.python_function(op), set())).encode())
+    return digest.hexdigest()
+
+
+def _python_content(value: Any, seen: set[int]) -> Any:
+    """Its code and constants, and those of the functions of its own module that it calls."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return digest_tensors(value)
+    if value is None or isinstance(value, (str, bytes, int, float)):
+        return value
+    if id(value) in seen:
+        return None
+    seen.add(id(value))
+    parts: Any = ()
+    if type(value) in (tuple, list):
+        parts = value
+    elif type(value) is dict:
+        parts = [each for item in value.items() for each in item]
+    elif isinstance(value, types.CodeType):
+        parts = [value.co_code, value.co_names, value.co_consts]
+    elif inspect.isfunction(function := getattr(value, "__func__", inspect.unwrap(value))):
+        used = inspect.getclosurevars(function)
+        parts = [function.__code__, function.__defaults__, *used.nonlocals.values()]
+        parts += [
+            each
+            for each in used.globals.values()
+            if getattr(each, "__module__", function.__module__) == function.__module__
+        ]
+    return [_python_content(each, seen) for each in parts]
+
+
+def _value_of(tensor: tf.Tensor, function: Function) -> Any:
+    if tensor.dtype == tf.variant:
+        return None
+    if tensor.dtype != tf.resource:
+        return tensor
+    value = functions.variable_value(tensor)
+    return list(_table_contents(tensor, function)) if value is None else value
+
+
+def _table_contents(handle: tf.Tensor, function: Function) -> Iterator[np.ndarray]:
+    """A look-up may lie in a branch or a loop, so the resource is tried as each kind of table."""
+    finds = (op for op in operations_of(function.graph) if op.type == "LookupTableFindV2")
+    for key_type, value_type in dict.fromkeys(
+        (x.inputs[1].dtype, x.outputs[0].dtype) for x in finds
+    ):
+        with contextlib.suppress(tf.errors.OpError):
+            keys, values = tf.raw_ops.LookupTableExportV2(
+                table_handle=handle, Tkeys=key_type, Tvalues=value_type
+            )
+            order = keys.numpy().argsort(axis=0)
+            yield from (keys.numpy()[order], values.numpy()[order])

@@ -1,34 +1,30 @@
-"""Carries out a plan with no graph: NumPy locates the records, and the readers are called.
+"""Carries out a plan with no graph of its own: NumPy locates the records, and readers are called.
 
-It serves `ds[i]`, and the parts of a pipeline that are too wide or too deep for a graph.
+It serves `ds[i]`, and the parts of a pipeline that are too wide or too deep for a graph. Maps run
+in tf.data's op here too, since a plain call of the same function may give other last bits.
 """
 
 from __future__ import annotations
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.common.machine import cores
 from tfra.common.specs import is_fixed
+from tfra.compat.building import bare_options, dataset_from, parsed, serialized
+from tfra.execute import maps
 from tfra.execute.collating import as_rows, collated_leaf
-from tfra.execute.maps import calls_at_once
+from tfra.execute.costs import by_stack, dense_leaves
 from tfra.execute.routes import Visit, visits
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.batch import Batch
-from tfra.plan.cache import Cache
-from tfra.plan.choice import Choice
-from tfra.plan.collate import rows_of_part
-from tfra.plan.group import Group
+from tfra.plan.batch import Batch, Group, rows_of_part
+from tfra.plan.epochs import Cache, seeds_at
 from tfra.plan.map import Map
-from tfra.plan.node import Node
+from tfra.plan.node import Choice, Node
 from tfra.plan.source import Source
 from tfra.sources.reader import Rows, objects
-
-_WORTH_A_PIPELINE = 16  # elements to map
 
 
 def rows_at(plan: Node, asked: Request, xp: Arithmetic) -> Rows:
@@ -51,8 +47,11 @@ def as_tensor(value: Any, spec: Any) -> Any:
 
 def _assembled(visit: Visit, given: list[Rows]) -> Rows:
     node = visit.node
-    if isinstance(node, (Source, Cache)):
-        return visit.xp.reader_of(node).read(*node.arguments(visit.asked, visit.xp))
+    if isinstance(node, Source):
+        reader = visit.xp.opened.get(node) or node.reader
+        return reader.read(*node.arguments(visit.asked, visit.xp))
+    if isinstance(node, Cache):
+        return _cached(node, visit)
     if isinstance(node, Group):
         return _grouped(node, visit, given[0])
     if isinstance(node, Map):
@@ -64,13 +63,13 @@ def _assembled(visit: Visit, given: list[Rows]) -> Rows:
 
 def _stitched(visit: Visit, given: list[Rows]) -> Rows:
     """Puts the rows that each child gave back in the order in which they were asked for."""
-    if len(given) == 1 and visit.below[0][0].node.dense == visit.node.dense:
+    if len(given) == 1 and dense_leaves(visit.below[0][0].node) == dense_leaves(visit.node):
         return given[0]
     order = np.concatenate(visit.shares or [[0]]).argsort()
     stitched = []
-    for number, dense in enumerate(visit.node.dense):
+    for number, dense in enumerate(dense_leaves(visit.node)):
         pieces = [
-            rows[number] if child.node.dense[number] == dense else objects(rows[number])
+            rows[number] if dense_leaves(child.node)[number] == dense else objects(rows[number])
             for rows, (child, _) in zip(given, visit.below, strict=True)
         ]
         stitched.append(np.concatenate(pieces)[order])
@@ -83,35 +82,59 @@ def _grouped(group: Group, visit: Visit, rows: Rows) -> Rows:
 
     def batch(number: int, spec: Any, at: int) -> Any:
         own = rows[number][ends[at - 1] if at else 0 : ends[at]]
-        whole = collated_leaf(how, number, spec, own, group.child.dense[number])
+        whole = collated_leaf(how, number, spec, own, dense_leaves(group.child)[number])
         if not cuts_after:
             return whole
         return whole[slice(*rows_of_part(len(own), visit.asked.part[at], cuts_after))]
 
     return [
         as_rows([batch(number, spec, at) for at in range(len(ends))], group.leaves[number])
-        for number, spec in enumerate(group.row_leaves)
+        for number, spec in enumerate(tf.nest.flatten(how.row_spec))
     ]
 
 
 def _mapped(node: Map, visit: Visit, rows: Rows) -> Rows:
-    function = node.function
-    if node.randomness:
-        rows = [*rows, np.stack(node.seeds(visit.asked, visit.xp), axis=1)]
-    specs = tf.nest.flatten(function.input_spec)
-    if visit.count >= _WORTH_A_PIPELINE and is_fixed((specs, node.spec)):
-        stack = tf.nest.pack_sequence_as(function.input_spec, list(map(as_tensor, rows, specs)))
-        if isinstance(node.by_stack, str):
-            each = function.apply(tf.data.Dataset.from_tensor_slices(stack), calls_at_once(node))
-            results = each.batch(visit.count)
+    if node.random:
+        rows = [*rows, np.stack(seeds_at(visit.asked, node.random, visit.xp), axis=1)]
+    spec = node.function.input_spec
+
+    def packed(values: Any) -> Any:
+        return tf.nest.pack_sequence_as(spec, list(map(as_tensor, values, tf.nest.flatten(spec))))
+
+    if not isinstance(vectorized := by_stack(node), str):
+        stacks = vectorized.apply(tf.data.Dataset.from_tensors(packed(rows)), None, inline=True)
+    else:
+        if is_fixed(node.child.spec):
+            inputs = tf.data.Dataset.from_tensor_slices(packed(rows))
         else:
-            results = node.by_stack.apply(tf.data.Dataset.from_tensors(stack), None)
-        return [leaf.numpy() for leaf in tf.nest.flatten(results.get_single_element())]
+            inputs = dataset_from([packed(row) for row in zip(*rows, strict=True)], spec)
+        results = maps.over_elements(node, inputs)
+        if not is_fixed(node.spec):
+            elements = map(tf.nest.flatten, results.with_options(bare_options()))
+            return list(map(as_rows, map(list, zip(*elements, strict=True)), node.leaves))
+        stacks = results.batch(visit.count)
+    return [leaf.numpy() for leaf in tf.nest.flatten(stacks.get_single_element())]
 
-    def call(*row: Any) -> list[Any]:
-        return function(list(map(as_tensor, row, specs)))
 
-    with ThreadPoolExecutor(cores()) as pool:
-        in_parallel = visit.count >= _WORTH_A_PIPELINE and calls_at_once(node)
-        results = list(pool.map(call, *rows) if in_parallel else map(call, *rows))
-    return list(map(as_rows, map(list, zip(*results, strict=True)), node.leaves))
+def _cached(node: Cache, visit: Visit) -> Rows:
+    kept, xp = visit.xp.opened[node], visit.xp.outside_the_pass()
+    slots = kept.slots(visit.asked)
+    missing = kept.store.missing(slots)
+    kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
+    given = [np.empty(0) for _ in kinds]
+    if len(missing):
+        given = rows_at(kept.child, kept.request(missing), xp)
+    for number, (leaf, dense) in enumerate(kinds):
+        if not dense:
+            given[number] = objects(
+                [serialized(as_tensor(x, leaf), leaf).numpy() for x in given[number]]
+            )
+    tensors = [
+        tf.constant(values if len(missing) else [], field.dtype)
+        for values, field in zip(given, kept.fields, strict=True)
+    ]
+    stored = kept.store.completed(slots, missing, tensors)
+    return [
+        stack.numpy() if dense else as_rows([parsed(text, leaf) for text in stack], leaf)
+        for stack, (leaf, dense) in zip(stored, kinds, strict=True)
+    ]

@@ -25,7 +25,8 @@ from tfra.sources.digests import digest_tensors
 from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
 
-VERSION = 2
+VERSION = 3
+"""Version 2 has the same lines. But its releases, up to 0.2, gave some of them other orders."""
 
 _WHOLE_BYTES, _SAMPLE_BYTES = 4 << 20, 64 << 20
 _CONTENT: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()

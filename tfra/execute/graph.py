@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfra.common.lookup import Lookup
 from tfra.common.python_calls import call_python
-from tfra.compat.building import TracedMap, no_autograph
-from tfra.compat.inspecting import dataset_of
+from tfra.compat.building import dataset_of
+from tfra.compat.functions import Function
 from tfra.native import library, ops
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.permutation import permute_arrays
@@ -28,6 +28,13 @@ class TensorArithmetic(Arithmetic):
             (places,) = call_python(permute_arrays, arguments, [tf.int64])
         places.set_shape(positions.shape)
         return places
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Vector:
+        # The graph must hold the function, of which TensorFlow keeps only a weak reference.
+        tf.compat.v1.add_to_collection("tfra_callbacks", function)
+        (found,) = call_python(function, list(map(int64, arguments)), [tf.int64])
+        found.set_shape(arguments[0].shape)
+        return found
 
     def take(self, table: Lookup, positions: Vector) -> Vector:
         return tf.cast(tf.gather(table.tensor, positions), tf.int64)
@@ -75,33 +82,44 @@ def mapped(
 def flat_mapped(
     dataset: tf.data.Dataset, function: Callable[[Any], tf.data.Dataset]
 ) -> tf.data.Dataset:
-    return _traced(dataset, function).apply_flat(dataset)
+    traced = _traced(dataset, function)
+    return traced.as_step("FlatMapDataset", dataset, traced.output_spec.element_spec)
 
 
-def mapped_in_runs(
-    runs: tf.data.Dataset, function: Callable[[Any], Any], threads: int, longest: int
+def interleaved(
+    dataset: tf.data.Dataset, function: Callable[[Any], tf.data.Dataset], threads: int, longest: int
 ) -> tf.data.Dataset:
-    """`mapped` over the elements of some windows, in order, with a thread for each window."""
-    traced = _traced(runs, lambda each: mapped(each, function))
-    return traced.apply_interleaved(runs, threads, longest)
+    """`flat_mapped` on so many threads, if no inner dataset has more than `longest` elements."""
+    traced = _traced(dataset, function)
+    return traced.as_step(
+        "ParallelInterleaveDatasetV4",
+        dataset,
+        traced.output_spec.element_spec,
+        cycle_length=threads,
+        block_length=longest + 1,
+        buffer_output_elements=longest + 1,
+        prefetch_input_elements=threads,
+        num_parallel_calls=threads,
+        deterministic="true",
+    )
 
 
 def scanned(
     dataset: tf.data.Dataset, state: tf.Tensor, step: Callable[[tf.Tensor, Any], Any]
 ) -> tf.data.Dataset:
     specs = (tf.TensorSpec(state.shape, state.dtype), dataset.element_spec)
-    return TracedMap(no_autograph(step), specs, as_is=True).apply_scan(dataset, state)
+    traced = Function.own(lambda pair: step(*pair), specs, as_is=True)
+    more = {"initial_state": [state], "preserve_cardinality": True}
+    return traced.as_step("ScanDataset", dataset, traced.output_spec[1], **more)
 
 
-def _traced(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> TracedMap:
-    return TracedMap(taking_whole_elements(dataset, function), dataset.element_spec, as_is=True)
+def all_or_none(rows: tf.data.Dataset, size: Any) -> tf.data.Dataset:
+    """An error takes its whole run of `size` with it. `batch` would start anew after it."""
+    return with_spec(flat_mapped(rows.window(size), tf.data.Dataset.zip), rows.element_spec)
 
 
-def taking_whole_elements(
-    dataset: tf.data.Dataset, function: Callable[[Any], Any]
-) -> Callable[..., Any]:
-    spread = type(dataset.element_spec) is tuple
-    return no_autograph(lambda *parts: function(parts if spread else parts[0]))
+def _traced(dataset: tf.data.Dataset, function: Callable[[Any], Any]) -> Function:
+    return Function.own(function, dataset.element_spec, as_is=True)
 
 
 def with_spec(dataset: tf.data.Dataset, spec: Any, *held: Any) -> tf.data.Dataset:

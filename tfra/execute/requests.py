@@ -8,7 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.execute.graph import TensorArithmetic, flat_mapped, mapped, taking_whole_elements
+from tfra.compat.functions import taking_whole_elements
+from tfra.execute.graph import TensorArithmetic, flat_mapped, mapped
 from tfra.plan.arithmetic import Request
 from tfra.plan.node import Node
 
@@ -76,5 +77,7 @@ class Requests:
             return tf.reduce_all(self.make(element).position[:1] < position)
 
         return self.but(
-            origin=self.origin.take_while(taking_whole_elements(self.origin, may_go_on))
+            origin=self.origin.take_while(
+                taking_whole_elements(self.origin.element_spec, may_go_on)
+            )
         )

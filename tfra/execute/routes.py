@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.choice import Choice
-from tfra.plan.group import Group
-from tfra.plan.node import Node, Transform
+from tfra.plan.batch import Group
+from tfra.plan.epochs import Cache
+from tfra.plan.node import Choice, Node, Transform
 
 
 class Visit:
@@ -51,7 +51,7 @@ def visits(plan: Node, asked: Request, xp: Arithmetic, past_caches: bool = False
             else requests[0]
         )
         xp = visit.xp.outside_the_pass() if node.epochs_a_pass is None else visit.xp
-        if past_caches or not node.is_read:
+        if past_caches or not isinstance(node, Cache):
             visit.below = [ask(child, request, xp) for child, request in _passed_on(visit)]
     return done
 

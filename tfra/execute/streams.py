@@ -1,24 +1,24 @@
-"""Each shape of node as tf.data: requests go in, and elements or stacks of them come out."""
+"""One pass over any node, in one epoch. For a stream that is tf.data's method over its inputs'."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tfra.common.limits import MAX_LENGTH
 from tfra.common.machine import cores
-from tfra.common.specs import map_tensors
-from tfra.compat.building import no_autograph
-from tfra.execute import maps
-from tfra.execute.bridge import Bridge
-from tfra.execute.collating import collated, part_of
-from tfra.execute.failures import retried_singly
+from tfra.common.scramble import wrapped
+from tfra.compat.building import dataset_of, flat_arguments
+from tfra.compat.functions import Function, taking_whole_elements
+from tfra.execute.costs import request_size
+from tfra.execute.elements import elements
 from tfra.execute.graph import (
+    TensorArithmetic,
     flat_mapped,
+    int64,
     mapped,
-    mapped_in_runs,
     only,
     request_at,
     run_of,
@@ -26,236 +26,150 @@ from tfra.execute.graph import (
 )
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Request
-from tfra.plan.batch import Batch
-from tfra.plan.cache import Cache
-from tfra.plan.choice import Choice
-from tfra.plan.hint import Hint
-from tfra.plan.map import Map
-from tfra.plan.node import Node, Transform
-from tfra.plan.source import Source
-from tfra.plan.windows import Windows
-from tfra.plan.zip import Zip
+from tfra.plan.epochs import Cache, epochs_a_pass, seeds_at
+from tfra.plan.node import Hint, Node, Transform, walk
+from tfra.plan.stream import FOREIGN, Stream, functions_of, is_step
 
 Dataset: TypeAlias = tf.data.Dataset
 
-_READ_AHEAD_BYTES = 64 << 20  # of the page cache, asked for but not yet used
-_READ_AHEAD_RECORDS = 2048  # keeps the queue of a fast disk full
-_DECODED_AHEAD_BYTES = 128 << 20
-_MOST_REQUESTS_AHEAD = 4096
-_LONGEST_RUN = 16
-_WAITING_READS = 3  # one keeps the disk's queue full while the others copy
-_SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
+_NEVER = MAX_LENGTH - 2**32
 
 
-def elements(node: Node, requests: Requests) -> Dataset:
-    """One element, or one error, for each position."""
-    if not node.fits_a_graph:
-        bridge = Bridge(node)
-        rows = _separated(node, bridge.stacks, requests)
-        return with_spec(mapped(rows, bridge.unpacked_element), node.spec)
-    if not (node.is_read or (node.stackable and not node.maps_by_record)):
-        return _lower(node, requests, False)
-    rows = _separated(node, functools.partial(stacks, node), requests)
-    if isinstance(node, (Source, Cache)) and not node.stackable:
-        rows = mapped(rows, node.reader.record_from)
-    elif any(node.ragged):
-        rows = mapped(rows, lambda row: row)  # A ragged tensor's row becomes a plain tensor.
-    return with_spec(rows, node.spec)
+def pass_over(node: Node, xp: TensorArithmetic, epoch: Any = 0) -> Dataset:
+    """`epoch` counts from the first of the pass that `xp` belongs to."""
+    if not node.is_stream:
+        return positions_of(node, xp, epoch)
+    if isinstance(node, Stream):
+        return with_spec(_applied(node, xp, epoch), node.spec)
+    if isinstance(node, Cache):
+        return xp.opened[node]()
+    if isinstance(node, Hint):
+        given = pass_over(node.child, xp, epoch)
+        return given if node.prefetch is None else given.prefetch(node.prefetch)
+    assert isinstance(node, Transform)
+    epoch = only(node.locate(_at(0, epoch), xp).epoch_offset)
+    return pass_over(node.child, xp if node.epochs_a_pass else xp.outside_the_pass(), epoch)
 
 
-def stacks(node: Node, requests: Requests) -> Dataset:
-    """One stack of elements, or one error, for each request."""
-    if node.fits_a_graph:
-        return _lower(node, requests, True)
-    bridge = Bridge(node)
-    return mapped(bridge.stacks(requests), bridge.unpacked_stack)
-
-
-def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
-    """Whether other threads finish its elements ahead, so that a `prefetch` would only cost."""
-    if not node.fits_a_graph:
-        return False
-    if isinstance(node, Batch):
-        return node.reads_stacks and comes_from_a_buffer(node.child, True)
-    if isinstance(node, Hint) and node.prefetch is not None and not stacked:
-        return True
-    if _lower.dispatch(type(node)) in (_transform, _hint, _zip):
-        return all(comes_from_a_buffer(child, stacked) for child in node.children)
-    return stacked and isinstance(node, (Source, Cache, Map))
-
-
-def _separated(
-    node: Node, stacks_for: Callable[[Requests], Dataset], requests: Requests
+def positions_of(
+    node: Node,
+    xp: TensorArithmetic,
+    epoch: Any = 0,
+    start: Any = 0,
+    stop: Any = None,
+    parts: Sequence[int] = (0,),
 ) -> Dataset:
-    fitting = max(node.request_size, _SEPARATED_BYTES // max(1, node.largest_read))
-    return retried_singly(stacks_for, requests.at_most(fitting)).unbatch()
+    """Some elements at the index level; of a split plan, the given `parts` of each."""
+    if stop is None:
+        stop = _NEVER if node.length is None else node.length
+    size = request_size(node)
+
+    def ask(first: tf.Tensor) -> Request:
+        if len(parts) > 1:
+            return request_at(tf.fill([len(parts)], first), epoch)._replace(part=int64(parts))
+        if size == 1:
+            return request_at(tf.stack([first]), epoch, parts[0])
+        return request_at(run_of(tf.minimum(int64(size), stop - first), first), epoch, parts[0])
+
+    step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
+    origin = Dataset.range(start, stop, step)
+    return elements(node, Requests(origin, ask, xp, most, single=most == 1, ascending=True))
 
 
-def _of_child(child: Node, requests: Requests, stacked: bool) -> Dataset:
-    return (stacks if stacked else elements)(child, requests)
+def _at(position: Any, epoch: Any) -> Request:
+    return request_at(tf.stack([int64(position)]), epoch)
 
 
-@functools.singledispatch
-def _lower(node: Any, requests: Requests, stacked: bool) -> Dataset:
-    raise NotImplementedError
+def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+    method, arguments = node.method, dict(node.arguments)
+    if method == FOREIGN:
+        return arguments["dataset"]
+    if method == "repeat":
+        return _repeated(node, xp, epoch)
+    if node.draws or node.captures:
+        return _with_positions(node, xp, epoch)
+    inputs = [pass_over(child, xp, epoch) for child in node.inputs]
+    if method in ("shuffle", "random"):
+        return _seeded(node, inputs, xp, epoch)
+    if method == "zip":
+        return Dataset.zip(tf.nest.pack_sequence_as(arguments["structure"], inputs))
+    if method == "choose_from_datasets":
+        choices = with_spec(inputs[0], tf.TensorSpec([], tf.int64))
+        return Dataset.choose_from_datasets(inputs[1:], choices, **arguments)
+    if method == "assert_cardinality":
+        return inputs[0].apply(tf.data.experimental.assert_cardinality(arguments["count"]))
+    return _called(method, inputs, arguments)
 
 
-@_lower.register(Source)
-@_lower.register(Cache)
-def _source(node: Source | Cache, requests: Requests, stacked: bool) -> Dataset:
-    reader = requests.xp.reader_of(node)
-    if reader.threads:  # They alone say how many threads meet the user's code.
-        asked = requests.map(lambda request: node.arguments(request, requests.xp))
-        return mapped(asked, lambda arguments: reader.read_tensors(*arguments)).prefetch(2)
-    request_bytes = max(1, requests.size * reader.record_bytes)
-    ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
-    indices = requests.map(lambda request: reader.read_ahead(*node.arguments(request, requests.xp)))
-    run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
-    if reader.decodes_for_each_read and not reader.waits_for_disk and min(requests.size, run) > 1:
-        # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
-        # stacks are handed on while it is there.
-        runs = indices.window(run).prefetch(max(2, ahead // run))  # Indices never fail.
-        return mapped_in_runs(runs, reader.read_tensors, cores(), run)
-    ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reader.records_ahead // requests.size)))
-    indices = indices.prefetch(max(1, int(min(ahead, reader.most_records_ahead / requests.size))))
-    if reader.waits_for_disk:
-        read = no_autograph(lambda each: mapped(Dataset.from_tensors(each), reader.read_tensors))
-        return indices.interleave(read, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
-    if not reader.reads_in_parallel(request_bytes):
-        return mapped(indices, reader.read_tensors).prefetch(2)
-    calls = min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32)
-    return mapped(indices, reader.read_tensors, max(2, calls))
+def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Dataset:
+    if method == "map":
+        function, calls = arguments["map_func"], arguments.get("num_parallel_calls")
+        if calls == tf.data.AUTOTUNE or (calls is None and function.is_stateless):
+            calls = max(8, 2 * cores())
+        return function.apply(inputs[0], calls, inline=True, **arguments.get("attributes", {}))
+    for name, each in arguments.items():
+        if isinstance(each, Function):
+            arguments[name] = taking_whole_elements(each.input_spec, each.inline)
+    if method == "interleave" and arguments.get("num_parallel_calls"):
+        arguments["deterministic"] = True
+    return getattr(Dataset, method)(*inputs, **arguments)
 
 
-@_lower.register
-def _transform(node: Transform, requests: Requests, stacked: bool) -> Dataset:
-    ascending = requests.ascending and node.keeps_positions_ascending
-    moved = requests.then(lambda asked: node.locate(asked, requests.xp), ascending=ascending)
-    return _of_child(node.child, moved.below(node), stacked)
-
-
-@_lower.register
-def _hint(node: Hint, requests: Requests, stacked: bool) -> Dataset:
-    given = _of_child(node.child, requests, stacked)
-    # Sources read ahead anyway, and a count of records would be too many stacks.
-    if stacked or node.prefetch is None:
-        return given
-    if node.prefetch != tf.data.AUTOTUNE:
-        return given.prefetch(node.prefetch)
-    # Left to itself the buffer grows, and batches then come from memory that is not cached.
-    return given if comes_from_a_buffer(node.child) else given.prefetch(max(2, node.request_size))
-
-
-@_lower.register
-def _map(node: Map, requests: Requests, stacked: bool) -> Dataset:
-    inputs = _of_child(
-        node.child, requests.but(paired=True) if node.randomness else requests, stacked
+def _seeded(node: Stream, inputs: list[Dataset], xp: TensorArithmetic, epoch: Any) -> Dataset:
+    """By the raw ops, which take their two seeds as they are."""
+    seeds = node.arguments.get("seeds") or map(only, seeds_at(_at(0, epoch), node.random, xp))
+    arguments = dict(zip(("seed", "seed2"), seeds, strict=True)) | flat_arguments(node.spec)
+    if node.method == "random":
+        return dataset_of(tf.raw_ops.RandomDataset(**arguments), node.spec)
+    variant = tf.raw_ops.ShuffleDataset(
+        input_dataset=tf.data.experimental.to_variant(inputs[0]),
+        buffer_size=node.arguments["buffer_size"],
+        reshuffle_each_iteration=False,
+        **arguments,
     )
-    if node.randomness:
-        seeds = requests.map(lambda asked: tf.stack(node.seeds(asked, requests.xp), axis=1))
-        inputs = Dataset.zip((inputs, seeds if stacked else seeds.unbatch()))
-    return (
-        maps.over_stacks(node, inputs, requests.size)
-        if stacked
-        else maps.over_elements(node, inputs)
-    )
+    return dataset_of(variant, node.spec, inputs)
 
 
-@_lower.register
-def _zip(node: Zip, requests: Requests, stacked: bool) -> Dataset:
-    sides = [_of_child(child, requests.but(paired=True), stacked) for child in node.children]
-    return Dataset.zip(node.packed(sides))
+def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+    (child,), count = node.inputs, node.arguments["count"]
+    if not epochs_a_pass(child):
+        return pass_over(child, xp).repeat(count)
+    first = int64(epoch) * wrapped(node.epochs_a_pass)
+
+    def repetition(number: tf.Tensor) -> Dataset:
+        return pass_over(child, xp, first + number)
+
+    if count >= 0:
+        return flat_mapped(Dataset.range(count), repetition)
+    # An empty child must end it, as in tf.data, and not keep it looking for ever.
+    if any(is_step(each, FOREIGN) for each in walk(child)):  # A look would use up a generator.
+        numbers = Dataset.random(seed=1, rerandomize_each_iteration=True)
+        return flat_mapped(numbers.take(1), repetition).repeat()
+    opened = Function.own(repetition, tf.TensorSpec([], tf.int64), as_is=True)
+
+    def repetitions(count: int) -> Dataset:
+        return opened.as_step("FlatMapDataset", Dataset.range(count), child.spec)
+
+    return flat_mapped(repetitions(1).take(1), lambda _: repetitions(_NEVER))
 
 
-@_lower.register
-def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
-    def stream(number: int, child: Node) -> Dataset:
-        def pick(asked: Request) -> Request:
-            chosen, routed = node.locate(asked, requests.xp)
-            own = tf.where(chosen == number)[:, 0]
-            return Request(*(tf.gather(field, own) for field in routed))
+def _with_positions(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+    """A function that draws, or that opens a tfra dataset, does so by its element's position."""
+    (function,) = functions_of(node)
+    first = int64(epoch) * wrapped(node.epochs_a_pass)
+    numbered = Dataset.zip((Dataset.range(_NEVER), pass_over(node.inputs[0], xp, first)))
 
-        # Stacks are zipped, so every child has to answer every request. Elements are not, and a
-        # child that is used up would search the rest of the stream for more.
-        own = requests if stacked else requests.until(node.end_of(number))
-        ascending = requests.ascending and node.keeps_positions_ascending
-        own = own.then(pick, single=False, ascending=ascending).below(node)
-        return stacks(child, own) if stacked else with_spec(elements(child, own), node.spec)
+    def call(pair: tuple[tf.Tensor, Any]) -> Any:
+        position, element = pair
+        captured = list(function.captured)
+        for place, number in node.captures.items():
+            opened = pass_over(node.inputs[number], xp, first + position)
+            captured[place] = tf.data.experimental.to_variant(opened)
+        if node.draws:
+            element = element, tf.concat(seeds_at(_at(position, first), node.draws, xp), 0)
+        return function.with_captured(captured).inline(element)
 
-    choices = requests.map(lambda asked: node.locate(asked, requests.xp)[0])
-    streams = [stream(*each) for each in enumerate(node.children)]
-    if stacked:
-        return mapped(Dataset.zip((choices, *streams)), _stitch)
-    return Dataset.choose_from_datasets(streams, choices.unbatch())
-
-
-def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
-    """Puts the rows that each child gave back in the order in which they were asked for."""
-    choices, *given = choices_and_stacks
-    rows = tf.dynamic_partition(tf.range(tf.size(choices)), tf.cast(choices, tf.int32), len(given))
-    order = tf.math.invert_permutation(tf.concat(rows, 0))
-    return map_tensors(lambda *leaves: tf.gather(tf.concat(leaves, 0), order), *given)
-
-
-@_lower.register
-def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
-    def expand(asked: Request) -> Request:
-        positions = node.runs(asked, requests.xp)[0][:, None] + run_of(node.size, step=node.stride)
-        offsets = tf.repeat(asked.epoch_offset, node.size)
-        return Request(tf.reshape(positions, [-1]), offsets, tf.zeros_like(offsets))
-
-    def fold(rows: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(rows, [tf.shape(rows)[0] // node.size, node.size, *rows.shape[1:]])
-
-    if not stacked and node.stackable:
-        return _separated(node, functools.partial(stacks, node), requests)
-    records = requests.then(expand, size=requests.size * node.size, single=False, ascending=False)
-    if stacked:
-        return mapped(stacks(node.child, records), lambda stack: tf.nest.map_structure(fold, stack))
-    rows = elements(node.child, records.but(paired=True))
-    return with_spec(collated(node, _all_or_none(rows, node.size), node.size), node.spec)
-
-
-@_lower.register
-def _batch(node: Batch, requests: Requests, stacked: bool) -> Dataset:
-    requests = requests.singles()
-    if node.parts_read == (replicas := node.replicas or 1):
-        return with_spec(_batches(node, requests), node.spec)
-    whole = _batches(node, requests.but(ascending=False, paired=True))  # once for each part
-    pairs = Dataset.zip((whole, requests.map(lambda asked: only(asked.part))))
-    return with_spec(mapped(pairs, lambda pair: part_of(pair[0], pair[1], replicas)), node.spec)
-
-
-def _batches(node: Batch, requests: Requests) -> Dataset:
-    def expand(asked: Request) -> Request:
-        batch = Request(*map(only, asked))
-        first, size = node.runs(batch, requests.xp)
-        return request_at(run_of(size, first, node.stride), batch.epoch_offset)
-
-    parts = node.parts_read
-    most = -(-max(node.size, node.last_size) // parts)
-    records = requests.then(expand, size=min(most, node.child.length or most), single=False)
-    records = records.but(ascending=records.ascending and node.stride == 1)
-    if node.reads_stacks:
-        return stacks(node.child, records)
-
-    rows = elements(node.child, records)
-    all_alike = node.last_size == node.size and node.size % parts == 0
-    if all_alike or (parts == 1 and requests.ascending and not node.merges):
-        return collated(node, _all_or_none(rows, most) if requests.paired else rows, most)
-
-    # A short batch may come anywhere, so each element carries the size of its own.
-    sizes = records.map(lambda asked: tf.fill([n := tf.size(asked.position, tf.int64)], n))
-    return Dataset.zip((sizes.unbatch(), rows)).group_by_window(
-        key_func=no_autograph(lambda size, _: size),
-        reduce_func=no_autograph(
-            lambda _, each: collated(node, mapped(each, lambda pair: pair[1]), most)
-        ),
-        window_size_func=no_autograph(lambda size: size),
-    )
-
-
-def _all_or_none(rows: Dataset, size: int) -> Dataset:
-    """An error takes its whole run of `size` with it. `batch` would start anew after it."""
-
-    return with_spec(flat_mapped(rows.window(size), Dataset.zip), rows.element_spec)
+    positional = Function.own(call, numbered.element_spec, function)
+    arguments = {k: positional if v is function else v for k, v in node.arguments.items()}
+    given = _called(node.method, [numbered], arguments)
+    return mapped(given, lambda pair: pair[1]) if "predicate" in arguments else given

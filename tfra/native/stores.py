@@ -1,16 +1,19 @@
-"""The compiled side of a store, and the records that it reads. ops/core/store.h is the other."""
+"""Slots for records, which fill on demand: behind `cache`, staging and remote files alike.
+
+ops/core/store_file.cc owns the format. Each record carries a checksum, so whatever a crash, a full
+disk or damage leaves behind reads as absent, and is filled again.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import enum
 import functools
-import itertools
-import math
 import os
 import secrets
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,39 +22,18 @@ import tensorflow as tf
 from tfra.common.python_calls import counted
 from tfra.native import library, ops
 
-CHECKSUM_BYTES, COUNT_BYTES = 4, 8
+VERSION = 1
+MAX_SLOTS = 2**40
+CHECKSUM_BYTES, COUNT_BYTES, _PAGE = 4, 8, 4096
 
-_OPEN: weakref.WeakValueDictionary[int, CompiledStore] = weakref.WeakValueDictionary()
+_OPEN: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
 
 
-class Part(NamedTuple):
+class Field(NamedTuple):
     """One tensor of a record."""
 
     dtype: tf.DType
     shape: tuple[int, ...] | None  # None if its number of items varies, and then it comes flat
-
-
-class Packed(NamedTuple):
-    """Some records: an array for each part and, for each that varies, every record's count."""
-
-    arrays: Sequence[np.ndarray]
-    counts: Sequence[np.ndarray] = ()
-
-
-class Records(NamedTuple):
-    """`StoreFile::Records` of ops/core/store_file.h."""
-
-    indices: np.ndarray
-    strips: Sequence[np.ndarray]
-
-    @property
-    def nbytes(self) -> int:
-        return CHECKSUM_BYTES * len(self.indices) + sum(each.nbytes for each in self.strips)
-
-    @property
-    def views(self) -> tuple[bytes, int]:
-        rows = [(each.ctypes.data, each.nbytes) for each in self.strips]
-        return np.array(rows, np.uint64).tobytes(), len(rows)
 
 
 class Need(enum.IntEnum):
@@ -63,27 +45,31 @@ class Need(enum.IntEnum):
 
 
 Filler = Callable[[np.ndarray, Need], np.ndarray | None]
+Arrays = Sequence[np.ndarray]
 
 
-class CompiledStore:
+class Store:
+    """With no `path` it is in memory. With a `capacity`, the oldest records make room."""
+
     def __init__(
-        self, descriptor: int, header: Sequence[int], parts: Sequence[Part], fill: Filler
+        self, path: str, key: int, length: int, fields: Sequence[Field], capacity: int = 0
     ) -> None:
-        """`header` is the key, the length, where the log starts, and its capacity or 0."""
-        functions, self._parts, self.fill = ops.loaded().functions, parts, fill
+        self._functions, self._fields = ops.loaded().functions, fields
         self._id = secrets.randbits(63)  # so that a graph from another process finds no store
-        self._types = [part.dtype for part in parts]
-        words = [*header]
-        for dtype, shape in parts:
+        self._types = [field.dtype for field in fields]
+        self.fill: Filler  # for `read` and `read_tensors`
+        words = [key, length, capacity]
+        for dtype, shape in fields:
             size = 0 if dtype == tf.string else dtype.size
             words += [size, shape is None, len(shape or ()), *(shape or ())]
-        self._call("open_store", np.array(words, np.int64), [], descriptor, _fill)
-        weakref.finalize(self, functions.tfra_close_store, self._id).atexit = False
+        packed = np.array(words, np.int64).tobytes()
+        opening = self._id, os.fsencode(path), _fill, packed, len(words)
+        _check(self._functions.tfra_open_store(*opening))
+        weakref.finalize(self, self._functions.tfra_close_store, self._id).atexit = False
+        self.capacity: int = self._functions.tfra_store_capacity(self._id)
         _OPEN[self._id] = self
 
-    def read(self, indices: np.ndarray) -> list[np.ndarray]:
-        """With no graph. Each array is flat."""
-        return self._call("read_store", indices, [each.as_numpy_dtype for each in self._types])
+    # In a graph
 
     def read_tensors(self, indices: tf.Tensor, cached_percent: int = 100) -> list[tf.Tensor]:
         arguments = (np.int64(self._id), np.int64(cached_percent), self._types)
@@ -97,64 +83,85 @@ class CompiledStore:
         same = ops.loaded().ops.tfra_fill_store_ahead(indices, np.int64(self._id))
         return ops.shaped_like(indices, same)
 
+    def try_reading(self, indices: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """The records, and 1; or, if one is absent, tensors of no use, and 0."""
+        types = [*self._types, tf.int64]
+        *tensors, found = ops.loaded().ops.tfra_try_store(indices, np.int64(self._id), types)
+        return tensors, found
+
+    def find_missing(self, indices: tf.Tensor) -> tf.Tensor:
+        return ops.loaded().ops.tfra_find_missing(indices, np.int64(self._id))
+
+    def completed(self, indices: Any, missing: Any, given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """The records at `indices`. It keeps those that were `missing`, if there is room."""
+        return ops.loaded().ops.tfra_fill_store(indices, np.int64(self._id), missing, given)
+
+    @property
+    def write_error(self) -> int:
+        """The errno of why `completed` could not keep some, or 0."""
+        return self._functions.tfra_store_write_error(self._id)
+
+    # With no graph
+
+    def read(self, indices: np.ndarray) -> list[np.ndarray]:
+        """Each array is flat."""
+        return self._call("read_store", indices, [each.as_numpy_dtype for each in self._types])
+
     def missing(self, indices: np.ndarray) -> np.ndarray:
         """Those that are absent or damaged."""
         return self._call("missing", indices, [np.int64])[0]
 
-    def records(self, indices: np.ndarray, packed: Packed) -> Records:
-        if any(shape is None or dtype == tf.string for dtype, shape in self._parts):
-            return Records(indices, [_varying(len(indices), self._parts, packed)])
-        return Records(indices, _fixed(len(indices), self._parts, packed))
+    def put(self, indices: np.ndarray, arrays: Arrays, counts: Arrays) -> None:
+        """`counts` has, for each field that varies, every record's number of items."""
+        views, _held = self._views(arrays, counts)
+        _check(self._functions.tfra_put(self._id, views, indices.tobytes(), len(indices)))
 
-    def sealed(self, records: Records) -> np.ndarray:
-        """As they would stand in the store, end to end."""
-        return self._call("seal", records.indices, [np.uint8], *records.views)[0]
+    def sealed(self, indices: np.ndarray, arrays: Arrays, counts: Arrays) -> np.ndarray:
+        """The same records as they would stand in the store, end to end."""
+        views, _held = self._views(arrays, counts)
+        return self._call("seal", indices, [np.uint8], views)[0]
 
-    def put(self, records: Records) -> None:
-        arguments = (*records.views, records.indices.tobytes(), len(records.indices))
-        if code := ops.loaded().functions.tfra_put(self._id, *arguments):
-            raise OSError(code, os.strerror(code))
+    @contextmanager
+    def locked(self, blocks: Sequence[int], wait: bool) -> Iterator[list[int]]:
+        """Excludes other threads and processes from these numbers, and gives those that it got."""
+        numbers, locks = np.array(blocks, np.int64), ctypes.c_void_p()
+        try:
+            arguments = numbers.ctypes.data, len(numbers), wait, ctypes.byref(locks)
+            _check(self._functions.tfra_lock_blocks(self._id, *arguments))
+            yield numbers[numbers >= 0].tolist()
+        finally:
+            self._functions.tfra_unlock_blocks(locks)
+
+    def _views(self, arrays: Arrays, counts: Arrays) -> tuple[bytes, Arrays]:
+        """What `records_of` in ops/exports.cc takes, and the memory that it points into."""
+        held, varying = [], iter(counts)
+        for array, (dtype, shape) in zip(arrays, self._fields, strict=True):
+            if dtype == tf.string:
+                texts = array.ravel().tolist()
+                held += [np.frombuffer(b"".join(texts), np.uint8), _integers([*map(len, texts)])]
+            else:
+                held += [np.ascontiguousarray(array, dtype.as_numpy_dtype), _integers([])]
+            held.append(_integers(next(varying) if shape is None else []))
+        views = [(each.ctypes.data, each.nbytes) for each in held]
+        return np.array(views, np.uint64).tobytes(), held
 
     def _call(self, name: str, numbers: np.ndarray, types: list[Any], *first: Any) -> list[Any]:
-        function = getattr(ops.loaded().functions, f"tfra_{name}")
-        call = functools.partial(function, self._id, *first)
+        call = functools.partial(getattr(self._functions, f"tfra_{name}"), self._id, *first)
         return ops.arrays_from(call, numbers, list(map(np.dtype, types)))
 
 
-def _fixed(count: int, parts: Sequence[Part], records: Packed) -> list[np.ndarray]:
-    return [
-        _bytes(array, part).reshape(count, part.dtype.size * math.prod(part.shape or ()))
-        for array, part in zip(records.arrays, parts, strict=True)
-    ]
+def overhead_bytes(length: int) -> int:
+    """Of the header and the table."""
+    return _PAGE + -(-length * COUNT_BYTES // _PAGE) * _PAGE
 
 
-def _varying(count: int, parts: Sequence[Part], records: Packed) -> np.ndarray:
-    varying = iter(records.counts)
-
-    def by_record(array: np.ndarray, part: Part) -> Iterator[list[Any]]:
-        each = next(varying).tolist() if part.shape is None else [math.prod(part.shape)] * count
-        is_text, size = part.dtype == tf.string, part.dtype.size
-        items: Any = array.ravel().tolist() if is_text else _bytes(array, part).data
-        for a, b in itertools.pairwise(itertools.accumulate(each, initial=0)):
-            yield [_count(b - a)] * (part.shape is None) + (
-                [piece for text in items[a:b] for piece in (_count(len(text)), text)]
-                if is_text
-                else [items[a * size : b * size]]
-            )
-
-    pieces = []
-    for record in zip(*map(by_record, records.arrays, parts), strict=True):
-        body = list(itertools.chain(*record))
-        pieces += [_count(CHECKSUM_BYTES + COUNT_BYTES + sum(map(len, body))), *body]
-    return np.frombuffer(b"".join(pieces), np.uint8)
+def _integers(values: Any) -> np.ndarray:
+    return np.ascontiguousarray(values, np.int64)
 
 
-def _bytes(array: np.ndarray, part: Part) -> np.ndarray:
-    return np.ascontiguousarray(array, part.dtype.as_numpy_dtype).ravel().view(np.uint8)
-
-
-def _count(number: int) -> bytes:
-    return number.to_bytes(COUNT_BYTES, "little")
+def _check(code: int) -> None:
+    if code:
+        raise OSError(code, os.strerror(code))
 
 
 @library.FILL

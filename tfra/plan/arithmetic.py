@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,10 +42,8 @@ class Arithmetic:
     states: Any = None
     """The keys, and the first epochs in this pass, at `rows`. Others start at epoch 0."""
     peeking: bool = False  # a look at some elements, which is no pass
-    readers: Mapping[Any, Any] = dataclasses.field(default_factory=dict)  # from `prepare`
-
-    def reader_of(self, node: Any) -> Any:
-        return self.readers.get(node) or node.reader
+    opened: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
+    """What execution reads each source and each cache through."""
 
     def outside_the_pass(self: Kind) -> Kind:
         """For the children of a node that sets their epochs itself."""
@@ -66,6 +64,25 @@ class Arithmetic:
     ) -> Vector:
         """Each position's place. `lengths` and `epochs` are one for all or one for each."""
         return permute(positions, lengths, int(self.key(randomness)), epochs)
+
+    def by_epoch(
+        self, order: Callable[[int, int], Any], randomness: Randomness | None, asked: Request
+    ) -> Vector:
+        """For an order that takes tables: `order(key, epoch)` gives a function of NumPy's."""
+        if randomness is None:
+            return self.call(lambda positions: order(0, 0)(positions), asked.position)
+
+        def locate(positions: np.ndarray, key: Any, epochs: np.ndarray) -> np.ndarray:
+            found = np.empty_like(positions)
+            for epoch in np.unique(epochs).tolist():
+                found[epochs == epoch] = order(int(key), epoch)(positions[epochs == epoch])
+            return found
+
+        epochs = asked.position * 0 + self.epochs(randomness, asked)
+        return self.call(locate, asked.position, self.key(randomness), epochs)
+
+    def call(self, function: Callable[..., np.ndarray], *arguments: Any) -> Vector:
+        return function(*arguments)
 
     def take(self, table: Lookup, positions: Vector) -> Vector:
         return table.values[positions].astype(np.int64, copy=False)

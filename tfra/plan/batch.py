@@ -1,18 +1,52 @@
-"""Batches, whole or as the parts that replicas take."""
+"""Elements that are each made of a run of the child's: batches, whole or as replicas' parts."""
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from tfra.compat.building import batched_spec
+import tensorflow as tf
+
+from tfra.common import limits
+from tfra.common.specs import on_leaves
+from tfra.compat.building import batched_spec, unbatched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.collate import rows_of_part
-from tfra.plan.group import Group
-from tfra.plan.node import Identity, Node
-from tfra.plan.replicas import Splitter, require_one_each
+from tfra.plan.map import Map
+from tfra.plan.node import Identity, Node, Transform, derived
+from tfra.plan.source import Source
+from tfra.plan.stream import Stream
+from tfra.plan.zip import Zip
+
+
+class Collate(NamedTuple):
+    """How elements become a batch. tfra/execute/collating.py carries it out."""
+
+    kind: Literal["batch", "padded_batch", "ragged_batch", "join"]
+    row_spec: Any  # of one row of a batch
+    arguments: tuple[Any, ...] = ()  # of tf.data's method, after the size
+    only_stacks: bool = False  # so a source's own stacks will do
+    needs_whole_batch: bool = False  # a row depends on the others
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Group(Transform):
+    size: int
+    stride: int
+    collate: Collate
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        most = limits.MAX_RECORDS_AN_ELEMENT
+        limits.require_within(records_an_element(self), most, "records in an element")
+
+    def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
+        """Where each element's run starts in the child, and its size, which may be one for all."""
+        raise NotImplementedError
+
+    @property
+    def longest_run(self) -> int:
+        return self.size if self.child.length is None else min(self.size, self.child.length)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,16 +57,13 @@ class Batch(Group):
     replicas: int | None = None
     may_merge: bool = True
 
-    request_size = 1
-    stackable = False
-    counts_records_exactly = True
-
     @property
     def remainder(self) -> int:
         return 0 if self.drop_remainder else (self.child.length or 0) % self.size
 
     @property
     def merges(self) -> bool:
+        """Whether a last batch that is too short to split has joined the one before it."""
         return self.may_merge and 0 < self.remainder < (self.replicas or 1)
 
     @cached_property
@@ -44,10 +75,6 @@ class Batch(Group):
         """Into how many parts a batch is cut before it is read. Any other cut comes after."""
         return 1 if self.collate.needs_whole_batch else self.replicas or 1
 
-    @property
-    def reads_stacks(self) -> bool:
-        return self.collate.only_stacks and self.child.stackable
-
     @cached_property
     def length(self) -> int | None:
         if self.child.length is None:
@@ -58,10 +85,6 @@ class Batch(Group):
     def spec(self) -> Any:
         static = self.drop_remainder and self.replicas is None
         return batched_spec(self.collate.row_spec, self.size if static else None)
-
-    @property
-    def last_batches(self) -> tuple[Any, ...]:
-        return (self,)
 
     def identity(self) -> Identity:
         return Identity(
@@ -79,15 +102,37 @@ class Batch(Group):
         start, stop = rows_of_part(size, asked.part, self.parts_read)
         return first + start, stop - start
 
-    def records_before(self, position: int) -> int:
-        return position * self.size + (self.last_size - self.size) * (0 < position == self.length)
 
-    def split(self, splitter: Splitter) -> Node:
-        require_one_each("batch size", self.size, splitter.replicas)
-        require_one_each("dataset's length", self.child.length, splitter.replicas)
-        return dataclasses.replace(
-            self,
-            replicas=splitter.replicas,
-            stride=splitter.replicas if splitter.strided else 1,
-            may_merge=splitter.may_merge,
-        )
+def rows_of_part(size: Any, part: Any, replicas: int) -> tuple[Any, Any]:
+    """Where a replica's part of a batch starts and ends. Parts differ by one row at most."""
+    return size * part // replicas, size * (part + 1) // replicas
+
+
+def stacking(plan: Node) -> Collate:
+    as_rows = on_leaves(ragged(plan), lambda leaf: tf.RaggedTensorSpec([None], leaf.dtype, 0))
+    return Collate("batch", as_rows(plan.spec), only_stacks=True)
+
+
+def joining(plan: Node) -> Collate:
+    """Puts batches end to end. Where their other dimensions differ, it pads them with zeros."""
+    return Collate("join", unbatched_spec(plan.spec))
+
+
+@derived
+def ragged(node: Node) -> tuple[bool, ...]:
+    """For each tensor of an element, whether `batch` makes it ragged."""
+    if isinstance(node, Source):
+        return node.reader.ragged
+    if isinstance(node, (Group, Map, Stream)):
+        return (False,) * len(node.leaves)
+    if isinstance(node, Zip):
+        return tuple(leaf for child in node.children for leaf in ragged(child))
+    return tuple(map(any, zip(*map(ragged, node.children), strict=True)))
+
+
+@derived
+def records_an_element(node: Node) -> int:
+    below = list(map(records_an_element, node.children))
+    if isinstance(node, Group):
+        return below[0] * node.longest_run
+    return sum(below) if isinstance(node, Zip) else max(below, default=1)

@@ -19,13 +19,11 @@ from functools import cached_property
 import numpy as np
 
 from tfra.common.lookup import Lookup
-from tfra.common.messages import warn
 from tfra.common.scramble import STEP, wrapped
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
-from tfra.plan.node import Identity, Node, Transform, walk
-from tfra.plan.preparing import accesses
+from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.randomness import Randomness
-from tfra.sources.access import Access, Pattern
+from tfra.sources.access import Blocks
 
 MAX_WINDOW = 1 << 20
 
@@ -37,20 +35,12 @@ class BlockShuffle(Transform):
     randomness: Randomness
     size: int
     window: int
-
-    uses_every_position = has_lanes = True
+    starts: np.ndarray  # of each of the child's files, and of the end
 
     def identity(self) -> Identity:
         fields = {"seed": self.randomness.seed, "block_size": self.size, "window": self.window}
         runs = np.stack([each.values for each in self._runs])
         return Identity("block_shuffle", fields | {"files": runs})
-
-    def passed_down(self, access: Access) -> Access:
-        own = (
-            Pattern.BY_BLOCK if self.size * self.window < (self.length or 0) else Pattern.AT_RANDOM
-        )
-        pattern, window = max(access.pattern, own), self.size * self.window
-        return access._replace(pattern=pattern, reach=math.inf, window=window, block=self.size)
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
         epochs, length = xp.epochs(self.randomness, asked), self.length or 0
@@ -108,27 +98,21 @@ class BlockShuffle(Transform):
     @cached_property
     def _runs(self) -> list[Lookup]:
         """Where each run of neighbours starts in the numbering of blocks, and in the child."""
-        starts = self.child.blocks.starts
+        starts = self.starts
         left_over = np.diff(starts) % self.size
         firsts = np.concatenate([starts[:-1], starts[1:] - left_over])
         sizes = np.concatenate([np.diff(starts) - left_over, left_over])
         return [Lookup((sizes.cumsum() - sizes)[sizes > 0]), Lookup(firsts[sizes > 0])]
 
 
-def block_shuffle(plan: Node, randomness: Randomness, size: int | None, window: int | None) -> Node:
-    for node in walk(plan):  # children first, so that no question recurses
-        natural = node.blocks.rows
-    size = size or natural
+def block_shuffle(
+    plan: Node, randomness: Randomness, natural: Blocks, size: int | None, window: int | None
+) -> Node:
+    size = size or natural.rows
     blocks = max(1, -(-(plan.length or 0) // size))
     window = min(window or min(128, max(16, blocks // 20 // 8 * 8)), blocks)
     if window == blocks:  # One window, which needs no tables.
         size, window = max(1, plan.length or 0), 1
     if window > MAX_WINDOW:
         raise ValueError(f"`window` is {window:,}, and the limit is {MAX_WINDOW:,}. Use `shuffle`.")
-    if any(each.pattern == Pattern.AT_RANDOM for each in accesses(plan).values()):
-        warn(
-            "`block_shuffle` comes after a step that scatters the records, such as `split` or "
-            "`shuffle`, so it reads at random all the same. Split with `stable=True`, `groups` or "
-            "`shuffle=False`, whose parts keep the stored order."
-        )
-    return BlockShuffle(plan, randomness, size, window)
+    return BlockShuffle(plan, randomness, size, window, natural.starts)

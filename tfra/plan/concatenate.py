@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
-from tfra.plan.choice import Choice
-from tfra.plan.node import Identity, Node
-from tfra.sources.access import Blocks
+from tfra.plan.node import Choice, Identity, Node, covering_spec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +20,7 @@ class Concatenate(Choice):
     first: Node
     last: Node
 
-    keeps_order = uses_every_position = keeps_positions_ascending = True
+    is_stream = False
 
     @cached_property
     def children(self) -> tuple[Node, ...]:
@@ -34,18 +30,13 @@ class Concatenate(Choice):
             rest = rest.first
         return (rest, *reversed(found))
 
-    @property
-    def _operands(self) -> tuple[Node, ...]:
-        return self.first, self.last
-
     def with_children(self, *children: Node) -> Node:
         return functools.reduce(Concatenate, children)
 
     @cached_property
     def depth(self) -> int:
-        return max(
-            self.first.depth + (not isinstance(self.first, Concatenate)), self.last.depth + 1
-        )
+        is_joined = isinstance(self.first, Concatenate)
+        return max(self.first.depth if is_joined else self.first.depth + 1, self.last.depth + 1)
 
     @cached_property
     def length(self) -> int | None:
@@ -53,29 +44,21 @@ class Concatenate(Choice):
         return None if first is None or last is None else first + last
 
     @cached_property
-    def _starts(self) -> Lookup:
+    def starts(self) -> Lookup:
         """Of each child that is ever reached, and of the end if there is one."""
         finite = itertools.takewhile(lambda child: child.length is not None, self.children)
         return Lookup([0, *itertools.accumulate(child.length or 0 for child in finite)])
 
     @cached_property
-    def blocks(self) -> Blocks:
-        each = zip(self.children, self._starts.values, strict=False)
-        starts = np.unique(np.concatenate([child.blocks.starts + start for child, start in each]))
-        return Blocks(starts, self.children[0].blocks.rows)
+    def spec(self) -> Any:
+        return covering_spec(self.first.spec, self.last.spec)
 
     def identity(self) -> Identity:
         return Identity("concatenate", {"datasets": len(self.children)})
 
     def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
-        children = xp.group_of(self._starts, asked.position)
-        return children, asked.moved(asked.position - xp.take(self._starts, children))
+        children = xp.group_of(self.starts, asked.position)
+        return children, asked.moved(asked.position - xp.take(self.starts, children))
 
     def end_of(self, child: int) -> int | None:
-        return next(map(int, self._starts.values[child + 1 :]), None)
-
-    def records_before(self, position: int) -> int:
-        starts = self._starts.values.tolist()[: len(self.children)]
-        reached = bisect.bisect_right(starts, position) - 1
-        before = sum(child.records for child in self.children[:reached])
-        return before + self.children[reached].records_before(position - starts[reached])
+        return next(map(int, self.starts.values[child + 1 :]), None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +16,8 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.classes import Classes
 from tfra.plan.epochs import new_randomness
 from tfra.plan.node import Identity, Node, Transform
-from tfra.plan.quotas import apportion, checked_weights
 from tfra.plan.randomness import Randomness
-from tfra.plan.shuffle import shuffle
+from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
 
 
@@ -74,7 +74,7 @@ def split(
     plan: Node, shares: Sequence[float], randomness: Randomness, classes: Classes | None
 ) -> list[Node]:
     if classes is None:
-        mixed = shuffle(plan, randomness)
+        mixed = Shuffle(plan, randomness)
         cuts = itertools.accumulate(apportion(plan.length or 0, shares), initial=0)
         return [part(mixed, a, b) for a, b in itertools.pairwise(cuts)]
     # Rounding the running totals keeps each part's size right, however small the classes are.
@@ -82,6 +82,22 @@ def split(
     bounds = np.diff(np.floor(np.outer(np.cumsum([0, *shares]) / sum(shares), ends) + 0.5))
     bounds = np.minimum(np.maximum.accumulate(bounds.astype(np.int64)), classes.sizes)
     return [Draw(plan, classes, b - a, a, randomness) for a, b in itertools.pairwise(bounds)]
+
+
+def checked_weights(weights: Any, name: str) -> list[float]:
+    values = np.asarray(weights, np.float64)
+    if values.ndim != 1 or not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise ValueError(
+            f"`{name}` must list numbers, none negative and not all zero, but is {weights!r}."
+        )
+    return values.tolist()
+
+
+def apportion(count: int, weights: Sequence[float]) -> list[int]:
+    """Whole numbers that sum to `count`, each within one of its share."""
+    totals = list(itertools.accumulate(map(Fraction, weights), initial=Fraction(0)))
+    cuts = [int(count * total / totals[-1] + Fraction(1, 2)) for total in totals]
+    return [stop - start for start, stop in itertools.pairwise(cuts)]
 
 
 def _by_class(weights: Mapping[Any, float], labels: list[Any]) -> list[float]:

@@ -1,18 +1,91 @@
-"""A plan's random transforms, and how far a pass moves each one's epoch."""
+"""A plan's random transforms, how far a pass moves their epochs, and the nodes that set epochs."""
 
 from __future__ import annotations
 
-from tfra.plan.node import Node, walk
-from tfra.plan.randomness import Randomness
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.node import Aligned, Identity, Node, walk
+from tfra.plan.randomness import DRAWS, Randomness
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AtEpoch(Aligned):
+    """Always gives what pass number `epoch` over a new `child` gives."""
+
+    epoch: int
+
+    @property
+    def epochs_a_pass(self) -> None:
+        return None
+
+    def identity(self) -> Identity:
+        return Identity("at_epoch", {"k": self.epoch})
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, asked.position * 0 + self.epoch, asked.part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FromEpoch(Aligned):
+    """Its passes count on from `first`."""
+
+    first: int
+    randomness: Randomness  # only counts its passes
+
+    @property
+    def epochs_a_pass(self) -> None:
+        return None
+
+    @cached_property
+    def reorders(self) -> bool:
+        return reorders_by_epoch(self.child)
+
+    def identity(self) -> Identity:
+        return Identity("from_epoch", {"k": self.first})
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, xp.epochs(self.randomness, asked) + self.first, asked.part)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cache(Aligned):
+    """The child's epoch 0, of which each element is kept once it has been computed."""
+
+    filename: str
+    by_position: bool  # If not, it is tf.data's cache, which is read in order.
+    opened: dict[Any, Any]  # what execution keeps for it
+
+    @cached_property
+    def is_stream(self) -> bool:
+        return not self.by_position
+
+    @cached_property
+    def length(self) -> int | None:
+        return self.child.length if self.by_position else None
+
+    @property
+    def epochs_a_pass(self) -> None:
+        return None
+
+    def identity(self) -> Identity:
+        return Identity("cache", {})
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, asked.position * 0, asked.part)
 
 
 def randomness_in(plan: Node) -> list[Randomness]:
     """Each random transform once. Backups store their states in this order."""
-    return list(dict.fromkeys(each.random for each in walk(plan) if each.random))
+    return list(dict.fromkeys(each for node in walk(plan) for each in node.random))
 
 
 def new_randomness(kind: str, seed: int | None, *inputs: Node, by_epoch: bool = True) -> Randomness:
-    upstream = {each.random for each in walk(*inputs) if each.random and each.children}
+    steps = (node for node in walk(*inputs) if node.children)
+    upstream = {each for node in steps for each in node.random if each.kind != DRAWS}
     return Randomness(kind, seed, len(upstream), by_epoch)
 
 
@@ -31,16 +104,45 @@ def counted_nodes(plan: Node) -> dict[Node, int]:
     for parent in reversed(walk(plan, below=counted_children)):
         for child in parent.children if parent.epochs_a_pass is not None else ():
             epochs[child] = max(epochs.get(child, 0), epochs[parent] * (parent.epochs_a_pass or 0))
-    return {each: epochs[each] for each in met if each.random and each.random.by_epoch}
+    return {node: epochs[node] for node in met if any(each.by_epoch for each in node.random)}
 
 
 def epochs_a_pass(plan: Node) -> dict[Randomness, int]:
     epochs: dict[Randomness, int] = {}
-    for each, count in counted_nodes(plan).items():
-        assert each.random
-        epochs[each.random] = max(count, epochs.get(each.random, 0))
+    for node, count in counted_nodes(plan).items():
+        for each in node.random:
+            epochs[each] = max(count, epochs.get(each, 0))
     return epochs
 
 
 def reorders_by_epoch(plan: Node) -> bool:
-    return any(each.reorders for each in counted_nodes(plan))
+    return any(node.reorders for node in counted_nodes(plan))
+
+
+def unseeded_order(plan: Node, counts: Callable[[Randomness], bool]) -> Randomness | None:
+    """The first transform that picks or orders records with no seed, of those that `counts`."""
+    orders = (each for node in walk(plan) if node.reorders for each in node.random)
+    return next((each for each in orders if each.seed is None and counts(each)), None)
+
+
+def twins(plan: Node) -> dict[Randomness, Randomness]:
+    """For each counted transform, the first with its key and length, whose epoch it takes.
+
+    So equal seeds still pair in a `zip` after one of its inputs has been read alone.
+    """
+    first: dict[object, Randomness] = {}
+    return {
+        each: first.setdefault((each.key, node.length, count), each)
+        for node, count in counted_nodes(plan).items()
+        for each in node.random
+    }
+
+
+def seeds_at(asked: Request, keys: tuple[Randomness, ...], xp: Arithmetic) -> list[Vector]:
+    """For each key, the two halves of each element's seed."""
+    size, halves = 2**62, []
+    for key in keys:
+        epochs = xp.epochs(key, asked)
+        first = xp.permute(key, asked.position % size, size, epochs)
+        halves += [first, xp.permute(key, (first + asked.part) % size, size, epochs)]
+    return halves

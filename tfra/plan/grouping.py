@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfra.plan.draw import apportion
 from tfra.plan.permutation import permute
-from tfra.plan.quotas import apportion
 
 _GROUPS_TRIED, _MOST_EXCHANGES = 256, 200
 

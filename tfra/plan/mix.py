@@ -10,14 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from tfra.common.lookup import Lookup
-from tfra.common.messages import warn
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
-from tfra.plan.choice import Choice
+from tfra.plan.draw import apportion, checked_weights
 from tfra.plan.epochs import new_randomness
-from tfra.plan.node import Identity, Node
-from tfra.plan.quotas import apportion, checked_weights
+from tfra.plan.node import Choice, Identity, Node
 from tfra.plan.randomness import Randomness
-from tfra.plan.sequence import hooked_sequence
+from tfra.plan.source import hooked_sequence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +73,10 @@ def mix(inputs: Sequence[Node], weights: Sequence[float], seed: int | None) -> N
             )
     quotas = apportion(sum(plan.length or 0 for plan in inputs), shares)
     if unused := [n for n, share in enumerate(shares) if share and not quotas[n]]:
-        warn(f"`mix` never draws from datasets {unused}: their share of an epoch rounds to 0.")
+        raise ValueError(
+            f"`mix` would never draw from datasets {unused}, since their share of an epoch rounds "
+            "to 0. Raise their weights, or make them 0."
+        )
     for number, (plan, quota) in enumerate(zip(inputs, quotas, strict=True)):
         if quota and (plan.length or 0) % quota and (hooked := hooked_sequence(plan)):
             raise ValueError(

@@ -7,10 +7,14 @@ import hashlib
 import secrets
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.common.scramble import wrapped
-from tfra.compat.building import has_global_seed, local_variable
+from tfra.compat.building import has_global_seed, local_variable, next_since_global_seed
+
+DRAWS = "draws"
+"""The kind of those that a plain `map` draws from. They count in no other's key."""
 
 
 class Randomness:
@@ -19,15 +23,20 @@ class Randomness:
     `upstream` counts the random transforms before this one, so that equal seeds give other keys.
     """
 
-    def __init__(self, kind: str, seed: int | None, upstream: int, by_epoch: bool = True) -> None:
+    def __init__(self, kind: str, seed: Any, upstream: int, by_epoch: bool = True) -> None:
         self.kind, self.seed, self.by_epoch = kind, seed, by_epoch
-        text = f"{kind} {_draw_seed() if seed is None else seed} {upstream}"
+        text = f"{kind} {_drawn_seed(kind) if seed is None else seed} {upstream}"
         digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
         self.key = self.first_key = int.from_bytes(digest, "little", signed=True)
         self.is_own = seed is None and not has_global_seed()  # no other process has this key
         self._epoch = 0
         self._variable: tf.Variable | None = None  # the key and the epoch, once a graph needs them
         self._leader: Randomness | None = None
+        self.cuts: dict[Any, Any] = {}  # what `take` and `skip` have kept of its orders
+
+    def again(self) -> Randomness:
+        """For another use of the same draws, which agrees with this one only by a given seed."""
+        return Randomness(self.kind, self.seed, upstream=0)
 
     def follower(self) -> Randomness:
         """A copy with a counter of its own. Its passes move this one's, but not the reverse."""
@@ -39,6 +48,10 @@ class Randomness:
     def epoch(self) -> int:
         """The epoch that the next pass will use."""
         return self._epoch if self._variable is None else int(self._variable.numpy()[1])
+
+    def state(self) -> tf.Tensor:
+        """The key and that epoch, in a graph or not."""
+        return self._in_graph().read_value()
 
     def adopt(self, key: int, epoch: int) -> None:
         """Take on another process's state. Graphs that already exist see it too."""
@@ -65,12 +78,15 @@ class Randomness:
 
     def _in_graph(self) -> tf.Variable:
         if self._variable is None:
-            self._variable = local_variable([self.key, self._epoch])
+            self._variable = local_variable(np.array([self.key, self._epoch], np.int64))
         return self._variable
 
 
-def _draw_seed() -> int | tuple[int, int]:
+def _drawn_seed(kind: str) -> Any:
     """As tf.data draws one: repeatable once a global seed is set, else fresh."""
+    if not has_global_seed():
+        return secrets.randbits(64)
+    if kind == DRAWS:  # Or it would move the seeds of all later shuffles.
+        return next_since_global_seed()
     with tf.init_scope():
-        global_seed, drawn = tf.compat.v1.get_seed(None)
-    return secrets.randbits(64) if global_seed is None else (int(global_seed), int(drawn))
+        return tuple(map(int, tf.compat.v1.get_seed(None)))

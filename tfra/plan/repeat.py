@@ -8,14 +8,11 @@ from functools import cached_property
 from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
-from tfra.plan.replicas import Splitter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repeat(Transform):
     count: int | None
-
-    keeps_order = commutes_with_shuffle = True
 
     @property
     def period(self) -> int:
@@ -38,13 +35,6 @@ class Repeat(Transform):
         period = max(1, self.period)
         offset = asked.epoch_offset * self.epochs_a_pass + asked.position // period
         return Request(asked.position % period, offset, asked.part)
-
-    def split(self, splitter: Splitter) -> Node:
-        return self.with_children(splitter(self.child))
-
-    def records_before(self, position: int) -> int:
-        whole, rest = divmod(position, max(1, self.period))
-        return whole * self.child.records + self.child.records_before(rest)
 
 
 def repeat(plan: Node, count: int | None) -> Node:

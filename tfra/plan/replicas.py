@@ -1,10 +1,25 @@
-"""What the nodes share when they divide their batches among replicas. Each has its own `split`."""
+"""Passes that make a batched plan the steps of training: split among replicas, and counted."""
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+import sys
+from dataclasses import dataclass
+
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.batch import Batch, Group, joining
+from tfra.plan.block_shuffle import BlockShuffle
+from tfra.plan.concatenate import Concatenate
+from tfra.plan.map import Map
+from tfra.plan.node import Aligned, Node, derived, walk
+from tfra.plan.repeat import Repeat
+from tfra.plan.shuffle import Shuffle
+from tfra.plan.slice import Slice
+from tfra.plan.source import Sequence, Source
+from tfra.plan.zip import Zip
+
+_SHALLOW, _FRAMES_A_NODE = 100, 5
 
 
 class UnbatchedError(ValueError):
@@ -18,35 +33,130 @@ class UnbatchedError(ValueError):
 class NeedsWholeBatchesError(Exception):
     """The plan's batches can be split only after they have been made. The text says why."""
 
-    @classmethod
-    def for_short_batch(cls, step: str) -> NeedsWholeBatchesError:
-        return cls(
-            f"`{step}` picks among batches, one of which has fewer records than there are "
-            "replicas (`drop_remainder=True` avoids that)"
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProcessPart(Aligned):
+    """One process's part of each batch of `whole`, where Keras and not a strategy distributes."""
+
+    whole: Node
+    index: int
+
+    def identity(self) -> None:
+        return None
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, asked.epoch_offset, asked.part * 0 + self.index)
+
+
+@derived
+def last_batches(node: Node) -> tuple[Batch, ...]:
+    """The nodes whose batches it gives."""
+    if isinstance(node, Batch):
+        return (node,)
+    if node.is_stream:
+        return ()
+    return tuple(dict.fromkeys(each for child in node.children for each in last_batches(child)))
+
+
+@derived
+def gives_ready_batches(node: Node) -> bool:
+    """Whether its elements were batches already when they were read."""
+    if isinstance(node, (Source, Group)) or node.is_stream:
+        return isinstance(node, Sequence)
+    return all(map(gives_ready_batches, node.children))
+
+
+# Counting
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether its children's batches come one after another."""
+    if isinstance(node, Slice):
+        return node.step == 1
+    return isinstance(node, (Aligned, Concatenate, Repeat, Zip))
+
+
+@derived
+def counts_records_exactly(node: Node) -> bool:
+    if isinstance(node, Batch):
+        return True
+    return _keeps_order(node) and all(map(counts_records_exactly, node.children))
+
+
+def records_before(node: Node, position: int) -> int:
+    """How many records the first `position` batches hold.
+
+    Where batches come in another order than they were made, short ones count as full.
+    """
+    _allow_recursion(node)
+    if isinstance(node, Batch):
+        extra = node.last_size - node.size if 0 < position == node.length else 0
+        return position * node.size + extra
+    if not _keeps_order(node):
+        return position * max((batch.size for batch in last_batches(node)), default=1)
+    if isinstance(node, Slice):
+        start = _within(node.child, node.start)
+        if start + position == node.child.length:
+            return _records(node.child) - _skipped(node)
+        return records_before(node.child, start + position) - _skipped(node)
+    if isinstance(node, Repeat):
+        whole, rest = divmod(position, max(1, node.period))
+        return whole * _records(node.child) + records_before(node.child, rest)
+    if isinstance(node, Concatenate):
+        starts = node.starts.values.tolist()[: len(node.children)]
+        reached = bisect.bisect_right(starts, position) - 1
+        before = sum(map(_records, node.children[:reached]))
+        return before + records_before(node.children[reached], position - starts[reached])
+    return records_before(node.children[0], position)
+
+
+def position_after(plan: Node, records: int) -> int:
+    """The first position that has at least `records` records before it."""
+    positions = range(records if plan.length is None else min(records, plan.length))
+    return bisect.bisect_left(positions, records, key=lambda at: records_before(plan, at))
+
+
+@derived
+def _records(node: Node) -> int:
+    return records_before(node, node.length or 0)
+
+
+@derived
+def _skipped(node: Node) -> int:
+    if not isinstance(node, Slice):
+        return 0
+    return records_before(node.child, _within(node.child, node.start))
+
+
+def _within(node: Node, position: int) -> int:
+    return position if node.length is None else min(position, node.length)
+
+
+def _allow_recursion(plan: Node) -> None:
+    """Counting and splitting both recurse, down to the last `batch`."""
+    if plan.depth > _SHALLOW:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_A_NODE * plan.depth))
+
+
+# Splitting
+
+
+def split_for(plan: Node, replicas: int, in_runs: bool = False) -> Node:
+    """The same batches, but that each position is a step, and a request names a replica's part.
+
+    With `in_runs`, the parts of a batch, end to end, are certain to be in the batch's order.
+    """
+    if plan.is_stream:
+        raise NeedsWholeBatchesError(
+            "this dataset has left tfra's index level, as after `filter` or `unbatch`. Pick "
+            "records with `select`"
         )
-
-
-@dataclasses.dataclass(frozen=True)
-class Splitter:
-    """Calls a node's `split`, once however many nodes share it."""
-
-    replicas: int
-    joined: Callable[[Any, int], Any]  # makes a `Batch` of so many ready batches
-    strided: bool = False  # a replica's part is every n-th record, and not a run
-    may_merge: bool = True
-    done: dict[Any, Any] = dataclasses.field(default_factory=dict)
-
-    def __call__(self, plan: Any) -> Any:
-        if (plan, self.may_merge) not in self.done:
-            self.done[plan, self.may_merge] = plan.split(self)
-        return self.done[plan, self.may_merge]
-
-    def merging(self, allowed: bool) -> Splitter:
-        return dataclasses.replace(self, may_merge=allowed)
-
-    def one_batch_each(self, plan: Any) -> Any:
-        """A step takes one of a sequence's batches for each replica."""
-        return self.merging(True)(self.joined(plan, self.replicas))
+    _allow_recursion(plan)
+    cuts_after_reading = any(batch.collate.needs_whole_batch for batch in last_batches(plan))
+    # Replicas read fewer blocks if each takes every n-th record of a batch.
+    has_blocks = any(isinstance(each, BlockShuffle) for each in walk(plan))
+    strided = has_blocks and not (in_runs or cuts_after_reading or gives_ready_batches(plan))
+    return _Splitter(replicas, replicas if strided else 1).split(plan, may_merge=True)
 
 
 def require_one_each(what: str, count: int | None, replicas: int) -> None:
@@ -55,3 +165,77 @@ def require_one_each(what: str, count: int | None, replicas: int) -> None:
             f"The {what} is {count}, too small to give each of {replicas} replicas something. "
             "Raise it, or use fewer replicas."
         )
+
+
+class _Splitter:
+    def __init__(self, replicas: int, stride: int) -> None:
+        self._replicas, self._stride = replicas, stride
+        self._done: dict[tuple[Node, bool], Node] = {}
+
+    def split(self, node: Node, may_merge: bool) -> Node:
+        """Once, however many nodes share it."""
+        if (node, may_merge) not in self._done:
+            self._done[node, may_merge] = self._split(node, may_merge)
+        return self._done[node, may_merge]
+
+    def _split(self, node: Node, may_merge: bool) -> Node:
+        if isinstance(node, Batch):
+            require_one_each("batch size", node.size, self._replicas)
+            require_one_each("dataset's length", node.child.length, self._replicas)
+            return dataclasses.replace(
+                node, replicas=self._replicas, stride=self._stride, may_merge=may_merge
+            )
+        if gives_ready_batches(node) and not isinstance(node, (Aligned, Repeat)):
+            # A step takes one of a sequence's batches for each replica.
+            return self.split(Batch(node, self._replicas, 1, joining(node), False), True)
+        if isinstance(node, (Source, Group)):
+            raise UnbatchedError
+        if isinstance(node, Slice) and counts_records_exactly(node):
+            return self._slice(node, may_merge)
+        split = node.with_children(*(self.split(child, may_merge) for child in node.children))
+        if _merges(split) and not _uses_every_position(split):
+            raise _picks_a_short_batch(node)
+        if isinstance(split, Map):
+            if split.function_of_parts is None:
+                raise NeedsWholeBatchesError(
+                    "a `map` after `batch` works only at the full batch size"
+                )
+            return dataclasses.replace(split, function=split.function_of_parts)
+        return split
+
+    def _slice(self, node: Slice, may_merge: bool) -> Node:
+        size = max(batch.size for batch in last_batches(node))
+        all_full = node.count is not None and _records(node) == node.count * size
+        child = self.split(node.child, may_merge and not all_full)
+        if not _merges(child):
+            return node.with_children(child)
+
+        def translate(position: int) -> int:
+            """The child now has fewer batches, with the same records."""
+            records = records_before(node.child, _within(node.child, position))
+            if records_before(child, translated := position_after(child, records)) != records:
+                raise _picks_a_short_batch(node)
+            return translated
+
+        start = translate(node.start)
+        count = None if node.count is None else translate(node.start + node.count) - start
+        return dataclasses.replace(node, child=child, start=start, count=count)
+
+
+def _merges(node: Node) -> bool:
+    return any(batch.merges for batch in last_batches(node))
+
+
+def _uses_every_position(node: Node) -> bool:
+    """Whether it works as well on children that have joined their last two batches."""
+    if isinstance(node, Zip):
+        ends = {(c.length, *{batch.last_size for batch in last_batches(c)}) for c in node.inputs}
+        return len(ends) == 1
+    return isinstance(node, (Aligned, BlockShuffle, Concatenate, Repeat, Shuffle))
+
+
+def _picks_a_short_batch(node: Node) -> NeedsWholeBatchesError:
+    return NeedsWholeBatchesError(
+        f"`{node.label()}` picks among batches, one of which has fewer records than there are "
+        "replicas (`drop_remainder=True` avoids that)"
+    )

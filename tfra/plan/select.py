@@ -4,53 +4,46 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.epochs import reorders_by_epoch
-from tfra.plan.node import Identity, Node, Transform, finite_length
-from tfra.plan.sequence import hooked_sequence
-from tfra.sources.access import Access, Blocks, Pattern
+from tfra.plan.node import Identity, Node, Transform, finite_length, require_index_level
+from tfra.plan.source import hooked_sequence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Select(Transform):
     positions: Lookup
-    is_random: bool = False  # tfra drew them one by one
+    drawn: Literal["records", "groups"] | None = None  # what was picked at random
 
     @cached_property
     def length(self) -> int:
         return len(self.positions.values)
 
+    @property
+    def repeats(self) -> bool:
+        positions = self.positions.values
+        return bool((np.diff(positions) <= 0).any()) and len(np.unique(positions)) < len(positions)
+
     def identity(self) -> Identity:
         return Identity("select", {"count": self.length, "positions": self.positions.values})
-
-    def passed_down(self, access: Access) -> Access:
-        if (np.diff(self.positions.values) < 0).sum() > self.length // self.child.blocks.rows + 8:
-            return access._replace(pattern=Pattern.AT_RANDOM)
-        return access._replace(
-            window=access.window * max(1, (self.child.length or 0) / max(1, self.length))
-        )
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        rows = self.child.blocks.rows * self.length // max(1, self.child.length or 0)
-        return Blocks(np.array([0, self.length]), max(1, rows))
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
         return asked.moved(xp.take(self.positions, asked.position))
 
 
-def select(plan: Node, indices_or_mask: Any) -> Node:
+def select(plan: Node, indices_or_mask: Any) -> Select:
     addressable_length(plan, "select")
     return Select(plan, Lookup(checked_positions(indices_or_mask, plan.length)))
 
 
 def addressable_length(plan: Node, method: str) -> int:
     """The length of a plan in which a position always means the same record."""
+    require_index_level(plan, f"`{method}`")
     if hooked := hooked_sequence(plan):
         raise ValueError(
             f"`{method}` addresses positions, but the epoch hooks of `{hooked.label()}` may "

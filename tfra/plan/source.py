@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.epochs import counted_nodes
 from tfra.plan.node import Identity, Node, walk
-from tfra.plan.replicas import Splitter, UnbatchedError
-from tfra.sources.access import Blocks
+from tfra.plan.randomness import Randomness
 from tfra.sources.reader import Reader
-
-_REQUEST_BYTES = 4 << 20
+from tfra.sources.sequence import ANY_EPOCH, SequenceReader
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Source(Node):
     reader: Reader
-
-    is_read = True
-    gives_ready_batches = False
+    natural_order: tuple[int, ...] = field(default=(), kw_only=True)
+    """Its files by the numbers in their names, if a glob has sorted them in another way."""
 
     @property
     def children(self) -> tuple[Node, ...]:
@@ -34,28 +32,6 @@ class Source(Node):
     def spec(self) -> Any:
         return self.reader.spec
 
-    @cached_property
-    def ragged(self) -> tuple[bool, ...]:
-        return self.reader.ragged
-
-    @cached_property
-    def stackable(self) -> bool:
-        return self.reader.stackable
-
-    @cached_property
-    def largest_read(self) -> int:
-        return self.reader.record_bytes
-
-    @cached_property
-    def request_size(self) -> int:
-        fitting = max(1, min(256, _REQUEST_BYTES // max(1, self.largest_read)))
-        one_by_one = self.reader.threads and not self.reader.reads_in_bulk
-        return max(self.reader.threads or 1, min(8, fitting) if one_by_one else fitting)
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        return self.reader.blocks()
-
     def identity(self) -> Identity:
         return Identity(self.reader.kind, self.reader.identity())
 
@@ -66,14 +42,41 @@ class Source(Node):
         """What the reader is called with."""
         return (asked.position,)
 
-    def split(self, splitter: Splitter) -> Node:
-        raise UnbatchedError
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sequence(Source):
+    """A Keras sequence: a source of batches, whose hooks move it from epoch to epoch."""
+
+    reader: SequenceReader
+    randomness: Randomness | None  # counts the epochs, if it has hooks
+
+    def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
+        if self.randomness is None or xp.peeking:
+            return asked.position, asked.position * 0 + ANY_EPOCH
+        return asked.position, xp.epochs(self.randomness, asked)
+
+
+def sequence(items: Any, length: int, spec: Any, workers: int) -> Node:
+    # The key is a constant, so that processes agree without talking, as under Horovod.
+    randomness = Randomness("from_sequence", seed=0, upstream=0)
+    reader = SequenceReader(items, length, spec, workers, randomness.key)
+    return Sequence(reader, randomness if reader.has_hooks else None)
 
 
 def sources_in(*plans: Node) -> list[Source]:
     return [each for each in walk(*plans) if isinstance(each, Source)]
 
 
-def require_whole_files(*plans: Node) -> None:
-    for problem in (each for source in sources_in(*plans) for each in source.reader.problems):
-        raise ValueError(f"{problem} For the records before that one, call `ignore_errors()`.")
+def sequences_in(plan: Node) -> list[SequenceReader]:
+    return [each.reader for each in walk(plan) if isinstance(each, Sequence)]
+
+
+def seed_random_starts(plan: Node) -> None:
+    for reader in sequences_in(plan):
+        if reader.starts_at_random:
+            reader.seed_start()
+
+
+def hooked_sequence(plan: Node) -> Node | None:
+    """One whose hooks run, so that it can be in only one epoch at a time."""
+    return next((each for each in counted_nodes(plan) if isinstance(each, Sequence)), None)

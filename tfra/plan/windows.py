@@ -10,12 +10,10 @@ import numpy as np
 
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.lookup import Lookup
-from tfra.common.specs import is_fixed
 from tfra.compat.building import batched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.group import Group
-from tfra.plan.node import Identity, Node
-from tfra.plan.replicas import Splitter, UnbatchedError
+from tfra.plan.batch import Group
+from tfra.plan.node import Identity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +26,7 @@ class Windows(Group):
         return (self.size - 1) * self.stride + 1
 
     @cached_property
-    def _firsts(self) -> Lookup:
+    def firsts(self) -> Lookup:
         """The first window of each run, and the end."""
         sizes = np.diff(self.within.values if self.within else np.array([0, self.child.length]))
         counts = np.maximum(0, (sizes - min(self.span, MAX_LENGTH)) // self.shift + 1)
@@ -36,18 +34,11 @@ class Windows(Group):
 
     @cached_property
     def length(self) -> int | None:
-        return None if self.child.length is None else int(self._firsts.values[-1])
+        return None if self.child.length is None else int(self.firsts.values[-1])
 
     @cached_property
     def spec(self) -> Any:
         return batched_spec(self.collate.row_spec, self.size)
-
-    @cached_property
-    def request_size(self) -> int:
-        return max(1, self.child.request_size // self.size)
-
-    def _stacks_in_a_graph(self) -> bool:
-        return self.child.stackable and is_fixed(self.child.spec)
 
     def identity(self) -> Identity:
         fields: dict[str, Any] = {"size": self.size, "shift": self.shift, "stride": self.stride}
@@ -58,9 +49,6 @@ class Windows(Group):
     def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
         if not self.within:
             return asked.position * self.shift, self.size
-        run = xp.group_of(self._firsts, asked.position)
-        offset = (asked.position - xp.take(self._firsts, run)) * self.shift
+        run = xp.group_of(self.firsts, asked.position)
+        offset = (asked.position - xp.take(self.firsts, run)) * self.shift
         return xp.take(self.within, run) + offset, self.size
-
-    def split(self, splitter: Splitter) -> Node:
-        raise UnbatchedError

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfra.common.specs import require_shallow
 from tfra.plan.node import Identity, Node
-from tfra.sources.access import Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,8 +19,6 @@ class Zip(Node):
 
     inputs: tuple[Node, ...]
     structure: Any  # a nest with a leaf for each input
-
-    keeps_order = True
 
     @property
     def children(self) -> tuple[Node, ...]:
@@ -35,23 +32,6 @@ class Zip(Node):
         spec = self.packed([child.spec for child in self.inputs])
         require_shallow(spec, "The result of `zip`")
         return spec
-
-    @cached_property
-    def ragged(self) -> tuple[bool, ...]:
-        return tuple(leaf for child in self.inputs for leaf in child.ragged)
-
-    @cached_property
-    def records_an_element(self) -> int:
-        return sum(child.records_an_element for child in self.inputs)
-
-    @property
-    def uses_every_position(self) -> bool:  # type: ignore[override]
-        ends = {(c.length, *{batch.last_size for batch in c.last_batches}) for c in self.inputs}
-        return len(ends) == 1
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        return min((child.blocks for child in self.inputs), key=lambda each: each.rows)
 
     def identity(self) -> Identity:
         return Identity("zip", {"datasets": len(self.inputs)})

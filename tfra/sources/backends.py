@@ -32,6 +32,12 @@ class Backend:
     decode_ahead: Callable[..., tf.Tensor] | None = None  # if it has anything to decode
     keeps_a_core_busy: bool = False  # even with nothing to decode
 
+    def always_reading_ahead(self) -> Backend:
+        """The op cannot tell when a network file system has to be asked."""
+        if not self.read_ahead:
+            return self
+        return dataclasses.replace(self, read_ahead=functools.partial(self.read_ahead, always=True))
+
     def past_the_page_cache(self, cached_percent: int) -> Backend:
         if not self.read_ahead:
             return self

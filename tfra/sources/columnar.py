@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ from tfra.sources.access import Access
 from tfra.sources.backends import Backend, Read, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
-from tfra.sources.reader import Reader, Rows, objects
+from tfra.sources.reader import Reader, ReadPlan, Rows, objects
 
 
 class ColumnarReader(Reader):
@@ -27,17 +28,21 @@ class ColumnarReader(Reader):
         length: int,
         decoders: Mapping[int, Decoder] | None = None,
     ) -> None:
-        self._structure, self.columns, self.length = structure, columns, length
-        self.column_of_leaf: list[int] = tf.nest.flatten(structure)
+        self.columns, self.length = columns, length
         self._backends: list[Backend] = []
         self._decoders = decoders or {}
+        self._widths = [len(tensor_types(column)) for column in columns]
+        self._use_structure(structure)
+
+    def _use_structure(self, structure: Any) -> None:
+        self._structure = structure
+        self.column_of_leaf: list[int] = tf.nest.flatten(structure)
         self._types = {
-            n: self._decoders[n].type if n in self._decoders else columns[n]
+            n: self._decoders[n].type if n in self._decoders else self.columns[n]
             for n in sorted(self.column_of_leaf)
         }
         self.spec = self._packed({n: _spec(each) for n, each in self._types.items()})
         self.stackable = not any(each.varies for each in self._types.values())
-        self._widths = [len(tensor_types(column)) for column in columns]
 
     def use_python(self, numbers: Sequence[int], read: Read) -> None:
         self._backends.append(python_backend(numbers, [self.columns[n] for n in numbers], read))
@@ -47,13 +52,23 @@ class ColumnarReader(Reader):
         columns = (self._types[n] for n in self.column_of_leaf)
         return tuple(column.kind == "arrays" and not column.shape for column in columns)
 
-    def reads_in_parallel(self, request_bytes: int) -> bool:
+    def read_plan(self, access: Access) -> ReadPlan:
+        parallel_above = ReadPlan.parallel_above_bytes
         if not any(each.read_ahead for each in self._backends):
-            return False  # Python runs one thread at a time.
-        decodes = any(each.decode_ahead or each.keeps_a_core_busy for each in self._backends)
-        return decodes or super().reads_in_parallel(request_bytes)
+            parallel_above = math.inf  # Python runs one thread at a time.
+        elif any(each.decode_ahead or each.keeps_a_core_busy for each in self._backends):
+            parallel_above = 0
+        return ReadPlan(
+            self.read,
+            self.read_tensors,
+            functools.partial(self._paths_taken, access),
+            functools.partial(self.advice, access),
+            record_from=None if self.stackable else self.record_from,
+            read_ahead=self._read_ahead,
+            parallel_above_bytes=parallel_above,
+        )
 
-    def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
+    def _read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
         for backend in self._backends:
             indices = backend.read_ahead(indices) if backend.read_ahead else indices
         return indices
@@ -90,7 +105,10 @@ class ColumnarReader(Reader):
         """For people: a column's name, if it has one, and how it is stored."""
         raise NotImplementedError
 
-    def paths(self, access: Access) -> list[str]:
+    def advice(self, access: Access) -> Iterable[str]:
+        return ()
+
+    def _paths_taken(self, access: Access) -> list[str]:
         names = self._ways(access)
         names |= {n: names[each.inputs[0]] for n, each in self._decoders.items()}
         return [f"{self.layout_of(n)}, {each}: {names[n]}" for n, each in self._types.items()]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfra.common import machine
-from tfra.common.messages import byte_size, warn
+from tfra.common.messages import byte_size
 from tfra.native import library
 from tfra.native.layout import Layout
 from tfra.sources.access import Access, Blocks, Pattern
@@ -19,7 +19,7 @@ from tfra.sources.backends import Backend, compiled_backend
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
-from tfra.sources.reader import Names, Reader
+from tfra.sources.reader import Names, ReadPlan
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.storage.files import DataFile
@@ -109,82 +109,101 @@ class FileReader(ColumnarReader):
         opened = self._staging.open(units, next(iter(reasons.values())), access) if units else []
         return dict(zip((unit.backend for unit in units), opened, strict=False))
 
-    def prepared(self, access: Access) -> Reader:
-        staged = self.staged(access)
-        ready = copy.copy(self)  # only now, so that it shares `units`
-        is_streamed = access.pattern != Pattern.AT_RANDOM
+    def read_plan(self, access: Access) -> ReadPlan:
+        direct = self._read_plan(access, {})
+        if not self._staging.reasons(self.units, access):
+            return direct
+        return dataclasses.replace(
+            direct, staged=lambda: self._read_plan(access, self.staged(access))
+        )
+
+    def _read_plan(self, access: Access, staged: Mapping[Backend, Staged]) -> ReadPlan:
+        backends, how = self._backends, dict[str, Any]()
+        is_streamed, size = access.pattern != Pattern.AT_RANDOM, max(1, self.record_bytes)
         if staged:
-            covered = {n for unit in self.units for n in unit.backend.columns}
-            ready._backends = [each for each in self._backends if not covered & {*each.columns}] + [
+            backends = self._outside_units() + [
                 staged[each].backend(is_streamed) if each in staged else each
                 for each in (unit.backend for unit in self.units)
             ]
-            ready.copied_from = [each for each in self.stamps if not each.is_remote]
+            how["copied_from"] = [each for each in self.stamps if not each.is_remote]
         if not is_streamed:
             records = min(access.reach, self.length)
-            ready._bypass_page_cache(records, bool(staged))
             direct = (unit for unit in self.units if unit.backend not in staged)
             decoded = records * sum(u.record_bytes for u in direct if u.backend.decode_ahead)
-            ready.decodes_for_each_read = decoded > 2 * library.cache_budget()
+            how["decodes_for_each_read"] = decoded > 2 * library.cache_budget()
+            read = records * sum(unit.record_bytes for unit in self.units)
+            read = read if staged else min(read, self.stored_bytes)
+            # Pages that are dropped before their next use cost more to keep than to read.
+            if read > machine.memory():
+                percent = int(50 * machine.memory() / read)
+                backends = [each.past_the_page_cache(percent) for each in backends]
+                how["waits_for_disk"] = True
         elif staged:
-            ready._fill_ahead(access.window, min(each.records_held for each in staged.values()))
+            how |= self._filling(access.window, min(each.records_held for each in staged.values()))
         elif access.window:
-            ready._decode_ahead(access.window)
-        if not staged and self._staging.mount:
-            ready._always_read_ahead(is_streamed)
-        return ready
+            backends, how = self._decoding(access.window)
+        if not staged and access.records and self._staging.mount:
+            backends = [each.always_reading_ahead() for each in backends]
+            if is_streamed:
+                how["records_ahead"] = max(
+                    how.get("records_ahead", 0), _FETCHED_AHEAD_BYTES // size
+                )
+        ready = copy.copy(self)
+        ready._backends = backends
+        return dataclasses.replace(ColumnarReader.read_plan(ready, access), **how)
 
-    def _bypass_page_cache(self, records: float, is_staged: bool) -> None:
-        """Pages that are dropped before their next use cost more to keep than to read."""
-        size = records * sum(unit.record_bytes for unit in self.units)
-        size = size if is_staged else min(size, self.stored_bytes)
-        if size > machine.memory():
-            percent = int(50 * machine.memory() / size)
-            self._backends = [each.past_the_page_cache(percent) for each in self._backends]
-            self.waits_for_disk = True
+    def _outside_units(self) -> list[Backend]:
+        covered = {n for unit in self.units for n in unit.backend.columns}
+        return [each for each in self._backends if covered.isdisjoint(each.columns)]
 
-    def _always_read_ahead(self, is_streamed: bool) -> None:
-        self._backends = [
-            dataclasses.replace(each, read_ahead=functools.partial(each.read_ahead, always=True))
-            if each.read_ahead
-            else each
-            for each in self._backends
-        ]
-        ahead = is_streamed * _FETCHED_AHEAD_BYTES // max(1, self.record_bytes)
-        self.records_ahead = max(self.records_ahead, ahead)
-
-    def _fill_ahead(self, window: float, held: float) -> None:
+    def _filling(self, window: float, held: float) -> dict[str, Any]:
+        """How far ahead a copy that holds so many records is filled."""
+        ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
+        if held < window + ahead * (_WINDOWS_HELD - 1):
+            ahead = max(1, held - 2 * window) // 4
+        how: dict[str, Any] = {"records_ahead": int(ahead), "most_records_ahead": int(ahead)}
         if held < window * 2:
-            warn(
+            how["warning"] = (
                 f"The disk cache holds {byte_size(held * self.record_bytes)} of {self.title}, "
                 f"and a window of `block_shuffle` has {byte_size(window * self.record_bytes)}. "
                 "With room for fewer than two, blocks are fetched many times over. Raise "
                 "TFRA_CACHE_DISK_GB, or pass a smaller `window`."
             )
-        ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
-        self.records_ahead = self.most_records_ahead = int(
-            ahead
-            if held >= window + ahead * (_WINDOWS_HELD - 1)
-            else max(1, held - 2 * window) // 4
-        )
+        return how
 
-    def _decode_ahead(self, window: float) -> None:
-        """The next window, while this one is in use."""
-        held, budget = window * self.record_bytes, library.cache_budget()
-        decodes = any(each.decode_ahead for each in self._backends)
+    def _decoding(self, window: float) -> tuple[list[Backend], dict[str, Any]]:
+        """Of the next window, while this one is in use."""
+        backends, held, budget = self._backends, window * self.record_bytes, library.cache_budget()
+        how: dict[str, Any] = {}
+        if held * _WINDOWS_HELD <= machine.memory():
+            how["records_ahead"] = int(window)
+        decodes = any(each.decode_ahead for each in backends)
         if decodes and held * _WINDOWS_HELD <= budget:
-            self._backends = [
+            backends = [
                 dataclasses.replace(each, read_ahead=each.decode_ahead or each.read_ahead)
-                for each in self._backends
+                for each in backends
             ]
-            self.most_records_ahead = max(window, budget / max(1, self.record_bytes) - 3 * window)
+            how["most_records_ahead"] = max(window, budget / max(1, self.record_bytes) - 3 * window)
         elif decodes and held > budget:
-            warn(
+            how["warning"] = (
                 f"A window of `block_shuffle` over {self.title}, {byte_size(held)}, "
                 "does not fit the chunk cache, so chunks are decoded many times over. Raise "
                 "TFRA_CACHE_MB, or pass stage=True or a smaller `window`."
             )
-        self.records_ahead = int(window) if held * _WINDOWS_HELD <= machine.memory() else 0
+        return backends, how
+
+    def narrowed(self, leaves: Sequence[int]) -> FileReader:
+        """One whose records are tuples of just these leaves, and which reads no other dataset."""
+        numbers = [self.column_of_leaf[n] for n in leaves]
+        decoded = (self._decoders[n].inputs for n in numbers if n in self._decoders)
+        stored = set(numbers).union(*decoded)
+        units = [unit for unit in self.units if not stored.isdisjoint(unit.backend.columns)]
+        other = copy.copy(self)
+        other.units, other._backends = units, self._outside_units() + [u.backend for u in units]
+        other._decoders = {n: each for n, each in self._decoders.items() if n in numbers}
+        other._use_structure(tuple(numbers))
+        other.record_bytes = self._bytes_of(other._types.values())
+        return other
 
     # For people
 

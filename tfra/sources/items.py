@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from tfra.sources.callers import Callers, as_array, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, Shape, UnsupportedError, as_strings, number_type
 from tfra.sources.digests import digest_tensors
-from tfra.sources.reader import Rows, objects
+from tfra.sources.reader import ReadPlan, Rows, objects
 
 _GUESSED_ITEM_BYTES = 256 << 10
 _ITEMS_SEARCHED = 1000  # for one that shows the type of an empty list
@@ -30,11 +31,10 @@ class ItemReader(ColumnarReader):
     def __init__(
         self, items: Any, length: int, spec: Any, workers: int, in_processes: bool = False
     ) -> None:
-        self.items, self.threads = items, workers
-        self.reads_in_bulk = has_getitems(items)
+        self.items, self._workers = items, workers
         examples = self._examples(length) if spec is None else []
         examples += self._typed_examples(examples, length)
-        self.corrected = any(map(_is_untyped, tf.nest.flatten(examples)))  # as in `HDF5Reader`
+        self.corrected = any(map(_is_untyped, tf.nest.flatten(examples)))
         kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {
@@ -58,6 +58,10 @@ class ItemReader(ColumnarReader):
         for n, spec in self._composites.items():
             rows[n] = objects([parsed(text, spec) for text in rows[n]])
         return rows
+
+    def read_plan(self, access: Access) -> ReadPlan:
+        how: Any = {"threads": self._workers, "in_bulk": has_getitems(self.items)}
+        return dataclasses.replace(super().read_plan(access), **how)
 
     def record_from(self, row: Any) -> Any:
         return self._with_composites(super().record_from(row), parsed)
@@ -109,7 +113,7 @@ class ItemReader(ColumnarReader):
     def advice(self, access: Access) -> list[str]:
         return [
             f"Python calls `{self.title}.__getitem__` for every item of every epoch, on "
-            f"{self.threads} thread(s). Raise `workers`, or store the items once with `tfra.cache`."
+            f"{self._workers} thread(s). Raise `workers`, or store the items with `tfra.cache`."
         ]
 
 

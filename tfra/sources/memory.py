@@ -1,4 +1,4 @@
-"""Arrays in memory."""
+"""Records that need no file: arrays in memory, and evenly spaced numbers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfra.common.specs import describe_spec, map_tensors
 from tfra.compat.building import as_element, unbatched_spec
 from tfra.sources.access import Access
-from tfra.sources.reader import Reader, Rows, objects
+from tfra.sources.reader import Reader, ReadPlan, Rows, objects
 
 _SAMPLED_STRINGS = 1024
 
@@ -56,8 +56,33 @@ class MemoryReader(Reader):
             lambda leaf: tf.gather(leaf, indices) if tf.is_tensor(leaf) else None, self.tensors
         )
 
-    def paths(self, access: Access) -> list[str]:
-        return [f"{describe_spec(self.spec)}: gathered from memory"]
+    def read_plan(self, access: Access) -> ReadPlan:
+        paths = [f"{describe_spec(self.spec)}: gathered from memory"]
+        return ReadPlan(self.read, self.read_tensors, lambda: paths)
+
+
+class RangeReader(Reader):
+    kind = "range"
+
+    def __init__(self, numbers: range, dtype: tf.DType = tf.int64) -> None:
+        self._numbers, self.spec = numbers, tf.TensorSpec([], dtype)
+        self.length = max(0, -((numbers.start - numbers.stop) // numbers.step))
+        self.record_bytes = self.spec.dtype.size
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"start": self._numbers.start, "step": self._numbers.step}
+
+    def read(self, indices: np.ndarray) -> Rows:
+        return [self._at(indices).astype(self.spec.dtype.as_numpy_dtype)]
+
+    def read_tensors(self, indices: tf.Tensor) -> Any:
+        return tf.cast(self._at(indices), self.spec.dtype)
+
+    def read_plan(self, access: Access) -> ReadPlan:
+        return ReadPlan(self.read, self.read_tensors, lambda: ["computed"])
+
+    def _at(self, indices: Any) -> Any:
+        return indices * self._numbers.step + self._numbers.start
 
 
 def _bytes(leaf: Any) -> int:

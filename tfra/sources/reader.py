@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,41 @@ class Names(NamedTuple):
     group_starts: np.ndarray | None = None  # None if each match is one record
 
 
+@dataclass(frozen=True)
+class ReadPlan:
+    """The path to a source's records, for one way of reading them. `explain()` shows this one."""
+
+    read: Callable[..., Rows]
+    read_tensors: Callable[..., Any]  # the same in a graph
+    paths: Callable[[], Sequence[str]]  # for people: each column's layout, and its way
+    advice: Callable[[], Iterable[str]] = tuple  # for people: what makes it slow, with the cure
+    warning: str | None = None
+
+    record_from: Callable[[Any], Any] | None = None
+    """If `read_tensors` gives no batch, what mends each of its rows."""
+
+    read_ahead: Callable[[tf.Tensor], tf.Tensor] = lambda indices: indices
+    """Hears of indices well before `read_tensors` does, and returns them."""
+
+    records_ahead: int = 0  # how far before, if that is farther than usual
+    most_records_ahead: float = math.inf  # or what it brings would push out what is still needed
+
+    threads: int | None = None
+    """How many records it fetches side by side, if it must be called once at a time, in order."""
+
+    in_bulk: bool = False  # For all its `threads`, many records cost it about as much as one.
+    parallel_above_bytes: float = 2 << 20  # Smaller copies lose more to scheduling than they gain.
+    decodes_for_each_read: bool = False  # Its chunks are seldom found in the chunk cache.
+    waits_for_disk: bool = False  # and so needs threads that TensorFlow can spare
+
+    staged: Callable[[], ReadPlan] | None = None
+    """Opens the local copies that it should be read from, and gives the plan that uses those."""
+
+    copied_from: Sequence[FileStamp] = ()  # files that each pass has to check for those copies
+
+
 class Reader:
-    kind: str  # "files", "arrays", or the name of a user's class
+    kind: str  # "files", "arrays", "range" or "items"
     length: int
     spec: Any
     record_bytes: int  # Roughly. It only sizes buffers.
@@ -38,54 +72,18 @@ class Reader:
     problems: Sequence[str] = ()
     """Files that give only the records before some damage, which takes `ignore_errors`."""
 
-    stackable = True
-    """Whether `read_tensors` gives a batch. If not, `record_from` mends each of its rows."""
-
-    threads: int | None = None
-    """How many records it fetches side by side, if it must be called once at a time, in order."""
-
-    reads_in_bulk = False
-    """Whether, for all its `threads`, many records cost it about as much as one."""
-
-    decodes_for_each_read = False
-    """Whether its chunks are seldom found in the chunk cache."""
-
-    records_ahead = 0
-    """How far `read_ahead` must be ahead of `read_tensors`, if that is farther than usual."""
-
-    most_records_ahead = math.inf
-    """Any farther, and what it brings would push out what is still needed."""
-
-    waits_for_disk = False
-    """Whether `read_tensors` itself does, and so needs threads that TensorFlow can spare."""
-
-    copied_from: Sequence[FileStamp] = ()
-    """Files that it no longer looks at, and which each pass has to check."""
-
-    def prepared(self, access: Access) -> Reader:
-        """One that gives the same records, by the best path for that way of reading them."""
-        return self
-
-    def blocks(self) -> Blocks:
-        return Blocks.of_chunks(np.array([0, self.length]), fixed_bytes(self.spec) or 4096)
+    corrected = False
+    """Whether its records may differ from those that release 0.2 gave for the same call."""
 
     def read(self, indices: np.ndarray) -> Rows:
         raise NotImplementedError
 
-    def read_tensors(self, indices: tf.Tensor) -> Any:
-        """The same in a graph."""
+    def read_plan(self, access: Access) -> ReadPlan:
+        """It opens and changes nothing."""
         raise NotImplementedError
 
-    def record_from(self, row: Any) -> Any:
-        return row
-
-    def read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
-        """Hears of `indices` well before `read_tensors` does, and returns them."""
-        return indices
-
-    def reads_in_parallel(self, request_bytes: int) -> bool:
-        """Whether reads gain from running side by side. Plain copies lose more to scheduling."""
-        return request_bytes > 2 << 20
+    def blocks(self) -> Blocks:
+        return Blocks.of_chunks(np.array([0, self.length]), fixed_bytes(self.spec) or 4096)
 
     @property
     def ragged(self) -> tuple[bool, ...]:
@@ -96,25 +94,17 @@ class Reader:
         """What tells it from another of its kind, without reading any of it."""
         return {"records": self.length, "spec": self.spec}
 
-    def names(self) -> Names:
-        return Names([self.title], np.array([0, self.length]))
-
     def state(self) -> Any:
         """JSON that changes with its records, as far as that can be told without reading all."""
         return None
+
+    def names(self) -> Names:
+        return Names([self.title], np.array([0, self.length]))
 
     @property
     def title(self) -> str:
         """A few words for people."""
         return self.kind
-
-    def paths(self, access: Access) -> Sequence[str]:
-        """For people: each column's layout, and the way by which it is read."""
-        raise NotImplementedError
-
-    def advice(self, access: Access) -> Iterable[str]:
-        """For people: what makes it slow, with the cure."""
-        return ()
 
 
 def objects(values: Sequence[Any] | np.ndarray) -> np.ndarray:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfra.common.scramble import ENDLESS_EPOCHS, scramble
 from tfra.compat.building import has_global_seed
@@ -35,8 +35,15 @@ class SequenceReader(ItemReader):
 
     def first_item_digest(self) -> str:
         """It should be the same in every process, but nothing can insist on that."""
+        return digest_tensors(self._first_item()) if self.length else ""
+
+    def first_item_digests(self) -> list[str]:
+        """The same for each of its tensors."""
+        return list(map(digest_tensors, tf.nest.flatten(self._first_item()))) if self.length else []
+
+    def _first_item(self) -> Any:
         with self._epochs.lock, seeded(self._epochs.key):  # Or random augmentation would differ.
-            return digest_tensors(read_item(self.items, 0)) if self.length else ""
+            return read_item(self.items, 0)
 
     @property
     def starts_at_random(self) -> bool:
@@ -52,15 +59,6 @@ class SequenceReader(ItemReader):
         if not self.start_is_seeded:
             self._epochs.reorder_before_first()
         self.start_is_seeded = True
-
-    @contextmanager
-    def hooks_paused(self) -> Iterator[None]:
-        """Reads within it are a look at the data, and move the sequence to no other epoch."""
-        self._epochs.is_paused = True
-        try:
-            yield
-        finally:
-            self._epochs.is_paused = False
 
     def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
         epochs = self._epochs
@@ -84,7 +82,6 @@ class _Epochs:
         self._sequence, self._length, self.key = sequence, length, key
         self.hooks = [name for name in _HOOKS if _is_overridden(sequence, name)]
         self.lock = threading.Lock()
-        self.is_paused = False
         self.on_change: Callable[[], None] = lambda: None
         self._current: int | None = None
 
@@ -95,7 +92,7 @@ class _Epochs:
                 self._run(-1, ["on_epoch_end"])
 
     def go_to(self, epoch: int) -> None:
-        if epoch == ANY_EPOCH or self.is_paused:
+        if epoch == ANY_EPOCH:
             return
         if self._current is None:
             self._run(0, [name for name in self.hooks if name == "on_epoch_begin"])

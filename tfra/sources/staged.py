@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import itertools
 import math
 import threading
@@ -17,13 +18,13 @@ import tensorflow as tf
 from tfra.common import machine
 from tfra.common.messages import progress
 from tfra.common.python_calls import counted
-from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Need, Packed, Part, Records
+from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Field, Need, overhead_bytes
 from tfra.sources.access import Blocks
 from tfra.sources.backends import Backend, tensor_types
 from tfra.sources.columns import ColumnType
 from tfra.storage.diskcache.entries import Entry
 from tfra.storage.diskcache.space import require_free_space
-from tfra.storage.diskcache.store import Store, overhead_bytes
+from tfra.storage.diskcache.store import StoreEntry
 
 _LARGEST_BLOCK_BYTES = 1 << 30
 _REQUESTS_AT_ONCE = 24
@@ -72,9 +73,11 @@ class Staged:
     ) -> None:
         self._unit, self._blocks, self._root, self._title = unit, unit.blocks, entry.root, title
         shapes = (shape for column in unit.columns for shape in column.packed_shapes())
-        parts = list(map(Part, tensor_types(*unit.columns), shapes))
+        fields = list(map(Field, tensor_types(*unit.columns), shapes))
         size = overhead_bytes(int(unit.starts[-1])) + capacity if capacity else unit.staged_bytes
-        self.store = Store(entry, title, int(unit.starts[-1]), parts, self._fill, capacity, size)
+        entry.remove_other_versions()
+        self.store = StoreEntry(entry, title, int(unit.starts[-1]), fields, capacity, size)
+        self.store.fill = self._fill
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
         self._task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
         fitting = machine.memory() // (16 * max(self._task_bytes, self._block_bytes))
@@ -126,7 +129,8 @@ class Staged:
 
     def _fill(self, indices: np.ndarray, need: Need) -> np.ndarray | None:
         if need == Need.AT_LAST:
-            return self.store.sealed(self._records(indices, self._unit.backend.read(indices)))
+            arrays = self._unit.backend.read(indices)
+            return self.store.sealed(indices, arrays, self._counts(arrays, len(indices)))
         wanted = self._by_block(indices)
         if need == Need.SOON:
             with contextlib.suppress(RuntimeError):  # The interpreter is ending.
@@ -166,8 +170,7 @@ class Staged:
             return []
         firsts = wanted.keys() - self._unreadable
         try:
-            with self.store.locked(*(1 + first for first in firsts), wait=wait) as held:
-                own = sorted(number - 1 for number in held)
+            with self.store.locked(sorted(firsts), wait) as own:
                 asked = np.array([index for first in own for index in wanted[first]], np.int64)
                 lacking = set(self.store.missing(asked).tolist())
                 self._put([first for first in own if not lacking.isdisjoint(wanted[first])])
@@ -183,7 +186,7 @@ class Staged:
         backend = self._unit.backend
         indices = np.concatenate([self._blocks.block_at(first) for first in firsts])
         try:
-            records = self._records(indices, (backend.read_in_bulk or backend.read)(indices))
+            arrays = (backend.read_in_bulk or backend.read)(indices)
         except (OSError, RuntimeError, tf.errors.OpError) as error:
             is_damage = backend.name != "remote" or isinstance(error, tf.errors.DataLossError)
             if is_damage and len(firsts) > 1:
@@ -193,22 +196,25 @@ class Staged:
             self._failures += len(firsts)  # Their records alone will tell what is wrong.
             self._unreadable.update(firsts if is_damage else ())
             return
-        if 0 < self.store.capacity < records.nbytes:
-            raise OSError(f"a block of {records.nbytes:,} bytes is larger than the room for all")
-        require_free_space(self._root, records.nbytes, self._title)
-        self.store.put(records)
+        require_free_space(self._root, len(indices) * self._unit.record_bytes, self._title)
+        try:
+            self.store.put(indices, arrays, self._counts(arrays, len(indices)))
+        except OSError as error:
+            if error.errno == errno.EMSGSIZE:
+                size = len(indices) * self._unit.record_bytes
+                raise OSError(
+                    f"a block of {size:,} bytes is larger than the room for all"
+                ) from None
+            raise
         self._count(len(indices))
 
-    def _records(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> Records:
+    def _counts(self, arrays: Sequence[np.ndarray], records: int) -> list[np.ndarray]:
         rest = iter(arrays)
-        counts = [
+        return [
             each
             for column in self._unit.columns
-            for each in column.packed_counts(
-                [next(rest) for _ in tensor_types(column)], len(indices)
-            )
+            for each in column.packed_counts([next(rest) for _ in tensor_types(column)], records)
         ]
-        return self.store.records(indices, Packed(arrays, counts))
 
     def _count(self, records: int) -> None:
         with self._lock:

@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 from tfra.common.messages import byte_size, warn
 from tfra.native import library
+from tfra.native.stores import VERSION, overhead_bytes
 from tfra.sources.access import Access, Pattern
 from tfra.sources.staged import Staged, Unit
 from tfra.storage.diskcache.entries import Entry, cache_root, digest
 from tfra.storage.diskcache.leases import LOCAL_CACHE
 from tfra.storage.diskcache.space import cap_bytes, make_way, room_for
-from tfra.storage.diskcache.store import VERSION, overhead_bytes
 from tfra.storage.locks import locked
 from tfra.storage.mounts import network_kind
 from tfra.storage.stamps import FileStamp

@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.common.specs import fixed_bytes, is_fixed
-from tfra.compat.building import TracedMap, batched_spec, no_autograph
-from tfra.compat.inspecting import called_graph
+from tfra.compat.building import batched_spec
+from tfra.compat.functions import CALLS, Function, called_graphs, needed_ops
 from tfra.execute.vectorizing.rules import RULES
 from tfra.execute.vectorizing.values import Call, ObstacleError, Value
 
@@ -17,16 +17,15 @@ LARGEST_BYTES = 64 << 10
 """Of a tensor of one record. For larger ones a call costs little, and a stack much memory."""
 
 _MOST_AXES = 4  # TensorFlow's kernels broadcast five at most
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_ARITHMETIC = {"Add": "sum", "AddV2": "sum", "Mul": "product", "Neg": "negation"}
+_ARITHMETIC = {"Add": "sum", "AddV2": "sum", "Mul": "product"}
 _ARITHMETIC |= dict.fromkeys(["Div", "RealDiv"], "quotient")
 _MAY_VANISH = {"Cast", "EnsureShape", "Identity", "Reshape", "ReverseV2", "StopGradient", "Pad"}
 _MAY_VANISH |= {"Slice", "Squeeze", "StridedSlice", "Tile", "Transpose"}
 
-_DONE: weakref.WeakKeyDictionary[TracedMap, TracedMap | str] = weakref.WeakKeyDictionary()
+_DONE: weakref.WeakKeyDictionary[Function, Function | str] = weakref.WeakKeyDictionary()
 
 
-def vectorized(function: TracedMap) -> TracedMap | str:
+def vectorized(function: Function) -> Function | str:
     """The function over stacks, or why there is none."""
     if function not in _DONE:
         try:
@@ -36,14 +35,14 @@ def vectorized(function: TracedMap) -> TracedMap | str:
     return _DONE[function]
 
 
-def _traced_for_stacks(function: TracedMap) -> TracedMap:
+def _traced_for_stacks(function: Function) -> Function:
     graph, spec = function.graph, function.output_spec
     if not is_fixed(function.input_spec):
         raise ObstacleError("its records have no fixed shape")
     if function.captures_symbols:
         raise ObstacleError("it uses tensors of another graph")
 
-    def of_stacks(*element: Any) -> Any:
+    def of_stacks(element: Any) -> Any:
         given = [Value(each, stacked=True) for each in tf.nest.flatten(element)]
         rows = tf.shape(given[0].tensor)[0]
         captured = [Value(tf.identity(each), False) for each in function.captured]
@@ -54,33 +53,24 @@ def _traced_for_stacks(function: TracedMap) -> TracedMap:
         shapes = ([None, *leaf.shape] for leaf in tf.nest.flatten(spec))
         return tf.nest.pack_sequence_as(spec, list(map(tf.ensure_shape, stacks, shapes)))
 
-    return TracedMap(no_autograph(of_stacks), batched_spec(function.input_spec, None))
+    return Function.own(of_stacks, batched_spec(function.input_spec, None))
 
 
 def _run(graph: Any, arguments: list[Value], rows: tf.Tensor) -> list[Value]:
     values = {each.name: value for each, value in zip(graph.inputs, arguments, strict=True)}
-    for op in _needed(graph):
+    for op in needed_ops(graph):
+        if op.type in ("NoOp", "Placeholder"):
+            continue
         call = Call(op, [values[each.name] for each in op.inputs], rows)
         values.update(zip((each.name for each in op.outputs), _outputs(call), strict=True))
     return [values[each.name] for each in graph.outputs]
 
 
-def _needed(graph: Any) -> list[tf.Operation]:
-    """What the results are made from, and all that has an effect, in the graph's order."""
-    ops = graph.get_operations()
-    needed = {each.op for each in graph.outputs} | {op for op in ops if op.op_def.is_stateful}
-    for op in reversed(ops):
-        if op in needed:
-            needed.update(op.control_inputs, (each.op for each in op.inputs))
-    return [op for op in ops if op in needed and op.type not in ("NoOp", "Placeholder")]
-
-
 def _outputs(call: Call) -> list[Value]:
     op = call.op
-    if op.type in _CALLS:
-        return _run(called_graph(op), call.inputs, call.rows)
-    takes_function = any(each.type in ("func", "list(func)") for each in op.op_def.attr)
-    if "PyFunc" in op.type or takes_function or (op.op_def.is_stateful and op.type != "Assert"):
+    if op.type in CALLS:
+        return _run(called_graphs(op)[0], call.inputs, call.rows)
+    if "PyFunc" in op.type or called_graphs(op) or (op.op_def.is_stateful and op.type != "Assert"):
         raise ObstacleError(f"{op.type} is stateful or calls other code")
     arithmetic = _arithmetic(call)
     if not any(each.stacked for each in call.inputs):
@@ -118,6 +108,11 @@ def _arithmetic(call: Call) -> str:
         return ""
     if op.type in _MAY_VANISH:
         return operands[0]
+    if op.type == "Neg" and operands[0].startswith("negation"):  # which TensorFlow takes out
+        return operands[0].removeprefix("negation").strip()
+    if op.type == "Neg":
+        return f"negation {operands[0]}".strip()
+    operands = [each.split(" ")[0] for each in operands]
     kind = "sum" if op.type == "Sub" and "negation" in operands else _ARITHMETIC.get(op.type, "")
     has_common_factor = kind == "sum" and set(operands) in ({"product"}, {"quotient"})
     regroups = has_common_factor or (kind in ("sum", "product") and kind in operands)

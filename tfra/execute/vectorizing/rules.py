@@ -207,7 +207,10 @@ def _parse_example(call: Call) -> Any:
     is_dense = len(call.op.outputs) == len(call.op.get_attr("Tdense"))
     if call.inputs[0].shape.rank or not (is_dense and all(s.is_fully_defined() for s in shapes)):
         raise ObstacleError("ParseExampleV2 has a feature whose length varies")
-    return call.again(call.stack(0), *map(call.shared, range(1, len(call.inputs))))
+    names = call.shared(1)  # for messages: none, or one for each record
+    if names.shape.rank == 0:
+        names = tf.fill([call.rows], names)
+    return call.again(call.stack(0), names, *map(call.shared, range(2, len(call.inputs))))
 
 
 @_rule("DecodeRaw")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfra.compat.functions import copy_of
+
 
 class ObstacleError(Exception):
     """The function has to run once a record. The text says why."""
@@ -31,12 +33,8 @@ class Call(NamedTuple):
 
     def again(self, *inputs: Any, **attributes: int) -> list[tf.Tensor]:
         """The same op on other inputs."""
-        kept = {name: value for name, value in self.op.node_def.attr.items() if name[0] != "_"}
-        kept |= {name: tf.compat.v1.AttrValue(i=value) for name, value in attributes.items()}
-        types = [each.dtype for each in self.op.outputs]
-        tensors = list(map(tf.convert_to_tensor, inputs))
-        graph = tf.compat.v1.get_default_graph()
-        return list(graph.create_op(self.op.type, tensors, types, attrs=kept).outputs)
+        numbers = {name: tf.compat.v1.AttrValue(i=value) for name, value in attributes.items()}
+        return list(copy_of(self.op, inputs, **numbers).outputs)
 
     def stack(self, number: int) -> tf.Tensor:
         """An input with a row for each record, even if they share it."""

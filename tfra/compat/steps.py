@@ -1,0 +1,165 @@
+"""What a dataset of tf.data's is made of. tests/test_private_names.py pins every row."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.compat.building import bare_options, batched_spec
+from tfra.compat.functions import Function, element_of
+from tfra.compat.iterating import restore_state, saved_state
+
+_BATCH = "batch_size=_batch_size drop_remainder=_drop_remainder"
+_INTERLEAVE = "interleave map_func=_map_func cycle_length=_cycle_length block_length=_block_length"
+_SHUFFLE = "buffer_size=_buffer_size seed=_seed seed2=_seed2"
+_PARALLEL = "num_parallel_calls=_num_parallel_calls"
+
+# By class: the method that makes it, and for each argument the attribute that holds it.
+_STEPS = {
+    "_AssertCardinalityDataset": "assert_cardinality count=_expected_cardinality",
+    "_BatchDataset": f"batch {_BATCH}",
+    "_ConcatenateDataset": "concatenate",
+    "_DenseToSparseBatchDataset": "sparse_batch batch_size=_batch_size row_shape=_row_shape",
+    "_DirectedInterleaveDataset": (
+        "choose_from_datasets stop_on_empty_dataset=_stop_on_empty_dataset"
+    ),
+    "_FilterDataset": "filter predicate=_predicate",
+    "_FlatMapDataset": "flat_map map_func=_map_func",
+    "_GroupByWindowDataset": (
+        "group_by_window key_func=_key_func reduce_func=_reduce_func "
+        "window_size_func=_window_size_func"
+    ),
+    "_IgnoreErrorsDataset": "ignore_errors",
+    "_InterleaveDataset": _INTERLEAVE,
+    "_MapAndBatchDataset": (
+        "map_and_batch map_func=_map_func batch_size=_batch_size_t "
+        "drop_remainder=_drop_remainder_t num_parallel_calls=_num_parallel_calls_t"
+    ),
+    "_MapDataset": "map map_func=_map_func",
+    "_OptionsDataset": "with_options",
+    "_PaddedBatchDataset": (f"padded_batch {_BATCH}"),
+    "_ParallelBatchDataset": f"batch {_BATCH}",
+    "_ParallelInterleaveDataset": f"{_INTERLEAVE} {_PARALLEL}",
+    "_ParallelMapDataset": f"map map_func=_map_func {_PARALLEL}",
+    "_PrefetchDataset": "prefetch buffer_size=_buffer_size",
+    "_RandomDataset": "random seed=_seed seed2=_seed2 reshuffles=_rerandomize",
+    "_RangeDataset": "range start=_start stop=_stop step=_step",
+    "_RebatchDataset": "rebatch batch_size=_batch_sizes drop_remainder=_drop_remainder",
+    "_RepeatDataset": "repeat count=_count",
+    "_ScanDataset": "scan scan_func=_scan_func",
+    "_ShardDataset": "shard num_shards=_num_shards index=_index",
+    "_ShuffleAndRepeatDataset": f"shuffle_and_repeat {_SHUFFLE} count=_count",
+    "_ShuffleDataset": f"shuffle {_SHUFFLE} reshuffles=_reshuffle_each_iteration",
+    "_SkipDataset": "skip count=_count",
+    "_TakeDataset": "take count=_count",
+    "_TakeWhileDataset": "take_while predicate=_predicate",
+    "_TensorDataset": "from_tensors",
+    "_TensorSliceDataset": "from_tensor_slices",
+    "_UnbatchDataset": "unbatch",
+    "_UniqueDataset": "unique",
+    "_WindowDataset": (
+        "window size=_size shift=_shift stride=_stride drop_remainder=_drop_remainder"
+    ),
+    "_ZipDataset": "zip",
+    "CacheDataset": "cache filename=_filename",
+    "CsvDatasetV2": (
+        "csv filenames=_filenames compression_type=_compression_type header=_header "
+        "record_defaults=_record_defaults field_delim=_field_delim na_value=_na_value "
+        "use_quote_delim=_use_quote_delim select_cols=_select_cols exclude_cols=_exclude_cols"
+    ),
+    "ParallelInterleaveDataset": f"{_INTERLEAVE} num_parallel_calls=_cycle_length",
+}
+
+# Classes that only stand for the dataset in one of their attributes.
+_WRAPPERS = {
+    "_DenseToRaggedDataset": "_mapped_dataset",
+    "DatasetV1Adapter": "_dataset",
+    "FixedLengthRecordDatasetV2": "_impl",
+    "TextLineDatasetV2": "_impl",
+    "TFRecordDatasetV2": "_impl",
+}
+
+
+class Step(NamedTuple):
+    """A call of one of tf.data's methods."""
+
+    method: str
+    inputs: list[tf.data.Dataset]
+    arguments: dict[str, Any]
+    result: tf.data.Dataset
+
+
+def step_of(dataset: tf.data.Dataset) -> Step | None:
+    """The call that made it; None if it is of a class that tfra does not know."""
+    # A user's subclass may do anything in its constructor, but ends with its base's tensor.
+    names = [each.__name__ for each in type(dataset).__mro__ if _is_tensorflows(each)]
+    if wrapped := next(filter(None, map(_WRAPPERS.get, names)), None):
+        return step_of(getattr(dataset, wrapped))
+    if not (row := next(filter(None, map(_STEPS.get, names)), None)):
+        return None
+    method, *pairs = row.split()
+    fields = (pair.split("=") for pair in pairs)
+    arguments = {name: _plain(getattr(dataset, attribute)) for name, attribute in fields}
+    inputs, spec = list(dataset._inputs()), dataset.element_spec
+    if method == "unbatch":  # which first maps its input to flat tensors, and relabels those
+        inputs = inputs[0]._inputs()[0]._inputs()
+    elif method == "zip":
+        arguments["structure"] = tf.nest.map_structure(lambda _: 0, dataset._datasets)
+    elif method == "scan":
+        arguments["initial_state"] = dataset._initial_state
+    elif method == "from_tensors":
+        arguments["tensors"] = element_of(spec, dataset._tensors)
+    elif method == "from_tensor_slices":
+        if not all(
+            isinstance(x, (tf.TensorSpec, tf.RaggedTensorSpec)) for x in tf.nest.flatten(spec)
+        ):
+            return None
+        arguments["tensors"] = element_of(batched_spec(spec, None), dataset._tensors)
+    elif method == "padded_batch":
+        # It holds -1 for a size that is left open, and a tensor for each leaf.
+        sizes = [each.numpy().tolist() for each in tf.nest.flatten(dataset._padded_shapes)]
+        shapes = [tf.TensorShape([None if n < 0 else n for n in each]) for each in sizes]
+        arguments["padded_shapes"] = tf.nest.pack_sequence_as(spec, shapes)
+        arguments["padding_values"] = dataset._padding_values
+    return Step(method, inputs, arguments, dataset)
+
+
+def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    return list(dataset._inputs())
+
+
+def _is_tensorflows(kind: type) -> bool:
+    return kind.__module__.startswith("tensorflow.")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "output_structure"):
+        return Function.of_step(value)
+    return np.asarray(value).tolist() if tf.is_tensor(value) else value
+
+
+def frozen_order(shuffle: tf.data.Dataset, length: int, buffer_size: int) -> np.ndarray:
+    """The positions in the order of a `shuffle` that never reshuffles.
+
+    With no seed, only the op knows its own. A new iterator's state holds that and nothing else, so
+    it fits a shuffle of the positions too.
+    """
+    positions = tf.data.Dataset.range(length).shuffle(buffer_size, reshuffle_each_iteration=False)
+    theirs, ours = (
+        iter(each.batch(1 << 16).with_options(bare_options())) for each in (shuffle, positions)
+    )
+    restore_state(ours, saved_state(theirs))
+    return np.concatenate([np.empty(0, np.int64), *ours])
+
+
+@functools.cache
+def automatic_cycle_length(parallel_calls: int | None) -> int:
+    """What `interleave` takes for AUTOTUNE on this machine, as its order shows."""
+    pairs = tf.data.Dataset.counter().interleave(
+        lambda n: tf.data.Dataset.from_tensors(n).repeat(2), num_parallel_calls=parallel_calls
+    )
+    numbers = pairs.with_options(bare_options()).as_numpy_iterator()
+    return next(at for at, number in enumerate(numbers) if number < at)

@@ -1,0 +1,309 @@
+"""Each shape of node at the index level as tf.data: requests go in, and elements come out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tfra.common.machine import cores
+from tfra.common.specs import is_fixed, map_tensors, zeros_of
+from tfra.compat.building import batched_spec, no_autograph
+from tfra.execute import costs, maps
+from tfra.execute.bridge import Bridge
+from tfra.execute.collating import collated, part_of
+from tfra.execute.failures import retried_singly
+from tfra.execute.graph import (
+    all_or_none,
+    flat_mapped,
+    interleaved,
+    mapped,
+    only,
+    request_at,
+    run_of,
+    with_spec,
+)
+from tfra.execute.kept import Kept
+from tfra.execute.requests import Requests
+from tfra.plan.arithmetic import Request
+from tfra.plan.batch import Batch, ragged
+from tfra.plan.concatenate import Concatenate
+from tfra.plan.epochs import Cache, seeds_at
+from tfra.plan.map import Map
+from tfra.plan.node import Aligned, Choice, Hint, Node, Transform
+from tfra.plan.slice import Slice
+from tfra.plan.source import Source
+from tfra.plan.windows import Windows
+from tfra.plan.zip import Zip
+
+Dataset: TypeAlias = tf.data.Dataset
+
+_READ_AHEAD_BYTES = 64 << 20  # of the page cache, asked for but not yet used
+_READ_AHEAD_RECORDS = 2048  # keeps the queue of a fast disk full
+_DECODED_AHEAD_BYTES = 128 << 20
+_MOST_REQUESTS_AHEAD = 4096
+_LONGEST_RUN = 16
+_WAITING_READS = 3  # one keeps the disk's queue full while the others copy
+_SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
+
+
+def elements(node: Node, requests: Requests) -> Dataset:
+    """One element, or one error, for each position."""
+    if not costs.fits_a_graph(node):
+        bridge = Bridge(node)
+        rows = _separated(node, bridge.stacks, requests)
+        return with_spec(mapped(rows, bridge.unpacked_element), node.spec)
+    is_read = isinstance(node, (Source, Cache))
+    if not (is_read or (costs.stackable(node) and not costs.maps_by_record(node))):
+        return _lower(node, requests, False)
+    rows = _separated(node, functools.partial(stacks, node), requests)
+    if isinstance(node, Source) and not costs.stackable(node):
+        rows = mapped(rows, requests.xp.opened[node].record_from)
+    elif isinstance(node, Cache) and not costs.stackable(node):
+        rows = mapped(rows, requests.xp.opened[node].element)
+    elif any(ragged(node)):
+        rows = mapped(rows, lambda row: row)  # A ragged tensor's row becomes a plain tensor.
+    return with_spec(rows, node.spec)
+
+
+def stacks(node: Node, requests: Requests) -> Dataset:
+    """One stack of elements, or one error, for each request."""
+    if costs.fits_a_graph(node):
+        return _lower(node, requests, True)
+    bridge = Bridge(node)
+    return mapped(bridge.stacks(requests), bridge.unpacked_stack)
+
+
+def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
+    """Whether other threads finish its elements ahead, so that a `prefetch` would only cost."""
+    if not costs.fits_a_graph(node):
+        return False
+    if isinstance(node, Batch):
+        return costs.reads_stacks(node) and comes_from_a_buffer(node.child, True)
+    if isinstance(node, Hint) and node.prefetch is not None and not stacked:
+        return True
+    if _lower.dispatch(type(node)) in (_transform, _hint, _zip):
+        return all(comes_from_a_buffer(child, stacked) for child in node.children)
+    return stacked and isinstance(node, (Source, Cache, Map))
+
+
+def _separated(
+    node: Node, stacks_for: Callable[[Requests], Dataset], requests: Requests
+) -> Dataset:
+    fitting = max(costs.request_size(node), _SEPARATED_BYTES // max(1, costs.largest_read(node)))
+    return retried_singly(stacks_for, requests.at_most(fitting)).unbatch()
+
+
+def _of_child(child: Node, requests: Requests, stacked: bool) -> Dataset:
+    return (stacks if stacked else elements)(child, requests)
+
+
+@functools.singledispatch
+def _lower(node: Any, requests: Requests, stacked: bool) -> Dataset:
+    raise NotImplementedError
+
+
+@_lower.register
+def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
+    reading = requests.xp.opened[node]
+    read = reading.read_tensors
+    if reading.threads:  # They alone say how many threads meet the user's code.
+        asked = requests.map(lambda request: node.arguments(request, requests.xp))
+        return mapped(asked, lambda arguments: read(*arguments)).prefetch(2)
+    request_bytes = max(1, requests.size * node.reader.record_bytes)
+    ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
+    indices = requests.map(lambda request: reading.read_ahead(request.position))
+    run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
+    if reading.decodes_for_each_read and not reading.waits_for_disk and min(requests.size, run) > 1:
+        # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
+        # stacks are handed on while it is there.
+        runs = indices.window(run).prefetch(max(2, ahead // run))  # Indices never fail.
+        return interleaved(runs, lambda each: mapped(each, read), cores(), run)
+    ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reading.records_ahead // requests.size)))
+    indices = indices.prefetch(max(1, int(min(ahead, reading.most_records_ahead / requests.size))))
+    if reading.waits_for_disk:
+        wait = no_autograph(lambda each: mapped(Dataset.from_tensors(each), read))
+        return indices.interleave(wait, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
+    if request_bytes <= reading.parallel_above_bytes:
+        return mapped(indices, read).prefetch(2)
+    return mapped(
+        indices, read, max(2, min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32))
+    )
+
+
+@_lower.register
+def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
+    """A stack comes from the store, or else from a pipeline that computes what the store lacks."""
+    kept: Kept = requests.xp.opened[node]
+    store, child = kept.store, kept.child
+    spec = tuple(tf.TensorSpec([None, *(each.shape or ())], each.dtype) for each in kept.fields)
+
+    def look_up(slots: tf.Tensor) -> Any:
+        tensors, found = store.try_reading(slots)
+        return slots, kept.shaped(tensors), tf.reshape(found, [])
+
+    def computed(missing: tf.Tensor) -> Dataset:
+        origin, xp = Dataset.from_tensors(missing), requests.xp.outside_the_pass()
+        asked = Requests(origin, kept.request, xp, requests.size)
+        if costs.stackable(child) and is_fixed(child.spec):
+            return mapped(stacks(child, asked), lambda stack: tuple(tf.nest.flatten(stack)))
+        rows, count = elements(child, asked), tf.size(missing, tf.int64)
+        rows = (
+            with_spec(rows, kept.stored_spec) if is_fixed(child.spec) else mapped(rows, kept.stored)
+        )
+        size = tf.maximum(count, 1)
+        nothing = Dataset.from_tensors(zeros_of(spec, unknown=0)).take(size - count)
+        return with_spec(all_or_none(rows, size).batch(size), spec).concatenate(
+            with_spec(nothing, spec)
+        )
+
+    def filled(slots: tf.Tensor) -> Dataset:
+        missing = tf.reshape(store.find_missing(slots), [-1])
+        return mapped(computed(missing), lambda x: kept.shaped(store.completed(slots, missing, x)))
+
+    def stack(looked_up: Any) -> Dataset:
+        slots, tensors, found = looked_up
+        otherwise = flat_mapped(Dataset.from_tensors(slots).take(1 - found), filled)
+        return Dataset.from_tensors(tensors).take(found).concatenate(otherwise)
+
+    slots = requests.map(lambda asked: store.read_ahead(kept.slots(asked))).prefetch(2)
+    looked_up = mapped(slots, look_up)
+    if costs.takes_turns(child):
+        given = flat_mapped(looked_up.prefetch(2), stack).prefetch(2)
+    else:
+        given = interleaved(looked_up, stack, 2, 1)
+    return with_spec(given, batched_spec(node.spec, None) if costs.stackable(node) else spec)
+
+
+@_lower.register
+def _transform(node: Transform, requests: Requests, stacked: bool) -> Dataset:
+    ascending = requests.ascending and isinstance(node, (Aligned, Slice))
+    moved = requests.then(lambda asked: node.locate(asked, requests.xp), ascending=ascending)
+    return _of_child(node.child, moved.below(node), stacked)
+
+
+@_lower.register
+def _hint(node: Hint, requests: Requests, stacked: bool) -> Dataset:
+    given = _of_child(node.child, requests, stacked)
+    # Sources read ahead anyway, and a count of records would be too many stacks.
+    if stacked or node.prefetch is None:
+        return given
+    if node.prefetch != tf.data.AUTOTUNE:
+        return given.prefetch(node.prefetch)
+    # Left to itself the buffer grows, and batches then come from memory that is not cached.
+    return (
+        given
+        if comes_from_a_buffer(node.child)
+        else given.prefetch(max(2, costs.request_size(node)))
+    )
+
+
+@_lower.register
+def _map(node: Map, requests: Requests, stacked: bool) -> Dataset:
+    inputs = _of_child(node.child, requests.but(paired=True) if node.random else requests, stacked)
+    if node.random:
+        seeds = requests.map(
+            lambda asked: tf.stack(seeds_at(asked, node.random, requests.xp), axis=1)
+        )
+        inputs = Dataset.zip((inputs, seeds if stacked else seeds.unbatch()))
+    return (
+        maps.over_stacks(node, inputs, requests.size)
+        if stacked
+        else maps.over_elements(node, inputs)
+    )
+
+
+@_lower.register
+def _zip(node: Zip, requests: Requests, stacked: bool) -> Dataset:
+    sides = [_of_child(child, requests.but(paired=True), stacked) for child in node.children]
+    return Dataset.zip(node.packed(sides))
+
+
+@_lower.register
+def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
+    def stream(number: int, child: Node) -> Dataset:
+        def pick(asked: Request) -> Request:
+            chosen, routed = node.locate(asked, requests.xp)
+            own = tf.where(chosen == number)[:, 0]
+            return Request(*(tf.gather(field, own) for field in routed))
+
+        # Stacks are zipped, so every child has to answer every request. Elements are not, and a
+        # child that is used up would search the rest of the stream for more.
+        own = requests if stacked else requests.until(node.end_of(number))
+        ascending = requests.ascending and isinstance(node, Concatenate)
+        own = own.then(pick, single=False, ascending=ascending).below(node)
+        return stacks(child, own) if stacked else with_spec(elements(child, own), node.spec)
+
+    choices = requests.map(lambda asked: node.locate(asked, requests.xp)[0])
+    streams = [stream(*each) for each in enumerate(node.children)]
+    if stacked:
+        return mapped(Dataset.zip((choices, *streams)), _stitch)
+    return Dataset.choose_from_datasets(streams, choices.unbatch())
+
+
+def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
+    """Puts the rows that each child gave back in the order in which they were asked for."""
+    choices, *given = choices_and_stacks
+    rows = tf.dynamic_partition(tf.range(tf.size(choices)), tf.cast(choices, tf.int32), len(given))
+    order = tf.math.invert_permutation(tf.concat(rows, 0))
+    return map_tensors(lambda *leaves: tf.gather(tf.concat(leaves, 0), order), *given)
+
+
+@_lower.register
+def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
+    def expand(asked: Request) -> Request:
+        positions = node.runs(asked, requests.xp)[0][:, None] + run_of(node.size, step=node.stride)
+        offsets = tf.repeat(asked.epoch_offset, node.size)
+        return Request(tf.reshape(positions, [-1]), offsets, tf.zeros_like(offsets))
+
+    def fold(rows: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(rows, [tf.shape(rows)[0] // node.size, node.size, *rows.shape[1:]])
+
+    if not stacked and costs.stackable(node):
+        return _separated(node, functools.partial(stacks, node), requests)
+    records = requests.then(expand, size=requests.size * node.size, single=False, ascending=False)
+    if stacked:
+        return mapped(stacks(node.child, records), lambda stack: tf.nest.map_structure(fold, stack))
+    rows = elements(node.child, records.but(paired=True))
+    return with_spec(collated(node, all_or_none(rows, node.size), node.size), node.spec)
+
+
+@_lower.register
+def _batch(node: Batch, requests: Requests, stacked: bool) -> Dataset:
+    requests = requests.singles()
+    if node.parts_read == (replicas := node.replicas or 1):
+        return with_spec(_batches(node, requests), node.spec)
+    whole = _batches(node, requests.but(ascending=False, paired=True))  # once for each part
+    pairs = Dataset.zip((whole, requests.map(lambda asked: only(asked.part))))
+    return with_spec(mapped(pairs, lambda pair: part_of(pair[0], pair[1], replicas)), node.spec)
+
+
+def _batches(node: Batch, requests: Requests) -> Dataset:
+    def expand(asked: Request) -> Request:
+        batch = Request(*map(only, asked))
+        first, size = node.runs(batch, requests.xp)
+        return request_at(run_of(size, first, node.stride), batch.epoch_offset)
+
+    parts = node.parts_read
+    most = -(-max(node.size, node.last_size) // parts)
+    records = requests.then(expand, size=min(most, node.child.length or most), single=False)
+    records = records.but(ascending=records.ascending and node.stride == 1)
+    if costs.reads_stacks(node):
+        return stacks(node.child, records)
+
+    rows = elements(node.child, records)
+    all_alike = node.last_size == node.size and node.size % parts == 0
+    if all_alike or (parts == 1 and requests.ascending and not node.merges):
+        return collated(node, all_or_none(rows, most) if requests.paired else rows, most)
+
+    # A short batch may come anywhere, so each element carries the size of its own.
+    sizes = records.map(lambda asked: tf.fill([n := tf.size(asked.position, tf.int64)], n))
+    return Dataset.zip((sizes.unbatch(), rows)).group_by_window(
+        key_func=no_autograph(lambda size, _: size),
+        reduce_func=no_autograph(
+            lambda _, each: collated(node, mapped(each, lambda pair: pair[1]), most)
+        ),
+        window_size_func=no_autograph(lambda size: size),
+    )

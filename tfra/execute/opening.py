@@ -1,0 +1,194 @@
+"""The step before reading: finds the path to each source, and the store of each cache."""
+
+from __future__ import annotations
+
+import functools
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.common.messages import warn
+from tfra.common.python_calls import call_python
+from tfra.common.specs import is_fixed
+from tfra.compat.building import bare_options, traced_even_in_debug_mode
+from tfra.execute import contents
+from tfra.execute.costs import in_order
+from tfra.execute.graph import TensorArithmetic
+from tfra.execute.kept import Kept
+from tfra.execute.streams import pass_over
+from tfra.plan.access import accesses
+from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.epochs import Cache, randomness_in
+from tfra.plan.node import Node, walk
+from tfra.plan.replicas import last_batches
+from tfra.plan.source import Source, sources_in
+from tfra.plan.stream import is_step
+from tfra.sources.file_reader import FileReader
+from tfra.storage.diskcache.entries import Entry, digest, versions
+from tfra.storage.durable import NO_ROOM
+from tfra.storage.remote.urls import is_url
+from tfra.storage.stamps import FileStamp
+
+_USED_BY_THIS_PROCESS: set[Entry] = set()
+
+
+def open_plan(plan: Node, may_stage: bool) -> dict[Node, Any]:
+    """A `ReadPlan` for each source, and for each cache what it is read through."""
+    opened: dict[Node, Any] = {source: in_order(source) for source in sources_in(plan)}
+    for source, access in accesses(plan).items() if may_stage else ():
+        reading = source.reader.read_plan(access)
+        opened[source] = reading = reading.staged() if reading.staged else reading
+        if reading.warning:
+            warn(reading.warning)
+    return opened | open_caches(plan)
+
+
+def open_caches(plan: Node) -> dict[Node, Any]:
+    opened: dict[Node, Any] = {}
+
+    def below(node: Node) -> tuple[Node, ...]:
+        if not isinstance(node, Cache):
+            return node.children
+        with tf.init_scope():
+            opened[node] = _opened_cache(node)
+        return (opened[node].child,) if node.by_position else ()
+
+    walk(plan, below=below)
+    return opened
+
+
+def graph_key(plan: Node) -> tuple[Any, ...]:
+    """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
+    return *(each.key for each in randomness_in(plan)), *open_caches(plan).values()
+
+
+def first_pass(plan: Node) -> tf.data.Dataset:
+    """Epoch 0, for tfra's own use. It takes no epoch, and stages nothing."""
+    with tf.init_scope(), tf.device("CPU:0"), traced_even_in_debug_mode():
+        xp = TensorArithmetic(peeking=True, opened=open_plan(plan, may_stage=False))
+        return pass_over(plan, xp).with_options(bare_options())
+
+
+def values_of(plan: Node) -> list[np.ndarray]:
+    """Each tensor of `first_pass`, for all its elements. They must have one shape."""
+    if isinstance(plan, Source) and plan.length and is_fixed(plan.spec):
+        return plan.reader.read(
+            *plan.arguments(Request.at(np.arange(plan.length)), Arithmetic(peeking=True))
+        )
+    columns = [[np.empty((0, *leaf.shape), leaf.dtype.as_numpy_dtype)] for leaf in plan.leaves]
+    for batch in first_pass(plan).batch(4096):
+        for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
+            column.append(leaf.numpy())
+    return list(map(np.concatenate, columns))
+
+
+def originals_of(plan: Node, opened: dict[Node, Any]) -> list[FileStamp]:
+    """The files that a pass reads copies of, and so has to check when it starts."""
+    on_disk = [node for node in walk(plan) if isinstance(node, Cache) and node.filename]
+    readers = (source.reader for source in sources_in(*on_disk))
+    cached = [
+        each for reader in readers if isinstance(reader, FileReader) for each in reader.stamps
+    ]
+    return cached + [each for source in sources_in(plan) for each in opened[source].copied_from]
+
+
+def require_whole_files(plan: Node) -> None:
+    """Of those that no `ignore_errors` stands behind."""
+    for node in walk(plan, below=lambda x: () if is_step(x, "ignore_errors") else x.children):
+        for problem in node.reader.problems if isinstance(node, Source) else ():
+            raise ValueError(f"{problem} For the records before that one, call `ignore_errors()`.")
+
+
+def _opened_cache(node: Cache) -> Any:
+    """One for each way to divide the batches among replicas, and for each set of random keys.
+
+    On disk there is also one for each state of the variables and tables that the maps use.
+    """
+    batches = last_batches(node.child)
+    split = digest([(batch.replicas, batch.stride, batch.merges) for batch in batches])
+    keys = [each.key for each in randomness_in(node)]
+    name = split, *keys
+    state = contents.captured_state(node.child) if node.filename else None
+    if name not in node.opened or node.opened[name][0] != state:
+        node.opened[name] = state, _new_cache(node, split, keys)
+    opened = node.opened[name][1]
+    if node.by_position and (code := opened.store.write_error):
+        _warn_of_no_room(opened.place, code)
+    return opened
+
+
+def _new_cache(node: Cache, split: str, keys: list[int]) -> Any:
+    if not node.filename:
+        return Kept(node.child, None) if node.by_position else _stream_in(node.child, "")
+    child = contents.with_variables_copied(node.child)
+    version = digest([keys, contents.content_key(child), contents.observed(child, first_pass)])
+    if is_url(node.filename):
+        return _stream_in(child, f"{node.filename}.tfra-{version}")
+    entry = Entry(Path(f"{node.filename}.tfra"), "cached", split, version)
+    try:
+        _make_way_for(entry)
+        return Kept(child, entry) if node.by_position else _stream_on_disk(child, entry)
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise OSError(
+            error.errno,
+            f"{entry.root}: there is no room to start the cache ({error.strerror}). Free some "
+            "space, or give `cache` a name on another disk.",
+        ) from None
+
+
+def _make_way_for(entry: Entry) -> None:
+    """Only a new entry removes others, and none of this run's, as datasets may share a name."""
+    _USED_BY_THIS_PROCESS.add(entry)
+    if not entry.folder.exists():
+        for other in set(versions(entry.root, entry.kind, entry.key)) - _USED_BY_THIS_PROCESS:
+            other.remove()
+
+
+@functools.cache
+def _warn_of_no_room(place: object, code: int) -> None:
+    warn(
+        f"`cache` cannot keep more in {place} ({os.strerror(code)}), so the other elements are "
+        "computed anew in each epoch. Free some space there."
+    )
+
+
+# Streams have no positions to keep their elements by, so tf.data's cache keeps them.
+
+
+def _stream_in(child: Node, filename: str) -> Callable[[], tf.data.Dataset]:
+    cached = _epoch_0(child).cache(filename)
+    return lambda: cached
+
+
+def _stream_on_disk(child: Node, entry: Entry) -> Callable[[], tf.data.Dataset]:
+    """Until one is whole, each pass writes files of its own, so a killed one blocks no other."""
+    lease, source = entry.lease(), _epoch_0(child)
+    entry.folder.mkdir(parents=True, exist_ok=True)
+    entry.describe(origin="cache()")
+
+    def choose(_held: object = lease) -> np.ndarray:
+        whole = min(_whole_caches(entry.folder), default=None)
+        return np.array(os.fsencode(whole or entry.folder / uuid.uuid4().hex), object)
+
+    def this_pass() -> tf.data.Dataset:
+        (prefix,) = call_python(choose, [], [tf.string], stateful=True)
+        return source.cache(tf.reshape(prefix, []))
+
+    return this_pass
+
+
+def _whole_caches(folder: Path) -> Iterator[Path]:
+    """tf.data writes PREFIX_N.index as it goes, and PREFIX.index when it is done."""
+    return (each.with_suffix("") for each in folder.glob("*.index") if "_" not in each.name)
+
+
+def _epoch_0(child: Node) -> tf.data.Dataset:
+    with tf.device("CPU:0"), traced_even_in_debug_mode():
+        return pass_over(child, TensorArithmetic(opened=open_plan(child, may_stage=True)))

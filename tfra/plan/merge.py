@@ -1,0 +1,137 @@
+"""Inputs that each keep their order, merged as `sample_from_datasets` and its kin do.
+
+The orders are a stored format, version 1. They use NumPy's `RandomState`, which never changes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.interleave import Locate
+from tfra.plan.node import Choice, Identity, Node
+from tfra.plan.randomness import Randomness
+
+MOST_LISTED = 1 << 26
+"""A finite merge lists its order, at 8 bytes an element."""
+
+_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Merge(Choice):
+    """`order` gives for each position that in its input, times their number, plus the input's."""
+
+    inputs: tuple[Node, ...]
+    count: int | None
+    order: Callable[[int, int], Locate]
+    call: Identity
+    randomness: Randomness | None = None
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, *children: Node) -> Node:
+        return dataclasses.replace(self, inputs=children)
+
+    @cached_property
+    def length(self) -> int | None:
+        return self.count
+
+    def identity(self) -> Identity:
+        return self.call
+
+    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
+        picks = xp.by_epoch(self.order, self.randomness, asked)
+        return picks % len(self.inputs), asked.moved(picks // len(self.inputs))
+
+
+def sampled(
+    inputs: Sequence[Node], weights: np.ndarray, stops: bool, randomness: Randomness
+) -> Node | None:
+    """Independent picks by weight. None where the length would depend on them."""
+    lengths: list[Any] = [each.length for each in inputs]
+    if set(lengths) == {None}:
+        count, order = None, functools.partial(_endless_picks, weights / weights.sum())
+    elif None in lengths or stops or not weights.all() or sum(lengths) > MOST_LISTED:
+        return None
+    else:
+        count, order = sum(lengths), functools.partial(_finite_picks, weights, lengths)
+    shares = np.round(weights / weights.sum(), 6).tolist()
+    call = Identity("sample_from_datasets", {"weights": shares, "seed": randomness.seed})
+    return Merge(tuple(inputs), count, functools.lru_cache(2)(order), call, randomness)
+
+
+def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: bool) -> Node | None:
+    """The inputs that `choices` names, over and over if it `cycles`."""
+    width, per_cycle = len(inputs), np.bincount(choices, minlength=len(inputs))
+    ends = np.array([MOST_LISTED if each.length is None else each.length for each in inputs])
+    is_endless = np.array([each.length is None for each in inputs])
+    call = Identity("choose_from_datasets", {"choices": choices, "cycles": cycles, "stops": stops})
+    if cycles and is_endless[choices].all():
+        picks, steps = _numbered(choices, width), per_cycle[choices] * width
+
+        def locate(positions: np.ndarray) -> np.ndarray:
+            cycle, at = np.divmod(positions, len(picks))
+            return picks[at] + cycle * steps[at]
+
+        return Merge(tuple(inputs), None, lambda key, epoch: locate, call)
+    if cycles:
+        needed = ends[choices] // per_cycle[choices] + 1
+        times = needed.min() if stops else needed.max()
+        if times * len(choices) > MOST_LISTED or not (stops or per_cycle.all()):
+            return None
+        choices = np.tile(choices, times)
+    listed = _numbered(choices, width)
+    exists = is_endless[choices] | (listed // width < ends[choices])
+    listed = listed[np.logical_and.accumulate(exists) if stops else exists]
+    return Merge(tuple(inputs), len(listed), lambda key, epoch: listed.__getitem__, call)
+
+
+def _numbered(choices: np.ndarray, width: int, before: Any = 0) -> np.ndarray:
+    """As `Merge.order` gives them, where each input has given so many `before`."""
+    counts = np.bincount(choices, minlength=width)
+    places = np.empty(len(choices), np.int64)
+    shift = np.repeat(before - (counts.cumsum() - counts), counts)
+    places[choices.argsort(kind="stable")] = np.arange(len(choices)) + shift
+    return places * width + choices
+
+
+def _generator(*numbers: int) -> np.random.RandomState:
+    return np.random.RandomState(np.array(numbers, np.int64).view(np.uint32))
+
+
+def _finite_picks(weights: np.ndarray, lengths: list[int], key: int, epoch: int) -> Locate:
+    """Each input gives its next element after an exponential wait, which is a pick by weight."""
+    generator = _generator(key, epoch)
+    waits = zip(weights, lengths, strict=True)
+    times = np.concatenate([generator.standard_exponential(n).cumsum() / w for w, n in waits])
+    choices = np.arange(len(lengths)).repeat(lengths)[times.argsort(kind="stable")]
+    return _numbered(choices, len(lengths)).__getitem__
+
+
+def _endless_picks(shares: np.ndarray, key: int, epoch: int) -> Locate:
+    @functools.lru_cache(maxsize=4)
+    def block(number: int) -> np.ndarray:
+        """The counts of all blocks up to it are drawn, but the picks only of its own."""
+        counts = _generator(key, epoch).multinomial(_BLOCK, shares, number + 1)
+        inputs = np.arange(len(shares)).repeat(counts[-1])
+        choices = _generator(key, epoch, number).permutation(inputs)
+        return _numbered(choices, len(shares), counts[:-1].sum(axis=0))
+
+    def locate(positions: np.ndarray) -> np.ndarray:
+        numbers, within = np.divmod(positions, _BLOCK)
+        picks = np.empty_like(positions)
+        for number in np.unique(numbers).tolist():
+            picks[numbers == number] = block(number)[within[numbers == number]]
+        return picks
+
+    return locate

@@ -1,0 +1,99 @@
+"""The steps after which only reading tells what comes next."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tfra.common.scramble import ENDLESS_EPOCHS
+from tfra.compat.functions import Function
+from tfra.plan.map import Map
+from tfra.plan.node import Hint, Identity, Node, derived
+from tfra.plan.randomness import Randomness
+
+ENDLESS, UNKNOWN = -1, -2  # as tf.data counts
+FOREIGN = "foreign"
+"""The `method` of a dataset that tf.data runs by itself, with all that it is made from."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stream(Node):
+    """One of tf.data's own methods, applied to a pass over each input.
+
+    It is built anew for each pass, from the keys and the epoch, and so it keeps no state.
+    """
+
+    method: str
+    inputs: tuple[Node, ...]  # then those that its function has captured
+    arguments: Mapping[str, Any]
+    element_spec: Any
+    count: int = UNKNOWN
+    randomness: Randomness | None = None  # gives `shuffle` and `random` their seeds
+    draws: tuple[Randomness, ...] = ()  # as a map's
+    captures: Mapping[int, int] = field(default_factory=dict)  # an input for a captured tensor
+    unordered: Node | None = None  # the same elements in another order, at the index level
+
+    length, is_stream = None, True
+
+    @property
+    def children(self) -> tuple[Node, ...]:
+        return self.inputs
+
+    def with_children(self, *children: Node) -> Node:
+        return dataclasses.replace(self, inputs=children, unordered=None)
+
+    @cached_property
+    def spec(self) -> Any:
+        return self.element_spec
+
+    @property
+    def reorders(self) -> bool:
+        return bool(self.random) and self.method != "map"
+
+    @property
+    def epochs_a_pass(self) -> int:
+        if self.method == "repeat" and self.arguments["count"] >= 0:
+            return self.arguments["count"]
+        return ENDLESS_EPOCHS if self.method == "repeat" or self.captures else 1
+
+    def identity(self) -> Identity:
+        fields = {name: each for name, each in self.arguments.items() if _is_plain(each)}
+        fields.pop("num_parallel_calls", None)
+        if self.randomness:
+            fields["seed"] = self.randomness.seed
+        return Identity(self.method, fields | {"to": self.spec})
+
+    def label(self) -> str:
+        return self.arguments["name"] if self.method == FOREIGN else super().label()
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if type(value) is list else type(value) in (int, bool)
+
+
+def functions_of(node: Node) -> list[Function]:
+    if isinstance(node, Stream):
+        return [each for each in node.arguments.values() if isinstance(each, Function)]
+    return [node.function] if isinstance(node, Map) else []
+
+
+def is_step(node: Node, *methods: str) -> bool:
+    return isinstance(node, Stream) and node.method in methods
+
+
+def treats_each_alone(node: Node) -> bool:
+    """Whether a shuffle gives the same distribution before it as after it."""
+    return isinstance(node, (Map, Hint)) or is_step(node, "map", "filter", "ignore_errors")
+
+
+@derived
+def cardinality(node: Node) -> int:
+    """The length, ENDLESS or UNKNOWN."""
+    if isinstance(node, Stream):
+        return node.count
+    if node.is_stream:
+        return cardinality(node.children[0])
+    return ENDLESS if node.length is None else node.length

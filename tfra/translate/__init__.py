@@ -1,0 +1,5 @@
+"""A pipeline of tf.data's as a plan, with its meaning kept.
+
+`datasets.py` has a rule for each kind of step, and `steps.py` those that `tfra.Dataset` uses too.
+`files.py` and `windows.py` read what the function of a `flat_map` does.
+"""

@@ -1,0 +1,71 @@
+"""The datasets that have a plan, and how tf.data's own code gets to see them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.common.specs import TensorNotes
+from tfra.compat.building import LazyDataset, dataset_of, traced_even_in_debug_mode
+from tfra.compat.functions import Function
+from tfra.execute.opening import graph_key
+from tfra.execute.passes import lower
+from tfra.plan.node import Node
+from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
+
+HANDED_OVER: TensorNotes[tf.data.Dataset] = TensorNotes()
+"""By its tensor, which is all that a function keeps of a dataset that it uses."""
+
+
+class Planned(LazyDataset):
+    def __init__(self, plan: Node, spec: Any = None) -> None:
+        """`spec` may leave sizes open that the plan knows."""
+        self._plan, self._spec = plan, plan.spec if spec is None else spec
+        self._graphs: dict[Callable[[Node], Any], tuple[Any, Any]] = {}
+        super().__init__()
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _built(self, build: Callable[[Node], Any]) -> Any:
+        """`build(plan)`, made again only if what it has built in changes."""
+        key = graph_key(self._plan)
+        if build not in self._graphs or self._graphs[build][0] != key:
+            self._graphs[build] = key, build(self._plan)
+        return self._graphs[build][1]
+
+    def _lowered(self) -> tf.data.Dataset:
+        return self._built(_for_tf_data)
+
+
+class Placeholder(Planned):
+    """The input of one of tf.data's methods whose result is only translated, and never runs."""
+
+    def _lowered(self) -> tf.data.Dataset:
+        count = cardinality(self._plan)
+        numbers = tf.data.Dataset.range(count if count >= 0 else 1)
+        if count == ENDLESS:
+            numbers = numbers.repeat()
+        elif count == UNKNOWN:
+            numbers = numbers.unique()
+        return _any_function().as_step("MapDataset", numbers, self._spec, preserve_cardinality=True)
+
+
+@functools.cache
+@traced_even_in_debug_mode()
+def _any_function() -> Function:
+    return Function.own(lambda number: number, tf.TensorSpec([], tf.int64))
+
+
+def _for_tf_data(plan: Node) -> tf.data.Dataset:
+    with tf.init_scope():
+        lowered = lower(plan)
+        lowered._plan = plan
+        # A tensor of its own, since the note on it must not hold it.
+        variant = tf.identity(tf.data.experimental.to_variant(lowered))
+        HANDED_OVER.setdefault(variant, lowered)
+        return dataset_of(variant, plan.spec, lowered)

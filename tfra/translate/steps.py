@@ -1,0 +1,239 @@
+"""tf.data's steps on a plan: at the index level where that gives the same, and else as streams."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.common.messages import warn
+from tfra.compat.functions import Function
+from tfra.execute.seeding import Seeder
+from tfra.native import library
+from tfra.native.stores import MAX_SLOTS
+from tfra.plan import slice as slices
+from tfra.plan.epochs import Cache, unseeded_order
+from tfra.plan.interleave import Interleave
+from tfra.plan.map import Map
+from tfra.plan.node import Hint, Node, derived, has_note, peeled, rebuilt, walk
+from tfra.plan.randomness import DRAWS, Randomness
+from tfra.plan.repeat import Repeat
+from tfra.plan.repeat import repeat as repeat_positions
+from tfra.plan.replicas import last_batches, split_for
+from tfra.plan.shuffle import Shuffle
+from tfra.plan.source import seed_random_starts
+from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, is_step, treats_each_alone
+from tfra.storage.remote.urls import is_url
+
+LISTED = "list_files"
+"""The kind of the shuffle of `tfra.list_files`."""
+
+
+def mapped(
+    plan: Node,
+    function: Function,
+    retrace: Callable[[Any], Function],
+    parallel_calls: int | None = None,
+    attributes: Mapping[str, bool] | None = None,
+    randomness: Randomness | None = None,
+) -> Node:
+    """`retrace` gives the function for another spec: that of a part of a batch of a fixed size."""
+    seeder = Seeder(of_random_map=bool(randomness))
+    whole = seeder.seeded(function)
+    if plan.is_stream:
+        arguments = {
+            "map_func": whole,
+            "num_parallel_calls": parallel_calls,
+            "attributes": attributes or {},
+        }
+        draws = (randomness,) if randomness else seeder.draws
+        return Stream("map", (plan,), arguments, whole.output_spec, cardinality(plan), draws=draws)
+    of_parts: Function | None = whole
+    if any(batch.drop_remainder for batch in last_batches(plan)):
+        try:
+            of_parts = seeder.seeded(retrace(split_for(plan, 1).spec))
+        except Exception:  # Whatever the function does with a size of None.
+            of_parts = None
+    # A fixed number of rows out of any number was written for the whole batch.
+    if last_batches(plan) and of_parts and _first_dimensions(of_parts.output_spec) - {None}:
+        of_parts = None
+    return Map(plan, whole, of_parts, parallel_calls, attributes or {}, randomness, seeder.draws)
+
+
+def map_with(plan: Node, body: Callable[[Any], Any], origin: Function | None = None) -> Node:
+    """A map of tfra's own making."""
+
+    def trace(spec: Any) -> Function:
+        return Function.own(body, spec, origin)
+
+    return mapped(plan, trace(plan.spec), trace)
+
+
+def _first_dimensions(spec: Any) -> set[int | None]:
+    shapes = (getattr(leaf, "shape", None) for leaf in tf.nest.flatten(spec))
+    return {shape[0] for shape in shapes if shape is not None and shape.rank}
+
+
+def shuffle(
+    plan: Node,
+    randomness: Randomness,
+    buffer_size: int | None,
+    make: Callable[[Node, Randomness], Node] = Shuffle,
+) -> Node:
+    """Complete wherever it can be moved to a finite dataset at the index level."""
+    if buffer_size == 1:
+        return Hint(plan, note="corrected")
+    below, again = peeled(plan, lambda each: each.length is None and _commutes(each))
+    if isinstance(below, Stream) and below.unordered:
+        return again(shuffle(below.unordered, randomness, buffer_size, make))
+    if below.length is not None:
+        return again(make(_with_records_shuffled(below), randomness))
+    if buffer_size is None:
+        raise ValueError(
+            f"Cannot shuffle all that `{below.label()}` gives, since it has no length. Call "
+            "`shuffle` before that step, or pass `shuffle` the size of a buffer."
+        )
+    if not any(node.reorders and node.random[0].kind != "split" for node in _live(plan)):
+        warn(
+            f"This `shuffle` mixes only a buffer, because it comes after `{below.label()}`. For a "
+            "full shuffle, also call `shuffle` before that step, and `cache` before both."
+        )
+    return buffer_shuffle(plan, randomness, buffer_size)
+
+
+def buffer_shuffle(plan: Node, randomness: Randomness, buffer_size: int) -> Node:
+    arguments = {"buffer_size": buffer_size}
+    return Stream("shuffle", (plan,), arguments, plan.spec, cardinality(plan), randomness)
+
+
+def _commutes(node: Node) -> bool:
+    """Of an endless repeat, a shuffle permutes each repetition."""
+    return treats_each_alone(node) or isinstance(node, Repeat) or is_step(node, "repeat")
+
+
+def _live(plan: Node) -> list[Node]:
+    return walk(plan, below=lambda node: () if isinstance(node, Cache) else node.children)
+
+
+def _with_records_shuffled(plan: Node) -> Node:
+    """Before a shuffle, one of the files may as well permute their records, which is quicker."""
+    below, again = peeled(plan, _commutes)
+    if isinstance(below, Interleave) and below.randomness:
+        return again(Shuffle(below.child, below.randomness))
+    return plan
+
+
+def repeat(plan: Node, count: int | None) -> Node:
+    if not plan.is_stream:
+        return repeat_positions(plan, count)
+    count = -1 if count is None else max(-1, count)
+    below, again = peeled(plan, lambda each: each.is_stream and treats_each_alone(each))
+    if count >= 0 and not below.is_stream:
+        return rebuilt(again(repeat_positions(below, count)), _uncounted)
+    known = cardinality(plan)
+    if count == 0 or known == 0:
+        total = 0
+    elif count < 0:
+        total = ENDLESS
+    else:
+        total = known if known < 0 else known * count
+    return Stream("repeat", (plan,), {"count": count}, plan.spec, total)
+
+
+def _uncounted(node: Node) -> Node:
+    is_open = isinstance(node, Stream) and node.count >= 0
+    return dataclasses.replace(node, count=UNKNOWN) if is_open else node  # type: ignore[call-arg]
+
+
+def take(plan: Node, count: int) -> Node:
+    if count < 0 or not plan.is_stream:
+        return slices.take(plan, count)
+    known = cardinality(plan)
+    left = count if known == ENDLESS else min(known, count)
+    return Stream("take", (plan,), {"count": count}, plan.spec, left)
+
+
+def skip(plan: Node, count: int) -> Node:
+    if not plan.is_stream:
+        return slices.skip(plan, count)
+    if count < 0:
+        return take(plan, 0)
+    known = cardinality(plan)
+    left = known if known < 0 else max(0, known - count)
+    return Stream("skip", (plan,), {"count": count}, plan.spec, left)
+
+
+def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> Node:
+    if shards > 1:
+        if order := unseeded_order(plan, lambda _: True):
+            step = "random step" if order.kind == DRAWS else f"`{order.kind}`"
+            raise ValueError(_overlap(step))
+        if has_note(plan, "unseeded"):
+            raise ValueError(_overlap("`shuffle`"))
+        seed_random_starts(plan)
+    if not plan.is_stream:
+        return slices.shard(plan, shards, index, drop_remainder)
+    slices.require_shard(shards, index)
+    if drop_remainder:
+        raise ValueError(
+            "`shard(drop_remainder=True)` needs the length, and this dataset has none. Shard "
+            "before `filter` or `unbatch`, and end with `repeat().take(steps)`."
+        )
+    known = cardinality(plan)
+    left = known if known < 0 else len(range(index, known, shards))
+    return Stream("shard", (plan,), {"num_shards": shards, "index": index}, plan.spec, left)
+
+
+def _overlap(step: str) -> str:
+    return (
+        f"`shard` comes after a {step} with no seed, so each worker would cut up another order "
+        f"and the shards would overlap. Give the {step} a seed, the same on all."
+    )
+
+
+def cache(plan: Node, filename: str) -> Node:
+    below, again = peeled(plan, lambda each: isinstance(each, (Map, Hint)) and not each.random)
+    if isinstance(below, Interleave) and below.randomness and below.randomness.kind == LISTED:
+        return below.with_children(cache(again(below.child), filename))
+    is_opaque = any(
+        isinstance(leaf, tf.data.DatasetSpec)
+        or getattr(leaf, "dtype", None) in (tf.variant, tf.resource)
+        for leaf in plan.leaves
+    )
+    has_slots = plan.length is not None and plan.length <= MAX_SLOTS and bool(library.load())
+    by_position = has_slots and not (is_opaque or is_url(filename))
+    path = os.path.abspath(filename) if filename and not is_url(filename) else filename
+    return Cache(plan, path, by_position, {})
+
+
+def below_draws(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
+    """For a step that repeats elements: before a random map, each copy gets draws of its own."""
+    return peeled(plan, lambda each: isinstance(each, (Map, Hint)) and _has_draws(each))
+
+
+def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
+    """As in tf.data, a random map that two inputs share draws other numbers for each."""
+    if not any(map(_has_draws, inputs[1:])):
+        return list(inputs)
+    seen: set[Randomness] = set()
+
+    def renewed(node: Node) -> Node:
+        if seen.isdisjoint(draws := getattr(node, "draws", ())):
+            return node
+        return dataclasses.replace(node, draws=tuple(each.again() for each in draws))  # type: ignore[call-arg]
+
+    separate = []
+    for plan in inputs:
+        separate.append(rebuilt(plan, renewed, stop=lambda each: not _has_draws(each)))
+        seen.update(each for node in walk(separate[-1]) for each in getattr(node, "draws", ()))
+    return separate
+
+
+@derived
+def _has_draws(node: Node) -> bool:
+    if isinstance(node, Cache):
+        return False
+    return any(each.kind == DRAWS for each in node.random) or any(map(_has_draws, node.children))

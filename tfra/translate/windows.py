@@ -1,0 +1,59 @@
+"""`window(…).flat_map(batch)`, which is `sliding_windows`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from tfra.compat.functions import Function, element_of, named_inputs, needed_ops
+from tfra.plan.batch import stacking
+from tfra.plan.node import Node
+from tfra.plan.stream import Stream, is_step
+from tfra.plan.windows import Windows
+from tfra.translate import steps
+
+
+def batched_windows(plan: Node, function: Function) -> Node | None:
+    """None unless the function makes one batch of each whole window, and nothing of the others."""
+    if not (isinstance(plan, Stream) and is_step(plan, "window")):
+        return None
+    (records,), window = plan.inputs, plan.arguments
+    if records.is_stream or not all(type(leaf) is tf.TensorSpec for leaf in records.leaves):
+        return None
+    places = _batched_inputs(function.graph.outputs[0], function, window)
+    if places is None or any(op.op_def.is_stateful for op in needed_ops(function.graph)):
+        return None
+    made = Windows(records, window["size"], window["stride"], stacking(records), window["shift"])
+    spec = function.output_spec.element_spec
+    picked = tf.nest.pack_sequence_as(spec, places)
+    if picked == tf.nest.pack_sequence_as(made.spec, list(range(len(made.leaves)))):
+        return made
+    return steps.map_with(made, lambda x: element_of(spec, [tf.nest.flatten(x)[n] for n in places]))
+
+
+def _batched_inputs(dataset: tf.Tensor, function: Function, window: Any) -> list[int] | None:
+    """Which of the windows each tensor of its one element is a batch of."""
+    op, inputs = dataset.op, named_inputs(dataset.op)
+    if op.type == "Identity":
+        return _batched_inputs(op.inputs[0], function, window)
+    if op.type == "ZipDataset":
+        sides = [_batched_inputs(each, function, window) for each in op.inputs]
+        return None if None in sides else [place for side in sides for place in side or ()]
+    if op.type != "BatchDatasetV2":
+        return None
+    size, drops = (tf.get_static_value(inputs[name]) for name in ("batch_size", "drop_remainder"))
+    if size is None or drops is None:
+        return None
+    is_whole = (
+        size == window["size"] if drops else size >= window["size"] and window["drop_remainder"]
+    )
+    return _windows_in(inputs["input_dataset"], function) if is_whole else None
+
+
+def _windows_in(dataset: tf.Tensor, function: Function) -> list[int] | None:
+    if dataset.op.type == "ZipDataset":
+        sides = [_windows_in(each, function) for each in dataset.op.inputs]
+        return None if None in sides else [place for side in sides for place in side or ()]
+    arguments = function.graph.inputs[: len(function.graph.inputs) - len(function.captured)]
+    return next(([n] for n, each in enumerate(arguments) if each is dataset), None)
