@@ -33,6 +33,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(CXX) -std=c++17 -Wall -Wextra -Werror -fsyntax-only $(filter %.cc,$(OP_FILES))
 

@@ -10,6 +10,7 @@ import gc
 from pathlib import Path
 from typing import Any
 
+import keras
 import psutil
 import tensorflow as tf
 
@@ -29,6 +30,8 @@ def main() -> None:
     _parsing(standard)
     _decoding(jpeg)
     _caches(standard)
+    _first_epochs_of_caches(standard)
+    _draws()
 
 
 def _stored(workload: str, scale: float) -> Store:
@@ -102,6 +105,35 @@ def _caches(store: Store) -> None:
     rates = _best([pipelines[0]], [pipelines[1], pipelines[1].prefetch(AUTOTUNE)])
     report("`cache().shuffle(n).batch(256)`, later epochs", "the same on tf.data", *rates, 2)
     print(f"\nThe cache takes {sizes[0] / 1e6:,.0f} MB, and tf.data's {sizes[1] / 1e6:,.0f} MB.")
+
+
+def _first_epochs_of_caches(store: Store) -> None:
+    names = list(map(str, store.files("tfrecord")))[:1]
+
+    def tokens(of: Any) -> Any:
+        varying = of.Dataset.range(30_000).map(lambda n: (tf.range(n % 30), n))
+        return varying.cache().padded_batch(32)
+
+    def parsed(of: Any) -> Any:
+        return of.TFRecordDataset(names).map(lambda x: parse(x, store.data)).cache().batch(256)
+
+    for case, make in (("small elements of varying length", tokens), ("parsed records", parsed)):
+        rates = by_turns(*(lambda of=of, make=make: rate(make(of)) for of in (tfra, tf.data)))
+        report(f"`cache()`, first epoch, {case}", "the same on tf.data", *rates, 0.8)
+
+
+def _draws() -> None:
+    def augment(x: tf.Tensor, y: tf.Tensor) -> Any:
+        x = tf.image.random_crop(tf.pad(x, [[4, 4], [4, 4], [0, 0]]), [32, 32, 3])
+        return tf.image.random_brightness(tf.image.random_flip_left_right(x), 0.2), y
+
+    flip = keras.layers.RandomFlip()
+    arrays = tf.random.uniform([20_000, 32, 32, 3]), tf.range(20_000)
+    ours, stock = (of.from_tensor_slices(arrays) for of in (tfra.Dataset, tf.data.Dataset))
+    for case, function in (("`tf.image.random_*`", augment), ("a Keras layer", lambda x, y: (flip(x), y))):
+        theirs = [stock.map(function, n).batch(128).prefetch(AUTOTUNE) for n in (None, AUTOTUNE)]
+        rates = _best([ours.map(function).batch(128)], theirs)
+        report(f"{case} in a map", "tf.data's best", *rates, 1)
 
 
 def _memory() -> int:

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 from common import CLASSES, SHAPE, build_model, write_stripes
 
 import tfra
@@ -31,7 +32,13 @@ class Crash(keras.callbacks.Callback):
 def train(folder: Path, crash_after: int) -> None:
     keras.utils.set_random_seed(0)
     model = build_model(SHAPE, CLASSES)
-    batches = tfra.HDF5Dataset(folder / "stripes.h5", ("x", "y")).shuffle().batch(32)
+    shift = keras.layers.RandomTranslation(0.1, 0.1)
+
+    def augment(x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.image.random_brightness(shift(x[..., None]), 0.3)[..., 0], y
+
+    records = tfra.HDF5Dataset(folder / "stripes.h5", ("x", "y"))
+    batches = records.shuffle().map(augment).batch(32)
     backup = tfra.BackupAndRestore(folder / "backup", save_freq=10, dataset=batches)
     model.fit(batches, epochs=3, callbacks=[backup, Crash(crash_after)], shuffle=False, verbose=0)
     weights = b"".join(weight.tobytes() for weight in model.get_weights())

@@ -1,5 +1,6 @@
 """`BackupAndRestore` in one process, where an exception stands for a crash."""
 
+import copy
 import functools
 import json
 import os
@@ -435,6 +436,112 @@ def test_a_new_batch_size_at_an_epochs_end(endless, save_freq):
         fit(4, 3, [crash_at("on_train_batch_end", 2)])
     with pytest.raises(ValueError, match=r"batch\(size=4"):
         fit(2, 3)
+
+
+def all_but_one(x, _):
+    return x[0] != 3 / 128
+
+
+def spread(x, y):
+    return tf.data.Dataset.from_tensors((x, y)).repeat(1 + y)
+
+
+def jittered(x, y):
+    return x + tf.random.normal([4]) * [0, 1, 1, 1], y
+
+
+STREAMS = {
+    "filter": lambda d: d.filter(lambda *_: tf.random.uniform([]) < 0.8).ignore_errors().batch(8),
+    "buffer": lambda d: d.batch(3).unbatch().flat_map(spread).shuffle(6).map(jittered).batch(10),
+    "groups": lambda d: d.group_by_window(lambda _, y: y, lambda _, each: each.batch(6), 6),
+    "sampled": lambda d: d.sample_from_datasets([d, d.filter(all_but_one)]).batch(12),
+}
+
+
+@pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.parametrize("endless", [False, True])
+def test_a_stream_resumes_after_any_step(name, endless):
+    def make():
+        keras.utils.set_random_seed(0)
+        data = records().shuffle(seed=0)
+        return STREAMS[name](data.repeat() if endless else data)
+
+    options = {"make": make, "epochs": 3} | ({"steps_per_epoch": 3} if endless else {})
+    try:
+        broken = Script(**options).crash(count=2).crash().crash(count=3)
+        assert broken.run().outcome() == Script(**options).run(backup=False).outcome()
+    finally:
+        tf.random.set_seed(None)
+
+
+@pytest.mark.parametrize("is_usable", [True, False])
+def test_an_endless_stream_is_not_replayed_from_its_start(is_usable, monkeypatch):
+    read = []
+
+    def make():
+        def note(x, y):
+            return tf.ensure_shape(
+                tf.numpy_function(lambda x: read.append(1) or x, [x], x.dtype), [4]
+            ), y
+
+        return STREAMS["groups"](records().shuffle(seed=0).repeat().map(note))
+
+    script = Script(make, 50, steps_per_epoch=52, epochs=1).crash(count=51)
+    read.clear()
+    if not is_usable:
+        monkeypatch.setattr(tfra, "__version__", "another")
+    steps = script.run().steps
+    assert steps[50] == steps[51] and len(steps) == 53
+    assert len(read) < 80 if is_usable else len(read) > 300
+
+
+def test_the_history_has_every_epoch():
+    def schedule():
+        return [keras.callbacks.LearningRateScheduler(lambda epoch: 0.1 / (1 + epoch))]
+
+    whole = Script(others=schedule, epochs=3).run(backup=False).model.history
+    script = Script(others=schedule, epochs=3, save_freq="epoch").crash(count=7)
+    for _ in range(2):  # The second run has nothing left to train.
+        history = script.run(delete_checkpoint=False).model.history
+        assert (history.epoch, history.history) == (whole.epoch, whole.history)
+
+
+def test_each_trial_of_a_tuner_has_its_own_backup(folder):
+    keras_tuner = pytest.importorskip("keras_tuner")
+    data, steps = shuffled(), []
+
+    def build(choices):
+        model = keras.Sequential([keras.layers.Dense(choices.Choice("units", [2, 3]))])
+        model.compile("sgd", "mse")
+        return model
+
+    class Crash(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            steps.append(batch)
+            if len(steps) == 2:
+                raise CrashError
+
+    stop = keras.callbacks.EarlyStopping("loss")
+    backup = tfra.BackupAndRestore(folder, 1, dataset=data, callbacks=[stop])
+    copied = copy.deepcopy([backup, stop])
+    assert copied[0]._others == [copied[1]] != [stop]
+    tuner = keras_tuner.GridSearch(build, "loss", max_retries_per_trial=1, directory="tuner")
+    tuner.search(data, callbacks=[backup, stop, Crash()], shuffle=False, verbose=0)
+    assert steps == [0, 1, 2] * 2
+    assert [each.status for each in tuner.oracle.trials.values()] == ["COMPLETED"] * 2
+
+
+def test_a_frozen_split_of_names_with_no_seed_says_so_at_once():
+    def make(seed):
+        names = tfra.list_files("*.h5", shuffle=False).shuffle(3, seed, False).skip(1)
+        return tfra.HDF5Dataset(names, ("x", "y")).shuffle().batch(8)
+
+    for name in "ab":
+        shutil.copy("data.h5", f"{name}.h5")
+    tf.random.set_seed(None)
+    with pytest.raises(ValueError, match="Give a seed to that `shuffle`"):
+        Script(lambda: make(None)).run()
+    assert len(Script(lambda: make(0)).crash().run().steps) == 10
 
 
 def test_a_random_op_with_no_stateless_twin_warns():

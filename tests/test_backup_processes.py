@@ -10,6 +10,7 @@ import time
 import clusters
 import numpy as np
 import pytest
+from jobs import as_written
 from jobs.models import arrays
 from support import write_h5
 
@@ -68,7 +69,7 @@ def test_sigkill_at_any_moment_changes_nothing(unbroken, tmp_path):
         assert started.wait() == [-signal.SIGKILL]
     (resumed,) = job.finish(0)
     assert resumed["weights"] == unbroken["weights"]
-    assert resumed["loss"] == unbroken["loss"][-len(resumed["loss"]) :]
+    assert resumed["loss"] == unbroken["loss"]
     assert {key: sorted(set(ids)) for key, ids in job.steps().items()} == unbroken["steps"]
     assert len(job.lines(0)) <= len(unbroken["steps"]) + 4  # An unsaved step is taken again.
     assert not (tmp_path / "folder").exists()
@@ -79,7 +80,7 @@ def test_two_workers_that_share_a_folder_resume_bit_for_bit(tmp_path_factory):
     broken.kill_after(11, 0.03, workers=2)
     for expected, resumed in zip(whole.finish(2), broken.finish(2), strict=True):
         assert resumed["weights"] == expected["weights"]
-        np.testing.assert_allclose(resumed["loss"], expected["loss"][1:], rtol=1e-6)
+        np.testing.assert_allclose(resumed["loss"], expected["loss"], rtol=1e-6)
 
 
 def test_sigterm_and_other_numbers_of_workers_with_folders_of_their_own(unbroken, tmp_path):
@@ -97,3 +98,42 @@ def test_sigterm_and_other_numbers_of_workers_with_folders_of_their_own(unbroken
     with job.start(2, **options) as started:
         assert all(started.wait())
         assert started.logs().count("backups are of different runs") >= 2
+
+
+def killed_and_unbroken(folder, name, workers, environment=()):
+    """The restarts have other global seeds, so all that is unseeded has to come from the backup."""
+    as_written.write_files(folder)
+    options = {"name": name, "folder": str(folder), "environment": environment}
+    moments = random.Random(name)
+    (whole, *_) = clusters.run("as_written:train", workers, backup=None, **options)
+    kills = [moments.randrange(1, 5), moments.randrange(4, 9)]
+    for run, steps in enumerate(kills):
+        with clusters.Workers(
+            "as_written:train", workers, backup="b", kill_after=steps, global_seed=run, **options
+        ) as started:
+            assert -signal.SIGKILL in started.wait(), started.logs()
+    for resumed in clusters.run("as_written:train", workers, backup="b", global_seed=9, **options):
+        assert resumed["weights"] == whole["weights"]
+        assert resumed["epochs"] == [0, 1, 2]
+        assert resumed["steps"] <= whole["steps"] - sum(kills) + 2
+
+
+@pytest.mark.parametrize(
+    ("name", "workers"),
+    [
+        ("images", 0),
+        ("text", 0),
+        *(
+            pytest.param(name, 2, marks=pytest.mark.slow)
+            for name in ("images", "text", "endless_text", "by_function")
+        ),
+    ],
+)
+def test_pipelines_resume_as_they_are_written(tmp_path, name, workers):
+    killed_and_unbroken(tmp_path, name, workers)
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("name", ["images", "text", "endless_text"])
+def test_they_do_on_jax_too(tmp_path, name):
+    killed_and_unbroken(tmp_path, name, 0, {"KERAS_BACKEND": "jax"})

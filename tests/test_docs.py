@@ -61,6 +61,10 @@ def test_the_killed_job_ends_with_the_same_weights(tmp_path):
     assert unbroken == killed
 
 
+def test_a_model_learns_from_a_folder_of_images(tmp_path):
+    assert accuracies(run_example("image_folder.py", cwd=tmp_path))[-1] > 80
+
+
 def test_a_model_learns_from_sqlite(tmp_path):
     assert accuracies(run_example("from_sqlite.py", cwd=tmp_path))[0] > 80
 

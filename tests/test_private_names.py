@@ -1,6 +1,8 @@
 """The private names of TensorFlow and Keras that tfra leans on still mean what they did."""
 
+import ast
 import collections
+import inspect
 import re
 import time
 from pathlib import Path
@@ -10,12 +12,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from forking import printed_by
-from support import listed, numbers
+from support import listed, numbers, plain
 
 import tfra
-from tfra.compat import building, inspecting
+from tfra.compat import building, functions, steps
+from tfra.compat.functions import Function
+from tfra.translate.datasets import foreign_steps, has_tfra_in_it
 from tfra.compat import keras as keras_private
 from tfra.compat.iterating import iterate
+from tfra.execute.graph import flat_mapped
 
 RANGE = tf.data.Dataset.range(4)
 
@@ -23,8 +28,22 @@ RANGE = tf.data.Dataset.range(4)
 def test_no_other_file_imports_their_insides():
     pattern = re.compile(r"tensorflow\.python|keras\.src|__internal__|h5py\._")
     files = Path(tfra.__file__).parent.rglob("*.py")
-    users = {"/".join(path.parts[-2:]) for path in files if pattern.search(path.read_text())}
-    assert users == {"tf_private/building.py", "tf_private/iterating.py", "hdf5/h5py_private.py"}
+    assert {path.parent.name for path in files if pattern.search(path.read_text())} == {"compat"}
+
+
+def test_no_other_file_uses_a_private_attribute_that_is_not_tfras():
+    trees = {path: ast.parse(path.read_text()) for path in Path(tfra.__file__).parent.rglob("*.py")}
+    own, used = {"_asdict", "_fields", "_make", "_replace"}, {}
+    for path, tree in trees.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.FunctionDef):
+                own.add(node.name)
+            elif isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
+                if path.parent.name != "compat":
+                    own.add(node.attr if isinstance(node, ast.Attribute) else node.id)
+            elif isinstance(node, ast.Attribute) and path.parent.name != "compat":
+                used[node.attr] = path.name
+    assert {name: used[name] for name in used.keys() - own if re.match(r"_[a-z]", name)} == {}
 
 
 def test_unconverted_functions_are_left_to_python():
@@ -79,7 +98,7 @@ Pair = collections.namedtuple("Pair", "left right")
 )
 def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
     data = RANGE.map(element)
-    quick, stock = iterate(data), iter(data)
+    quick, stock = iterate(lambda: data), iter(data)
     assert isinstance(quick, tf.data.Iterator)
     for step in (next, tf.function(lambda each: next(each)), next, lambda each: each.get_next()):
         assert repr(step(quick)) == repr(step(stock))
@@ -88,7 +107,7 @@ def test_the_quick_iterator_is_a_stock_one_in_all_but_speed(element):
 
 def test_a_traced_map_knows_what_it_does():
     def traced(function):
-        return building.Function(function, RANGE.element_spec)
+        return Function.traced(function, RANGE.element_spec)
 
     variable = tf.Variable(1, dtype=tf.int64)
     plain = traced(lambda x: x + 1)
@@ -106,86 +125,107 @@ def test_a_function_that_runs_as_is_survives_the_rewrites(dtype, count):
         return (tf.cast(x, dtype),) * count
 
     def inner(x):
-        return building.Function(copies, RANGE.element_spec, as_is=True).apply(RANGE.take(x), None)
+        return Function.own(copies, RANGE.element_spec, as_is=True).apply(RANGE.take(x), None)
 
-    flat = building.Function(inner, RANGE.element_spec, as_is=True).apply_flat(RANGE)
+    flat = flat_mapped(RANGE, inner)
     assert listed(flat.batch(9)) == listed(RANGE.flat_map(RANGE.take).map(copies).batch(9))
 
 
-def test_what_a_stock_dataset_does_can_be_told():
-    ours = numbers(4)
-    assert any(each is ours for each in inspecting.upstream(ours.window(2).batch(2)))
-    tf.random.set_seed(None)
-    assert not building.has_global_seed()
-    assert [inspecting.stock_seeds(d) for d in (RANGE, RANGE.shuffle(2))] == [None, (0, 0)]
-    assert inspecting.stock_seeds(RANGE.shuffle(2, seed=5))[1] == 5
-    assert inspecting.may_give_up_order(RANGE.map(tf.identity, 2, deterministic=False))
-    assert [inspecting.is_cache(d) for d in (RANGE, RANGE.cache())] == [False, True]
-    assert not inspecting.may_give_up_order(RANGE.map(tf.identity, 2))
-    assert inspecting.pads_with_other_than_zero(RANGE.padded_batch(2, [], np.int64(1)))
-    assert not inspecting.pads_with_other_than_zero(RANGE.padded_batch(2))
-    assert all(map(inspecting.reorders_or_shards, [RANGE.shuffle(2), RANGE.shard(2, 0)]))
+def one_of_each_step():
+    Path("a.csv").write_text("1\n")
+    experimental, pairs = tf.data.experimental, RANGE.batch(2)
+    return [
+        RANGE.apply(experimental.assert_cardinality(4)),
+        RANGE.batch(2, num_parallel_calls=2)
+        .rebatch(1)
+        .unbatch()
+        .unique()
+        .take_while(lambda x: x < 3),
+        RANGE.concatenate(RANGE).skip(1).take(5).shard(2, 0).repeat(2).prefetch(1).cache(),
+        pairs.sparse_batch(2, [2])
+        .map(tf.sparse.to_dense, 2)
+        .ragged_batch(2)
+        .with_options(tf.data.Options()),
+        RANGE.choose_from_datasets([RANGE, RANGE], RANGE.filter(lambda x: x < 2)).ignore_errors(),
+        RANGE.flat_map(RANGE.take).interleave(RANGE.take, 2).interleave(RANGE.take, 2, 1, 2),
+        RANGE.group_by_window(
+            lambda x: x % 2, lambda _, each: each.padded_batch(2), 2
+        ).padded_batch(2),
+        RANGE.apply(experimental.map_and_batch(abs, 2)).scan(1, lambda n, x: (n + 1, x)),
+        RANGE.zip(RANGE.random(1), RANGE.from_tensors(1), RANGE.from_tensor_slices([1, 2])),
+        RANGE.shuffle(2, 0, False).window(2).flat_map(lambda each: each),
+        RANGE.apply(experimental.shuffle_and_repeat(1, 2)),
+        experimental.CsvDataset("a.csv", [0]),
+        tf.data.TextLineDataset("a.csv", num_parallel_reads=2),
+        tf.data.FixedLengthRecordDataset("a.csv", 1),
+        tf.data.TFRecordDataset([]).concatenate(tf.compat.v1.data.Dataset.from_tensors("a")),
+    ]
 
 
-def anywhere(holds, dataset):
-    return any(map(holds, inspecting.upstream(dataset)))
-
-
-def inside_a_function(make):
-    return RANGE.flat_map(lambda n: tf.cond(n > 0, make, make))
+@pytest.mark.usefixtures("in_an_empty_folder")
+def test_every_known_step_is_read_rightly():
+    met = set()
+    for dataset in one_of_each_step():
+        ours = tfra.from_dataset(dataset)
+        assert not foreign_steps(ours._plan) and listed(ours) == listed(dataset)
+        found = [dataset]
+        for each in found:
+            met.update(kind.__name__ for kind in type(each).__mro__)
+            wrapped = map(steps._WRAPPERS.get, (kind.__name__ for kind in type(each).__mro__))
+            found += [getattr(each, name) for name in wrapped if name] + steps.inputs_of(each)
+    assert met >= steps._STEPS.keys() | steps._WRAPPERS.keys()
 
 
 def test_tfra_is_found_behind_what_hides_it():
     ours = numbers(4).shuffle()
-    hiding = [ours, ours.ignore_errors(), inside_a_function(lambda: ours.unique()).batch(2)]
-    assert [inspecting.plans_in(each) for each in hiding] == [[ours._plan]] * 3
-    assert len(inspecting.plans_in(RANGE.interleave(lambda _: ours.take(2)))) == 1
-    assert inspecting.plans_in(inside_a_function(lambda: RANGE)) == []
-    ordinary = ours.unique().shuffle(2, seed=0)
-    assert inspecting.plans_in(inside_a_function(lambda: ordinary)) == [ours._plan]
-    assert anywhere(inspecting.reshuffles, inside_a_function(lambda: ordinary))
-    unmarked = tf.data.Dataset.zip(RANGE, ours).batch(2)
-    assert inspecting.plans_in(inside_a_function(lambda: unmarked)) == [ours._plan]
-
-
-def test_kinds_of_step_are_told_apart():
-    steps = {
-        inspecting.is_repeat: [RANGE.repeat()],
-        inspecting.is_take: [RANGE.take(1)],
-        inspecting.reshuffles: [RANGE.shuffle(2), RANGE.random(1, rerandomize_each_iteration=True)],
-        inspecting.opens_inputs_late: [
-            RANGE.repeat(2),
-            RANGE.concatenate(RANGE),
-            RANGE.sample_from_datasets([RANGE, RANGE]),
-            RANGE.flat_map(lambda _: RANGE),
-        ],
-    }
-    neither = RANGE.map(abs).shuffle(2, reshuffle_each_iteration=False)
-    for holds, examples in steps.items():
-        assert all(map(holds, examples)) and not anywhere(holds, neither)
-
-
-@pytest.mark.parametrize("seed", [None, 0, 1])
-def test_steps_that_pick_with_no_seed_are_found(seed):
-    tf.random.set_seed(None)
-    picking = [
-        RANGE.shuffle(2, seed),
-        inside_a_function(lambda: RANGE.shuffle(2, seed)),
-        RANGE.filter(lambda _: tf.random.uniform([], seed=seed) < 0.5),
-        tf.data.Dataset.sample_from_datasets([RANGE, RANGE], seed=seed),
+    hiding = [
+        RANGE.zip(RANGE, ours).batch(2),
+        RANGE.flat_map(lambda n: tf.cond(n > 0, ours.unique, ours.unique)),
     ]
-    assert [anywhere(inspecting.picks_without_a_seed, each) for each in picking] == [
-        seed is None
-    ] * 4
-    noisy = RANGE.map(lambda _: tf.random.uniform([], seed=seed))
-    assert not inspecting.picks_without_a_seed(noisy)
-    assert [inspecting.may_draw(each) for each in (noisy, RANGE.map(abs))] == [True, False]
+    assert all(map(has_tfra_in_it, hiding)) and not has_tfra_in_it(RANGE.flat_map(lambda _: RANGE))
+
+
+def test_seeds_that_were_not_given_can_be_told():
+    tf.random.set_seed(3)
+    try:
+        function = Function.traced(
+            lambda _: [tf.random.uniform([]) for _ in range(2)], RANGE.element_spec
+        )
+        assert functions.automatic_seeds(function.graph) == 2
+        counts = [building.next_since_global_seed() for _ in range(2)]
+        tf.random.set_seed(3)
+        assert [*counts, building.next_since_global_seed()] == [(3, 0), (3, 1), (3, 0)]
+    finally:
+        tf.random.set_seed(None)
+    assert not building.has_global_seed()
+
+
+def test_what_a_function_has_captured_can_be_told():
+    seeds, generator = keras.random.SeedGenerator(5), tf.random.Generator.from_seed(1)
+    other = tf.Variable(2)
+
+    def uses_all(x):
+        return (
+            seeds.next(),
+            generator.normal([]),
+            other + 0,
+            tf.py_function(np.negative, [x], x.dtype),
+        )
+
+    function = Function.traced(uses_all, RANGE.element_spec)
+    kinds = [
+        (functions.is_keras_seed(x), functions.is_generator_state(x)) for x in function.captured
+    ]
+    assert kinds == [(True, False), (False, True), (False, False)]
+    assert [plain(functions.variable_value(x)) for x in function.captured[::2]] == [[5, 0], 2]
+    (call,) = (op for op in function.graph.get_operations() if "PyFunc" in op.type)
+    assert inspect.unwrap(functions.python_function(call)) is np.negative
 
 
 @pytest.mark.parametrize(
     "wrap", [lambda make: make(), lambda make: RANGE.flat_map(lambda _: make())]
 )
-def test_overtaking_is_found_and_stopped(wrap):
+def test_no_element_overtakes_another(wrap):
     def late(n):
         time.sleep(0.02 * (3 - n))
         return n
@@ -194,10 +234,13 @@ def test_overtaking_is_found_and_stopped(wrap):
         return RANGE.take(1).map(lambda _: tf.numpy_function(late, [n], tf.int64))
 
     loose = wrap(lambda: RANGE.interleave(one, 4, 1, 4, deterministic=False))
-    assert inspecting.may_give_up_order(loose) and not inspecting.gives_up_order_deep_down(loose)
-    deep = inside_a_function(lambda: RANGE.map(abs, 2, deterministic=False))
-    assert inspecting.gives_up_order_deep_down(deep)
-    assert listed(inspecting.made_deterministic(loose).take(4)) == [0, 1, 2, 3]
+    assert listed(tfra.from_dataset(loose).take(4)) == [0, 1, 2, 3]
+
+
+def test_keras_rebatches_only_to_shard_among_processes():
+    sources = (path.read_text() for path in Path(keras.__file__).parent.rglob("*.py"))
+    callers = [each for each in sources if ".rebatch(" in each and "def test_" not in each]
+    assert callers and all("compute_batch_size" in each for each in callers)
 
 
 def test_debug_mode_runs_the_users_maps_eagerly():
