@@ -128,10 +128,8 @@ def names_matching(given: Name) -> list[MatchedName]:
         return [MatchedName(f"file://{absolute(each)}") for each in names_matching(_path_of(name))]
     path = _path_of(name)
     if os.path.isdir(path):
-        example = os.path.join(name, "*")
-        raise IsADirectoryError(
-            f"{name} is a folder. For the files in it, use a glob: {example!r}."
-        )
+        examples = " or ".join(repr(os.path.join(name, each)) for each in _globs_in(path))
+        raise IsADirectoryError(f"{name} is a folder. For the files in it, use a glob: {examples}.")
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(
             f"{name} is a pipe or a device, which has no random access. Save it to a file."
@@ -147,6 +145,15 @@ def names_matching(given: Name) -> list[MatchedName]:
         place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
         raise FileNotFoundError(f"{name}: {problem}{place}.")
     return [each for match in matches for each in names_matching(match)]
+
+
+def _globs_in(folder: str) -> list[str]:
+    """One for each set of shards: TFDS keeps its splits side by side, with JSON files."""
+    for below in ("", "*/", "*/*/"):  # a configuration's folder, and a version's
+        shards = glob.iglob(f"{below}*-[0-9]*-of-[0-9]*", root_dir=folder)
+        if stems := {each.rsplit("-", 3)[0] for each in shards}:
+            return [f"{glob.escape(stem)}-[0-9]*-of-*" for stem in sorted(stems)]
+    return ["*"]
 
 
 def _as_glob(path: str) -> str:
