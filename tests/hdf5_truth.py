@@ -71,13 +71,17 @@ def opened_quietly(*arguments, **options):
         return tfra.HDF5Dataset(*arguments, **options)
 
 
-def assert_like_h5py(path, names, backends=("native", "python"), axis=0, most=300):
+def assert_like_h5py(path, names, backends=("native", "python"), axis=0, most=300, zeros=()):
+    """`zeros` names the datasets whose unwritten rows are meant."""
     names = (names,) if isinstance(names, str) else tuple(names)
     with h5py.File(path) as file:
         wholes = [np.moveaxis(file[name][...], axis % file[name].ndim, 0) for name in names]
     order = shuffled(len(wholes[0]), most)
+    defaults = {name: 0 for name in names if name in zeros}
     for backend in backends:
-        data = opened_quietly(path, names, axis=axis, backend=backend, decode=False)
+        data = opened_quietly(
+            path, names, axis=axis, backend=backend, decode=False, defaults=defaults
+        )
         assert len(data) == len(wholes[0])
         for name, stack, whole in zip(names, data[order], wholes, strict=True):
             same = plain(stack) == plain(whole[order])  # pytest's diff of these takes minutes

@@ -89,7 +89,7 @@ def test_lone_records_of_several_sizes_and_unwritten_ones(tmp_path, op):
             made = file.create_dataset(f"x/{n:02}", (n,), "i4", chunks=(n,), compression="gzip")
             if n % 4:
                 made[:] = n
-    data = opened_quietly(tmp_path / "a.h5", "x/*", variable_shape=True)
+    data = opened_quietly(tmp_path / "a.h5", "x/*", variable_shape=True, defaults={"x/*": 0})
     got = []
     assert [decodes(op, lambda: got.extend(data)) for _ in range(2)] == [22, 0]
     assert [x.numpy().tolist() for x in got] == [[n * (n % 4 > 0)] * n for n in range(1, 30)] * 2

@@ -14,6 +14,8 @@ REFUSED = {
     ("float.h5", "quadprecision"): "128-bit float",
     ("opaque_datetime.hdf5", "opaque_datetimes"): "TensorFlow has no datetime64",
     ("h5ex_d_extern.h5", "DS1"): "external data is in .* which is missing",
+    ("nested-type-with-gaps.h5", "nestedtype"): "never written",
+    ("test_odd_datasets_latest.hdf5", "chunked_no_storage"): "never written",
 }
 IN_PYTHON = {
     "array.mat": "compact",

@@ -109,7 +109,8 @@ def test_grid(data):
                     write_box(dataset, random_values(rng, written, dataset.dtype), written)
         grows_late = any(None in options.get("maxshape", ())[1:] for options, _ in chosen)
         fastest = "auto" if libver and grows_late else "native"
-        assert_like_h5py(temporary.name, list("01234"), (fastest, "python"), axis)
+        names = list("01234")
+        assert_like_h5py(temporary.name, names, (fastest, "python"), axis, zeros=names)
 
 
 @pytest.mark.parametrize("chunks", [None, (4, 2)])

@@ -172,7 +172,7 @@ def test_user_blocks(tmp_path, added_later):
     with h5py.File(path, "w", userblock_size=None if added_later else 512) as file:
         names = write_every_storage(file)
     path.write_bytes(b"M" * 512 + path.read_bytes()[0 if added_later else 512 :])
-    assert_like_h5py(path, names)
+    assert_like_h5py(path, names, zeros=["unwritten"])
 
 
 def test_links_lead_to_the_bytes_of_another_file(tmp_path):
@@ -183,7 +183,8 @@ def test_links_lead_to_the_bytes_of_another_file(tmp_path):
         file["own"], file["soft"] = -VALUES, h5py.SoftLink("/own")
         file["far"] = h5py.ExternalLink("parts/b.h5", "/")
         file["both"] = h5py.SoftLink("/far/gzip")
-    assert_like_h5py(tmp_path / "a.h5", ["soft", "both", *(f"far/{name}" for name in names)])
+    names = ["soft", "both", *(f"far/{name}" for name in names)]
+    assert_like_h5py(tmp_path / "a.h5", names, zeros=["far/unwritten"])
 
 
 def test_short_addresses(tmp_path):
@@ -191,7 +192,7 @@ def test_short_addresses(tmp_path):
     creation.set_sizes(4, 4)
     with h5py.File(h5py.h5f.create(bytes(tmp_path / "a.h5"), fcpl=creation)) as file:
         names = write_every_storage(file)
-    assert_like_h5py(tmp_path / "a.h5", names, ["auto"])
+    assert_like_h5py(tmp_path / "a.h5", names, ["auto"], zeros=["unwritten"])
 
 
 def test_each_chunk_skips_the_filters_in_its_mask(tmp_path):
@@ -272,7 +273,7 @@ def test_arrays_of_compounds_and_records_without_values(tmp_path):
     assert_like_h5py(path, ["nested", "none", "hollow"], ["auto", "python"])
 
 
-def test_unwritten_rows_read_as_in_h5py_with_one_warning(tmp_path):
+def test_unwritten_rows_are_the_declared_fill_value_or_refused(tmp_path):
     never = creation_list((4, 7))
     never.set_fill_value(np.array(5, "i4"))
     never.set_fill_time(h5d.FILL_TIME_NEVER)
@@ -283,15 +284,14 @@ def test_unwritten_rows_read_as_in_h5py_with_one_warning(tmp_path):
         file.create_dataset("named", (30,), "S4", chunks=(4,), fillvalue=b"n/a")[5] = b"five"
         h5d.create(file.id, b"never", h5t.STD_I32LE, h5s.create_simple((30, 7)), dcpl=never)
         file["whole"] = VALUES
-    assert_like_h5py(tmp_path / "a.h5", ["x", "y", "text", "named", "never"])
-    with pytest.warns(
-        UserWarning, match='never written.*22, first in "x".*30, first in "y"'
-    ) as got:
-        tfra.HDF5Dataset(tmp_path / "a.h5", ("x", "y", "whole"))
-    assert len(got) == 1
+    names = ["x", "y", "text", "named", "never"]
+    assert_like_h5py(tmp_path / "a.h5", names, zeros=["text", "never"])
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        tfra.HDF5Dataset(tmp_path / "a.h5", "whole")
+        tfra.HDF5Dataset(tmp_path / "a.h5", ("x", "y", "named", "whole"))
+    for name, count in (("text", 26), ("never", 30)):
+        with pytest.raises(ValueError, match=f'"{name}": {count} of its 30 records were never'):
+            tfra.HDF5Dataset(tmp_path / "a.h5", name, decode=False)
 
 
 def test_written_strings_beside_unwritten_ones_as_netcdf_leaves_them(tmp_path):
@@ -313,7 +313,7 @@ def test_a_virtual_dataset_without_an_end(tmp_path):
 def test_a_vast_dataset_that_is_nearly_all_unwritten(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", (2**40, 2), "i4", chunks=(16, 2))[2**39] = 3
-    data = opened_quietly(tmp_path / "a.h5", "x")
+    data = opened_quietly(tmp_path / "a.h5", "x", defaults={"x": 0})
     assert data[[2**39, 5]].numpy().tolist() == [[3, 3], [0, 0]]
 
 

@@ -97,6 +97,21 @@ class Pick(Decoder):
         return [_cast(block[:, self._place], self.type.dtype)]
 
 
+class Mask(Decoder):
+    """The first input, with `missing` wherever the second is true."""
+
+    def __init__(self, numbers: list[int], stored: ColumnType, dtype: str, missing: Any) -> None:
+        self.inputs, self.type = numbers, stored._replace(dtype=dtype)
+        is_text = stored.kind == "strings"
+        self._missing = np.array(missing.encode(), object) if is_text else np.array(missing, dtype)
+
+    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+        values, mask = arrays
+        if self.type.kind == "numbers":
+            values = _cast(values, self.type.dtype)
+        return [_module(indices).where(mask, self._missing, values)]
+
+
 class Densify(Decoder):
     """The rows of a sparse matrix, from their values and their column numbers."""
 

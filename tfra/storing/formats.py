@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import google_crc32c
 
+from tfra.sources.hdf5.opening import what_else
 from tfra.storage.files import DataFile
 from tfra.storage.remote.files import RemoteFile
 
@@ -53,7 +54,8 @@ def _format_of(file: BinaryIO, name: str) -> tuple[Format, Compression | None]:
         with suppress(zlib.error):
             if _starts_tfrecord(zlib.decompressobj(bits).decompress(head, 12)):
                 return "TFRecord", compression
-    raise ValueError(f"{name}: not an HDF5, TFRecord, .npy or .npz file. It starts {head[:12]!r}.")
+    found = what_else(head) or f" It starts {head[:12]!r}."
+    raise ValueError(f"{name}: not an HDF5, TFRecord, .npy or .npz file.{found}")
 
 
 def _starts_tfrecord(head: bytes) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfra.native.layout import Format, Segment
 from tfra.sources.columns import ColumnType, UnsupportedError, field_paths, require_moderate_size
-from tfra.sources.hdf5 import attributes, conventions, datatypes, joining, names, netcdf
+from tfra.sources.hdf5 import attributes, conventions, datatypes, joining, missing, names, netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
@@ -90,6 +90,16 @@ class IndexBuilder:
         before = starts[-1][-1] if starts else 0
         starts.append(before + conventions.row_starts(matrix, rows))
 
+    def add_nullable(self, number: int, asked: int, place: Place, group: h5py.Group) -> None:
+        values, mask = StoredDataset(group["values"], 0), StoredDataset(group["mask"], 0)
+        if values.shape != mask.shape or mask.dataset.dtype != bool:
+            raise UnsupportedError("its values and their mask do not agree: it is damaged")
+        self.add_dataset(number, asked, Place(f"{place.path}/values"), values)
+        self.add_dataset(number, asked, Place(f"{place.path}/mask"), mask, ("mask",))
+        column = self._columns[asked, ()].column
+        default = self.defaults.get(column.label)
+        column.missing = missing.stand_in(group, column.type, column.label, default)
+
     def add_picked(
         self, number: int, asked: int, found: names.Found, stored: StoredDataset
     ) -> None:
@@ -133,6 +143,8 @@ class IndexBuilder:
     ) -> None:
         dtype = datatypes.numpy_type(stored.dataset)
         stored.check_readable()
+        name = self.query.names[asked]
+        missing.require_written(stored, name, self.defaults.get(name))
         where = self._where(number, stored.dataset)
         subfields = field_paths(datatypes.field_type(dtype, place.field)[0])
         known_subfields, first_seen = self._subfields.setdefault(asked, (set(subfields), where))
@@ -143,7 +155,7 @@ class IndexBuilder:
             self._file_number(number, path)
         address = None
         for subfield in subfields:
-            field, label = place.field + subfield, "/".join((self.query.names[asked], *subfield))
+            field, label = place.field + subfield, "/".join((name, *subfield))
             value, dims = datatypes.field_type(dtype, field)
             as_bytes = label in self.query.as_bytes
             try:
@@ -171,8 +183,9 @@ class IndexBuilder:
                 growing.column.codes.append([codes.setdefault(c, len(codes)) for c in categories])
             self._note_packing(growing.column, stored.dataset, stored)
             growing.column.is_padded |= stored.is_padded
-            self.corrected |= stored.is_padded
-            _count_costs(growing.column, stored, where)
+            growing.column.is_turned = stored.axis != self.query.axis % len(stored.shape)
+            self.corrected |= stored.is_padded or growing.column.is_turned
+            _count_costs(growing.column, stored)
             try:
                 if dtype.hasobject and not home.has_long_addresses:
                     raise NeedsPythonError("its heap has short addresses")
@@ -355,10 +368,8 @@ class IndexBuilder:
         return self._linked[path]
 
 
-def _count_costs(column: IndexedColumn, stored: StoredDataset, where: str) -> None:
-    if stored.unwritten_records:
-        column.unwritten += stored.unwritten_records
-        column.first_unwritten = column.first_unwritten or where
+def _count_costs(column: IndexedColumn, stored: StoredDataset) -> None:
+    column.unwritten += stored.unwritten_records
     useful, decoded, cached = stored.costs
     column.useful_bytes += useful
     column.decoded_bytes += decoded

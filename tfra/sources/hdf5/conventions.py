@@ -1,4 +1,4 @@
-"""What AnnData, pandas and MATLAB mean by their groups and attributes. Nothing is unpickled."""
+"""What AnnData, 10x, loom, pandas and MATLAB mean by their groups. Nothing is unpickled."""
 
 from __future__ import annotations
 
@@ -23,13 +23,16 @@ def text_of(node: Any, attribute: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-# AnnData
+# Single cells
 
 
 def sparse_shape(node: Any) -> tuple[int, int] | None:
     """None unless it is a group that holds a sparse matrix."""
     if not isinstance(node, h5py.Group):
         return None
+    if is_10x(node):  # Genes by cells, stored by column, so that a cell is one run.
+        genes, cells = node["shape"][...].tolist()
+        return _checked_shape(cells, genes)
     kind = (text_of(node, "encoding-type") or text_of(node, "h5sparse_format"))[:3]
     if kind == "csc":
         raise UnsupportedError(
@@ -39,7 +42,38 @@ def sparse_shape(node: Any) -> tuple[int, int] | None:
     if kind != "csr":
         return None
     rows, width = node.attrs.get("shape", node.attrs.get("h5sparse_shape"))
+    return _checked_shape(rows, width)
+
+
+def _checked_shape(rows: Any, width: Any) -> tuple[int, int]:
+    if rows < 0 or width < 0:
+        raise UnsupportedError(f"its sparse matrix has the shape ({rows}, {width}): it is damaged")
     return int(rows), int(width)
+
+
+def is_10x(group: h5py.Group) -> bool:
+    parts = (b"barcodes", b"data", b"indices", b"indptr", b"shape")
+    return all(map(group.id.links.exists, parts)) and getattr(group["shape"], "shape", ()) == (2,)
+
+
+def is_loom(file: h5py.File) -> bool:
+    return all(name in file for name in ("matrix", "row_attrs", "col_attrs"))
+
+
+def record_axis(dataset: h5py.Dataset, axis: int) -> int | None:
+    """None if it has no such axis. Loom's matrices have the cells last, and `col_attrs` first."""
+    if axis in (1, -1) and dataset.shape and is_about_cells(dataset):
+        return 0
+    return axis % dataset.ndim if -dataset.ndim <= axis < dataset.ndim else None
+
+
+def is_about_cells(dataset: h5py.Dataset) -> bool:
+    return h5py.h5i.get_name(dataset.id).startswith(b"/col_attrs/") and is_loom(dataset.file)
+
+
+def is_nullable(node: Any) -> bool:
+    """It holds `values` and a `mask`, which is true where they are missing."""
+    return isinstance(node, h5py.Group) and text_of(node, "encoding-type").startswith("nullable-")
 
 
 def is_categorical(node: Any) -> bool:
@@ -47,13 +81,13 @@ def is_categorical(node: Any) -> bool:
 
 
 def row_starts(matrix: h5py.Group, rows: int) -> np.ndarray:
-    starts = matrix["indptr"][...].astype(np.int64)
     if (
-        starts.shape != (rows + 1,)
+        matrix["indptr"].shape != (rows + 1,)
         or matrix["data"].shape != matrix["indices"].shape
         or matrix["data"].ndim != 1
     ):
         raise UnsupportedError("the parts of its sparse matrix differ in length: it is damaged")
+    starts = matrix["indptr"][...].astype(np.int64)
     if starts[0] or (np.diff(starts) < 0).any() or starts[-1] != len(matrix["data"]):
         raise UnsupportedError("its sparse matrix has a wild `indptr`: it is damaged")
     return starts

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfra.common.lookup import Lookup
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import Packing
-from tfra.sources.decoders import Decoder, Densify, Pick, Renumber, Unpack, group_of, look_up
+from tfra.sources.decoders import Decoder, Densify, Mask, Pick, Renumber, Unpack, group_of, look_up
 from tfra.sources.hdf5.attributes import attribute_values
 from tfra.sources.hdf5.query import HDF5Index
 
@@ -29,6 +29,8 @@ def decoders_for(index: HDF5Index, decode: bool) -> dict[int, Decoder]:
             if len(index.lengths) > 1:
                 title += ", or of a later file,"
             decoders[n] = Densify([n, n + 1], column.type.dtype, column.width or 0, title)
+        elif column.missing:
+            decoders[n] = Mask([n, n + 1], column.type, *column.missing)
         elif column.picked:
             decoders[n] = Pick(column.picked[0], column.type, *column.picked[1:])
         elif packings:

@@ -125,7 +125,7 @@ class _Visit(ExitStack):
         path = column.place.path
         if path not in self._read:
             dataset = self._file[names.encoded(path)]
-            axis = self._axis % dataset.ndim
+            axis = 0 if column.is_turned else self._axis % dataset.ndim
             take = functools.partial(_take_padded if column.is_padded else _take, dataset, axis)
             distinct, back = np.unique(rows, return_inverse=True)
             pieces = [

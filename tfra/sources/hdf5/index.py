@@ -12,7 +12,7 @@ from natsort import natsorted
 
 from tfra.common.messages import progress
 from tfra.sources.columns import UnsupportedError
-from tfra.sources.hdf5 import conventions, names, netcdf
+from tfra.sources.hdf5 import conventions, missing, names, netcdf
 from tfra.sources.hdf5.builder import IndexBuilder
 from tfra.sources.hdf5.names import Captures, Found, NoSuchColumnError, Place
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_data
@@ -21,7 +21,7 @@ from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storage.diskcache.indexes import Index, cached_index
 from tfra.storage.files import DataFile, fetch_heads
 
-_VERSION = 5
+_VERSION = 6
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
@@ -59,9 +59,10 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     return HDF5Index.from_cached(cached_index(request, paths, build, worth_storing))
 
 
-def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int) -> HDF5Index:
-    """The same for a file that is open already, with no cache."""
-    builder = IndexBuilder([data], Query([name], axis))
+def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int | None) -> HDF5Index:
+    """The same for a file that is open already, with no cache. With no `axis`, it is one record."""
+    builder = IndexBuilder([data], Query([name], axis or 0))
+    builder.is_whole = axis is None
     _add_group(builder, 0, file, _plain_columns(builder, 0, file), even_if_empty=True)
     return builder.finish()
 
@@ -166,7 +167,7 @@ def _add_group(
 ) -> None:
     data, axis = builder.files[number], builder.query.axis
     stored: dict[str, StoredDataset] = {}  # by path
-    shapes: dict[str, tuple[int, ...]] = {}
+    shapes: dict[str, tuple[int, tuple[int, ...]]] = {}  # each after its length
     labels = {each: _label(each, found, captures) for each, found in columns.items()}
     for column, found in columns.items():
         with _blaming(data, labels[column]):
@@ -175,14 +176,18 @@ def _add_group(
             is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
             if _is_attribute(found) and not is_own_record:
                 continue
-            if sparse := conventions.sparse_shape(found.node):
+            path = found.place.path
+            if isinstance(found.node, h5py.Group):
                 if axis or builder.is_whole:
-                    raise UnsupportedError("a sparse matrix is read only row by row")
-                shapes[found.place.path] = sparse
-            elif found.place.path not in stored:
-                stored[found.place.path] = _stored(found.node, None if builder.is_whole else axis)
-                shapes[found.place.path] = stored[found.place.path].shape
-    lengths = {shape[axis] for shape in shapes.values()} or {1}
+                    raise UnsupportedError("a sparse or nullable column is read only row by row")
+                shape = conventions.sparse_shape(found.node) or found.node["values"].shape
+                shapes[path] = shape[0], shape
+            elif path not in stored:
+                stored[path] = _stored(found.node, None if builder.is_whole else axis)
+                shapes[path] = stored[path].length, stored[path].shape
+    if not builder.is_whole:
+        _require_cells_with_cells(stored)
+    lengths = {length for length, _ in shapes.values()} or {1}
     if not (shapes or builder.is_whole):
         with _blaming(data, builder.query.names[0]):
             raise UnsupportedError(
@@ -190,7 +195,7 @@ def _add_group(
                 'pass records="files"'
             )
     if len(lengths) > 1:
-        sizes = ", ".join(f'"{path}" has {shape[axis]} {shape}' for path, shape in shapes.items())
+        sizes = ", ".join(f'"{path}" has {n} {shape}' for path, (n, shape) in shapes.items())
         raise NoSuchColumnError(
             f"the columns differ in length along axis {axis}{f' in {name}' if name else ''}: "
             f"{sizes}. Read them as separate datasets, or pass another `axis`."
@@ -200,6 +205,19 @@ def _add_group(
             with _blaming(data, labels[column]):
                 _add_column(builder, number, file, asked, columns[column], stored)
         builder.end_group(number, length, name, captures)
+
+
+def _require_cells_with_cells(stored: dict[str, StoredDataset]) -> None:
+    """Their lengths do not tell, if a loom file has as many genes as cells."""
+    by_gene = [
+        path
+        for path, each in stored.items()
+        if path.partition("/")[0] in ("matrix", "layers") and each.axis == 0
+    ]
+    if by_gene and any(conventions.is_about_cells(each.dataset) for each in stored.values()):
+        raise NoSuchColumnError(
+            f'the rows of "{by_gene[0]}" are genes, and `col_attrs` are about cells. Pass axis=-1.'
+        )
 
 
 def _add_column(
@@ -212,9 +230,9 @@ def _add_column(
 ) -> None:
     place, node, pick, shadows = found
     builder.corrected |= shadows
-    has_default = builder.query.names[asked] in builder.defaults
+    default = builder.defaults.get(builder.query.names[asked])
     if place.attribute is not None:
-        if place.attribute not in node.attrs and not has_default:
+        if place.attribute not in node.attrs and default is None:
             raise UnsupportedError(
                 f"there is no such attribute, but: {', '.join(list(node.attrs)[:20]) or 'none'}. "
                 "If only some files lack it, give a value in `defaults`"
@@ -225,8 +243,12 @@ def _add_column(
     elif isinstance(node, h5py.Dataset) and place.path not in stored:
         value = functools.reduce(operator.getitem, place.field, node[...])
         builder.add_attribute(number, asked, place, node, value)
-    elif has_default:
-        raise UnsupportedError("`defaults` is for attributes, and scalars beside the rows")
+    elif conventions.is_nullable(node):
+        builder.add_nullable(number, asked, place, node)
+    elif default is not None and not missing.is_zero(default):
+        raise UnsupportedError(
+            f"its default is {default.tolist()!r}. A dataset takes only 0, for unwritten rows"
+        )
     elif isinstance(node, h5py.Group):
         builder.add_sparse(number, asked, place, node)
     elif pick:
@@ -254,12 +276,14 @@ def _label(column: str, found: Found, captures: Captures) -> str:
 def _stored(dataset: h5py.Dataset, axis: int | None) -> StoredDataset:
     if dataset.shape is None:
         raise UnsupportedError("it has no shape, and so no records")
-    if axis is not None and not -dataset.ndim <= axis < dataset.ndim:
+    if axis is None:
+        return StoredDataset(dataset, None)
+    if (own_axis := conventions.record_axis(dataset, axis)) is None:
         raise UnsupportedError(
             f"its shape {dataset.shape} has no axis {axis}. axis=-1 means the last axis of each "
             "column"
         )
-    return StoredDataset(dataset, axis and axis % dataset.ndim)
+    return StoredDataset(dataset, own_axis)
 
 
 @contextmanager

@@ -198,9 +198,12 @@ def _genes(node: Any, axis: int | None) -> Description:
             return {aspect: _anndata_labels(table[index])}
         if isinstance(table, h5py.Dataset) and "index" in (table.dtype.names or ()):  # AnnData 0.6
             return {aspect: Labels(table, "index")}
-    if axis != 0 and path == "matrix" and "row_attrs/Gene" in node.file:  # loom
-        return {aspect: Labels(node.file["row_attrs/Gene"])}
-    return {}
+    holder, places = node.file, []
+    if isinstance(node, h5py.Group) and conventions.is_10x(node):
+        holder, places = node, ["features/id", "genes"]
+    elif axis != 0 and (path == "matrix" or posixpath.dirname(path) == "layers"):  # loom
+        places = ["row_attrs/Gene", "row_attrs/var_names", "row_attrs/Accession"]
+    return next(({aspect: Labels(holder[each])} for each in places if each in holder), {})
 
 
 def _anndata_labels(node: Any) -> Labels:

@@ -58,7 +58,7 @@ def is_pattern(file: h5py.File, name: str) -> bool:
 
 class Found(NamedTuple):
     place: Place
-    node: Any  # a dataset, a sparse matrix's group, or an attribute's owner
+    node: Any  # a dataset, an attribute's owner, or the group of a sparse or nullable column
     pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
     shadows: bool = False  # whether h5py finds something else by that name
 
@@ -87,7 +87,7 @@ def find(file: h5py.File, name: str) -> Found:
         if not isinstance(node, h5py.Group):
             break
     else:
-        if conventions.sparse_shape(node):
+        if conventions.sparse_shape(node) or conventions.is_nullable(node):
             return Found(Place(name), node)
         if conventions.is_categorical(node):
             return find(file, f"{name}/codes")
@@ -256,10 +256,13 @@ def _missing(file: h5py.File, name: str) -> NoSuchColumnError:
 
 def _summary(dataset: h5py.Dataset) -> str:
     try:
-        dtype = dataset.dtype
+        return f"{dataset.shape} {type_in_words(dataset.dtype)}"
     except (TypeError, ValueError):
         return f"{dataset.shape}"
+
+
+def type_in_words(dtype: Any) -> str:
     if h5py.check_string_dtype(dtype):
-        return f"{dataset.shape} string"
+        return "string"
     inner = h5py.check_vlen_dtype(dtype)
-    return f"{dataset.shape} {dtype if inner is None else f'variable-length {inner}'}"
+    return str(dtype) if inner is None else f"variable-length {inner}"

@@ -59,11 +59,16 @@ def _target(holder: h5py.Dataset, reference: Any) -> h5py.Dataset | None:
     return h5py.Dataset(target) if isinstance(target, h5py.h5d.DatasetID) else None
 
 
-def padding(dataset: h5py.Dataset, shape: list[int]) -> np.ndarray:
-    """What a variable holds beyond its stored end."""
+def declares_fill(dataset: h5py.Dataset) -> bool:
+    """Whether its writer chose what unwritten values read as. netCDF's does by default."""
     creation = dataset.id.get_create_plist()
     is_defined = creation.fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-    if not is_defined or creation.get_fill_time() == h5py.h5d.FILL_TIME_NEVER:
+    return is_defined and creation.get_fill_time() != h5py.h5d.FILL_TIME_NEVER
+
+
+def padding(dataset: h5py.Dataset, shape: list[int]) -> np.ndarray:
+    """What a variable holds beyond its stored end."""
+    if not declares_fill(dataset):
         raise UnsupportedError(
             f"only {dataset.shape} of its shape {shape_of(dataset)} was written, and it has no "
             "fill value. Write the rest"

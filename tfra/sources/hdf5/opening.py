@@ -66,17 +66,18 @@ def _explained(error: OSError, data: DataFile) -> OSError:
     if error.errno:
         return type(error)(f"{name}: {os.strerror(error.errno)}.")
     if "signature not found" in text:
-        return OSError(f"{name}: not an HDF5 file.{_what_else(data)}")
+        with data.open() as file:
+            return OSError(f"{name}: not an HDF5 file.{what_else(file.read(32))}")
     return OSError(f"{name}: the file is cut off or damaged ({text}).")
 
 
-def _what_else(data: DataFile) -> str:
-    with data.open() as file:
-        start = file.read(32)
+def what_else(start: bytes) -> str:
+    """A sentence on a file that starts so, if its format is known."""
     guesses = {
         b"\x93NUMPY": "It is a .npy file: use tfra.NpyDataset.",
         b"MATLAB 5.0": "It is an older MATLAB file: save it with -v7.3.",
-        b"CDF": "It is classic netCDF: convert it with `nccopy -k netCDF-4`.",
+        b"CDF": "It is netCDF-3. Write it again as netCDF-4, with "
+        '`xarray.open_dataset(old, decode_cf=False).to_netcdf(new, format="NETCDF4")`.',
         b"version https://git-lfs": "It is a Git LFS pointer: run `git lfs pull`.",
         b"\x1f\x8b": "It is compressed with gzip: unpack it.",
     }

@@ -38,7 +38,6 @@ class IndexedColumn:
     first_seen: str
     python_reason: str | None = None
     unwritten: int = 0
-    first_unwritten: str = ""
     useful_bytes: int = 0
     decoded_bytes: int = 0  # by reading each record once, with no cache
     cached_bytes: int = 0  # that the cache must hold to avoid decoding anything twice
@@ -46,6 +45,8 @@ class IndexedColumn:
     is_attribute: bool = False  # it has one value for each group, which the index holds
     given: int = 0  # how many of those are no default
     is_padded: bool = False  # as a netCDF variable that is shorter than its dimension
+    is_turned: bool = False  # its records lie along another axis than the query's
+    missing: Any = None  # NumPy's type and the value, for where the next column is true
     packings: list[Any] = dataclasses.field(default_factory=list)  # a group, and its `Packing`
     width: int | None = None  # of the sparse matrix whose values or column numbers it holds
     picked: tuple[int, int | None, str] | None = None  # from which column, where, and as what

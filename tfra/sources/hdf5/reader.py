@@ -25,7 +25,7 @@ from tfra.sources.hdf5.fallback import PythonBackend
 from tfra.sources.hdf5.filters import filter_works
 from tfra.sources.hdf5.index import index_hdf5
 from tfra.sources.hdf5.names import decoded, normalized
-from tfra.sources.hdf5.query import IndexedColumn, Query
+from tfra.sources.hdf5.query import Query
 from tfra.sources.hdf5.storage import FILTER_NAMES
 from tfra.sources.reader import Names
 from tfra.sources.staged import Unit
@@ -90,7 +90,6 @@ class HDF5Reader(FileReader):
             isinstance(each, new_decoders) for each in decoders.values()
         )
         self._assign_backends(backend)
-        _warn_of_unwritten(found)
         if (stage is False or not library.load()) and (waste := self._waste()):
             warn(waste)
 
@@ -147,6 +146,8 @@ class HDF5Reader(FileReader):
             key.append(self._order_of_matches)
         if first.is_padded:
             key.append("padded")
+        if first.is_turned:
+            key.append("turned")
         return self._unit(self._backend(numbers, in_python), key, waste=waste, **costs)
 
     @functools.cached_property
@@ -251,14 +252,3 @@ def _in_words(form: Format) -> str:
     if form.storage == Storage.CONTIGUOUS:
         return "contiguous"
     return " ".join([f"chunks {tuple(form.chunk)}", *(FILTER_NAMES[n] for n, _ in form.filters)])
-
-
-def _warn_of_unwritten(columns: list[IndexedColumn]) -> None:
-    gaps = {c.first_unwritten: c.unwritten for c in columns if c.unwritten}
-    if gaps:
-        listed = "; ".join(f"{count:,}, first in {where}" for where, count in gaps.items())
-        warn(
-            f"Some rows were never written, wholly or in part, and read as the fill value: "
-            f"{listed}. If the writer stopped early, write the file again or leave them out with "
-            "`select`."
-        )

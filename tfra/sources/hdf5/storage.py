@@ -17,6 +17,7 @@ from tfra.compat import h5py_private
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
 from tfra.sources.columns import UnsupportedError, require_moderate_size
 from tfra.sources.hdf5 import netcdf
+from tfra.sources.hdf5.conventions import text_of
 from tfra.sources.hdf5.datatypes import NeedsPythonError, StoredField
 from tfra.sources.hdf5.opening import open_file
 from tfra.storage.files import absolute
@@ -168,6 +169,15 @@ class StoredDataset:
             bands = self.dataset.id.get_num_chunks() // math.prod(self._grid[1:])
             return max(0, self.length - bands * step)
         return int(missing.sum()) * step - int(missing[-1]) * (-self.length % step)
+
+    @property
+    def lacks_values(self) -> bool:
+        """Whether some of it was never written, and the file does not say what that means."""
+        if not self.unwritten_records or netcdf.declares_fill(self.dataset):
+            return False
+        # These hold no data, and their writers leave them so.
+        is_pytables_index = text_of(self.dataset.parent, "CLASS") == "INDEX"
+        return not (is_pytables_index or netcdf.is_bare_dimension(self.dataset))
 
     @property
     def has_gaps(self) -> bool:

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from tfra.common.messages import progress
-from tfra.sources.hdf5 import netcdf
+from tfra.sources.hdf5 import conventions, netcdf
 from tfra.sources.hdf5.opening import open_file
 from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storage.durable import NO_ROOM
@@ -98,7 +98,7 @@ class _Repacker:
                     member.id.copy().commit(output.id, path.encode())
 
     def _make_dataset(self, first: h5py.Dataset, path: str) -> None:
-        axis = self._axis % first.ndim if -first.ndim <= self._axis < first.ndim else None
+        axis = conventions.record_axis(first, self._axis)
         if first.id in self._join.shared:
             axis = None
         shapes = [padded_shape(part, axis) for part in self._parts(first, path, axis)]
@@ -165,6 +165,8 @@ class _Repacker:
         if copy.ndim == 0:
             write_box(copy, [], self._redirected(read_box(first, []), first.file))
             return
+        if all(map(_is_blank, self._parts(first, path, axis))):
+            return  # The copy stays unwritten, so that a reader can tell.
         parts = self._parts(first, path, axis)
         axis = axis or 0
         records = self._slabs(parts, axis, copy)
@@ -190,6 +192,12 @@ class _Repacker:
     def _slabs(self, parts: Iterator[h5py.Dataset], axis: int, copy: h5py.Dataset) -> Iterator[Any]:
         with progress(copy.name, copy.shape[axis]) as bar:
             for part in parts:
+                if StoredDataset(part, 0).lacks_values:
+                    raise ValueError(
+                        f"some of it was never written in {part.file.filename}, and a copy would "
+                        "pass that off as zeros. If they are meant, read it with "
+                        f"defaults={ {copy.name[1:]: 0} } and give that to `tfra.write`"
+                    )
                 for slab in padded_slabs(part, axis, self._job.path):
                     yield self._redirected(slab, part.file)
                     bar.update(slab.shape[axis])
@@ -230,6 +238,10 @@ class _Repacker:
 def _form(dataset: h5py.Dataset, axis: int | None) -> tuple[Any, ...]:
     shape = [None if a == axis else size for a, size in enumerate(dataset.shape or ())]
     return dataset.id.get_type(), shape
+
+
+def _is_blank(dataset: h5py.Dataset) -> bool:
+    return not dataset.id.get_storage_size() and StoredDataset(dataset, 0).lacks_values
 
 
 def _has_masked_gaps(dataset: h5py.Dataset) -> bool:

@@ -92,7 +92,7 @@ class Join:
                 self.shared.add(frame["axis0"].id)
 
     def _axis_of(self, dataset: h5py.Dataset) -> Any:
-        return self._axis % dataset.ndim if -dataset.ndim <= self._axis < dataset.ndim else None
+        return conventions.record_axis(dataset, self._axis)
 
     def _note_varying(self, ours: Any, theirs: Any) -> None:
         for name in ours.attrs:
