@@ -60,7 +60,7 @@ def codec_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
             file.create_dataset("y", (RECORDS,), "i8", chunks=(20,), fillvalue=9, **codec)[:20] = 1
             lone = file.create_dataset("lone", images.shape, "f4", chunks=(1, 9, 20), **codec)
             lone[:40] = images[:40]
-        yield name, hdf5_layout(path, ["x", "y", "lone"])
+        yield name, hdf5_layout(path, ["x", "y", "lone"], defaults=[("lone", "<i8", 0)])
     # Enough bytes in a batch that helper threads decode them.
     with h5py.File(path := folder / "large.h5", "w") as file:
         options = {"chunks": (8, 8192), "maxshape": (None, None), "compression": "gzip"}

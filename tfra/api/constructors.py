@@ -117,7 +117,8 @@ class HDF5Dataset(_FileDataset):
         variable_shape: Lets shapes differ between files or `*` records.
         records: "files" makes each file's whole arrays one record. "rows" joins the rows of all
             that `*` matches.
-        defaults: By column, the value for an attribute that is missing or of another type.
+        defaults: By column, the value for an attribute that is missing or of another type, or for
+            the gaps of a nullable column. 0 reads a dataset's unwritten rows as zeros.
         decode: False gives the stored values and codes, and joins files whatever their units,
             grids or categories.
         backend: "native" insists on the compiled op and "python" avoids it. "auto" uses it for
