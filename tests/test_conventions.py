@@ -126,7 +126,6 @@ def write_short_variables(path, length):
     return {n: x.filled(np.nan) if x.dtype.kind == "f" else x.data for n, x in read.items()}
 
 
-@pytest.mark.filterwarnings("ignore:Some rows were never written")
 @pytest.mark.parametrize("how", WAYS)
 def test_variables_that_are_shorter_than_their_unlimited_dimension(how):
     first, second = write_short_variables("a.nc", 5), write_short_variables("b.nc", 7)
@@ -307,7 +306,7 @@ def test_defaults_fill_in(capsys):
         tfra.HDF5Dataset("a.h5", ("data/*", "@q"), defaults={"@q": 0})
     assert plain(tfra.HDF5Dataset("a.h5", "data/*").map(lambda x: (x, 0))[0][1]) == 0
     told = info(capsys, "a.h5")
-    assert (told["records"], told["python"]) == (50, "tfra.HDF5Dataset('a.h5', 'data/*')")
+    assert (told["records"], told["python"]) == (50, "tfra.HDF5Dataset('a.h5', 'data/t*')")
 
 
 @pytest.mark.parametrize("how", WAYS)

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import math
 import shlex
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import h5py
+
+from tfra.cli.patterns import Row, rows_of
+from tfra.cli.readings import Reading, readings_of
+from tfra.cli.survey import Node, all_in, survey
 from tfra.native import library
-from tfra.sources.hdf5.names import encoded
+from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_data
-from tfra.sources.hdf5.readings import Reading, readings_of
-from tfra.sources.hdf5.survey import ColumnReport, survey
+from tfra.sources.hdf5.query import IndexedColumn
 from tfra.sources.npy_index import open_npy
 from tfra.sources.tfrecord_index import index_tfrecords, problems_in
-from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.formats import KnownFile
 from tfra.storing.structure import LONE_COLUMN, STRUCTURE_ATTRIBUTE
 
-MOST_DATASETS = 200
 TOLERABLE_READ_COST = 10
+_NAMED = 10
+_BACKENDS = ("native", "python", "refused")
+
+_Indexer = Callable[[Node, int | None], list[IndexedColumn] | str]
 
 
 @dataclass
@@ -33,6 +41,7 @@ class ColumnInfo:
     chunks: tuple[int, ...] | None = None
     filters: list[str] = field(default_factory=list)
     unwritten: int = 0
+    count: int = 1  # of the datasets that a name with a `*` stands for
 
     def __post_init__(self) -> None:
         if self.backend == "native" and (reason := library.why_not_built()):
@@ -46,7 +55,7 @@ class FileInfo:
     bytes: int
     records: int | None = None
     columns: list[ColumnInfo] = field(default_factory=list)
-    more_columns: bool = False
+    more_columns: bool = False  # never true, but scripts read it
     python: str | None = None
     advice: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -73,65 +82,137 @@ def convert_command(file: KnownFile, axis: int = 0) -> str:
     return shlex.join(["tfra", "convert", name, "repacked.h5", *options])
 
 
-def byte_string_columns(file: KnownFile, names: list[str]) -> list[str]:
-    """Those that tfra's writer marked as bytes, and not arrays of uint8."""
-    with open_data(file.data) as opened:
-        return [name for name in names if BYTES_ATTRIBUTE in opened[encoded(name)].attrs]
-
-
 def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
-    reports = survey(file.path, file.name, axis or 0, MOST_DATASETS + 1, file.remote)
-    info.more_columns, reports = len(reports) > MOST_DATASETS, reports[:MOST_DATASETS]
-    as_bytes = byte_string_columns(file, [report.name for report in reports])
-    info.columns = [_hdf5_column(report, report.name in as_bytes) for report in reports]
     with open_data(file.data) as opened:
-        readable = [each.name for each in reports if each.backend != "refused"]
-        readings, info.notes = readings_of(opened, readable, axis)
+        root = survey(opened)
+        rows = list(rows_of([root]))
+        found, info.notes = readings_of(opened, root, rows, axis)
+        is_certain = len(found) == 1
+        used = set(found[0].nodes if is_certain else ())
+        refused: set[Node] = set()
+        index = _indexer(file, opened)
+        for row in rows:
+            own_axis = _axis_of(found[0]) if row.nodes[0] in used else axis or 0
+            is_whole = len(row.nodes) > 1 and not row.nodes[0].shape
+            info.columns.append(_hdf5_column(row, None if is_whole else own_axis, index))
+            if info.columns[-1].backend == "refused":
+                refused.update(row.nodes)
         is_tfras = STRUCTURE_ATTRIBUTE in opened.attrs and not axis
-    readings = [_with_bytes(each, as_bytes) for each in readings]
-    if len(readings) != 1:
+    info.notes += _links_in(root)
+    readings = [own for each in found if (own := _readable(each, refused)).columns]
+    if not (is_certain and readings):
         info.candidates = [f"{each.records:,} records: {_code(file, each)}" for each in readings]
         return
     (info.reading,) = readings
     info.records = info.reading.records
     info.python = f"tfra.HDF5Dataset({file.name!r})" if is_tfras else _code(file, info.reading)
-    used = (each for each in info.columns if each.name in info.reading.columns)
-    if any((column.read_cost or 0) > TOLERABLE_READ_COST for column in used):
+    wanted, used = used, used - refused
+    if left_out := [row for row in rows if not used.issuperset(row.nodes)]:
+        left_out.sort(key=lambda row: wanted.isdisjoint(row.nodes))  # Refused columns come first.
+        info.notes.append(f"The line below leaves out {_some_of([e.name for e in left_out])}.")
+    costs = (c.read_cost for row, c in zip(rows, info.columns, strict=True) if row.nodes[0] in used)
+    if any((cost or 0) > TOLERABLE_READ_COST for cost in costs):
         info.advice = (
             "A shuffle stages it on a local disk, unless it fits the chunk cache. Repack it: "
-            + convert_command(file, axis or 0)
+            + convert_command(file, _axis_of(info.reading) or 0)
         )
 
 
-def _with_bytes(reading: Reading, as_bytes: list[str]) -> Reading:
-    own = [name for name in as_bytes if name in reading.columns]
-    return reading._replace(options=reading.options | {"as_bytes": own}) if own else reading
+def _axis_of(reading: Reading) -> int | None:
+    """None if each dataset is one record."""
+    if reading.has_pattern or "records" in reading.options:
+        return None
+    return reading.options.get("axis", 0)
+
+
+def _readable(reading: Reading, refused: set[Node]) -> Reading:
+    columns = [row for row in reading.columns if refused.isdisjoint(row.nodes)]
+    as_bytes = [row.name for row in columns if row.nodes[0].role == "bytes"]
+    options = reading.options | ({"as_bytes": as_bytes} if as_bytes else {})
+    return Reading(columns, reading.records, options)
+
+
+def _links_in(root: Node) -> list[str]:
+    links = [
+        f"{group.below(name)} (to /{member.path})"
+        for group in all_in(root)
+        for name, member in group.members.items()
+        if member.path != group.below(name)
+    ]
+    return [f"Links to groups are not listed again: {_some_of(links)}."] if links else []
+
+
+def _some_of(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
 
 
 def _code(file: KnownFile, reading: Reading) -> str:
-    columns = reading.columns[0] if len(reading.columns) == 1 else tuple(reading.columns)
+    columns = reading.names[0] if len(reading.names) == 1 else tuple(reading.names)
     options = (f"{name}={value!r}" for name, value in reading.options.items())
     return f"tfra.HDF5Dataset({', '.join([repr(file.name), repr(columns), *options])})"
 
 
-def _hdf5_column(report: ColumnReport, is_bytes: bool) -> ColumnInfo:
-    types = {
-        label.removeprefix(f"{report.name}/"): of.values_in_words
-        for label, of in report.fields.items()
-    }
-    fields = ", ".join(f"{name}: {text}" for name, text in types.items())
-    return ColumnInfo(
-        report.name,
-        report.shape,
-        "bytes" if is_bytes else types.get(report.name, f"{{{fields}}}" if fields else None),
-        report.layout,
-        report.backend,
-        report.reason,
-        report.read_cost,
-        report.chunks,
-        report.filters,
-        report.unwritten,
-    )
+def _indexer(file: KnownFile, opened: h5py.File) -> _Indexer:
+    """It gives a node's columns, or why it is refused. Those of one pandas block share that."""
+    known: dict[Any, list[IndexedColumn] | str] = {}
+
+    def index(node: Node, axis: int | None) -> list[IndexedColumn] | str:
+        key = (node.stored or node.path, node.kind, axis)
+        if key not in known:
+            try:
+                known[key] = index_one_dataset(file.data, opened, node.path, axis).columns
+            except (ValueError, OSError) as error:
+                reason = str(error).removeprefix(f'{file.name}: column "{node.path}": ')
+                known[key] = reason.rstrip(".")
+        return known[key]
+
+    return index
+
+
+def _hdf5_column(row: Row, axis: int | None, index: _Indexer) -> ColumnInfo:
+    """One dataset of each way of storing speaks for the others, and the worst for the row."""
+    ways = {(n.layout, n.filters, n.role, n.lacks_values): n for n in reversed(row.nodes)}
+    each = (_hdf5_dataset(node, index(node, axis)) for node in ways.values())
+    info = max(each, key=lambda column: _BACKENDS.index(column.backend))
+    if len(row.nodes) > 1 and info.reason:
+        info.reason = f"{info.name}: {info.reason}"
+    sizes = zip(*{node.shape or () for node in row.nodes}, strict=False)
+    if info.shape:
+        info.shape = tuple(own[0] if len(set(own)) == 1 else None for own in sizes)
+    info.name, info.count = row.name, len(row.nodes)
+    info.unwritten = sum(node.unwritten for node in row.nodes)
+    return info
+
+
+def _hdf5_dataset(node: Node, columns: list[IndexedColumn] | str) -> ColumnInfo:
+    stored = ColumnInfo(node.path, node.shape, None, node.layout, "refused", read_cost=None)
+    stored.chunks, stored.filters = node.chunks, list(node.filters)
+    if isinstance(columns, str):
+        return replace(stored, reason=columns)
+    first = columns[0]
+    if first.width is not None:  # Its chunks count values, and repacking does nothing for it.
+        stored.layout, stored.chunks = "sparse", None
+    else:
+        stored.read_cost = first.decoded_bytes / first.useful_bytes if first.useful_bytes else 1.0
+    stored.type = "bytes" if node.role == "bytes" else _type_in_words(columns)
+    for each in columns:
+        if each.python_reason:
+            reason = each.python_reason.removeprefix(f"{each.first_seen}: ")
+            return replace(stored, backend="python", reason=reason)
+    return replace(stored, backend="native")
+
+
+def _type_in_words(columns: list[IndexedColumn]) -> str:
+    first = columns[0]
+    if first.picked:
+        return first.picked[2]
+    if first.missing:
+        return f"{first.missing[0]}, NaN if missing"
+    if first.width is not None or not first.subfield:
+        return first.type.values_in_words
+    fields = (f"{'/'.join(each.subfield)}: {each.type.values_in_words}" for each in columns)
+    return f"{{{', '.join(fields)}}}"
 
 
 def _describe_npy(info: FileInfo, file: KnownFile) -> None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from tfra.cli.describing import MOST_DATASETS, ColumnInfo, FileInfo, describe
+from tfra.cli.describing import ColumnInfo, FileInfo, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import print_table
 from tfra.common.messages import byte_size
 from tfra.storing.formats import KnownFile
-
-_MATCHES_SHOWN = 5
 
 
 def run(options: argparse.Namespace) -> int:
@@ -33,23 +31,20 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _as_json(info: FileInfo) -> dict[str, Any]:
-    return {name: value for name, value in asdict(info).items() if name != "reading"}
+    fields = asdict(replace(info, reading=None))
+    del fields["reading"]
+    return fields
 
 
 def _print(info: FileInfo) -> None:
     records = "" if info.records is None else f", {info.records:,} records"
     print(f"{info.file}: {info.format}, {byte_size(info.bytes)}{records}")
-    shown = _MATCHES_SHOWN if info.reading and "*" in info.reading.columns[0] else MOST_DATASETS
     if info.columns:
         heading = ("column", "shape", "type", "layout", "shuffled read", "backend")
-        print_table([heading, *map(_row, info.columns[:shown])])
-    if info.more_columns or shown < len(info.columns):
-        print(f"  These are only the first {shown} datasets.")
+        print_table([heading, *map(_row, info.columns)])
     for column in info.columns:
-        if column.unwritten:
-            print(
-                f"  {column.name}: {column.unwritten:,} rows were never written, or only in part."
-            )
+        if column.unwritten and column.backend != "refused":
+            print(f"  {column.name}: {column.unwritten:,} rows hold the fill value, or some of it.")
     for line in filter(None, [*info.notes, info.advice]):
         print(f"  {line}")
     if info.candidates:
@@ -64,7 +59,7 @@ def _row(column: ColumnInfo) -> tuple[str, ...]:
         [f"chunks {column.chunks}" if column.chunks else column.layout, *column.filters]
     )
     return (
-        column.name,
+        f"{column.name} ×{column.count:,}" if column.count > 1 else column.name,
         str(column.shape).replace("None", "?"),
         column.type or "-",
         layout,

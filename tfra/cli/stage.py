@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
         reading = describe(file, options.axis).reading
         if not (reading or options.columns):
             raise ValueError(f"{file.name}: say which columns to stage, with --columns.")
-        columns = options.columns or (reading.columns if reading else [])
+        columns = options.columns or (reading.names if reading else [])
         how: Any = dict(reading.options) if reading else {"axis": options.axis or 0}
         how["as_bytes"] = [name for name in how.get("as_bytes", ()) if name in columns]
         # The copy holds stored values, so it serves a job however that decodes.

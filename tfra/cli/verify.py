@@ -12,14 +12,16 @@ import numpy as np
 import tensorflow as tf
 
 import tfra
-from tfra.cli.describing import byte_string_columns, convert_command, describe
+from tfra.cli.describing import convert_command, describe
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, one_line
+from tfra.cli.readings import Reading
 from tfra.common.messages import byte_size, progress
 from tfra.execute.opening import require_whole_files
 from tfra.plan.source import sources_in
-from tfra.sources.hdf5.readings import Reading
-from tfra.sources.hdf5.survey import survey
+from tfra.sources.hdf5 import conventions, names, netcdf
+from tfra.sources.hdf5.opening import open_data
+from tfra.storing.columns import BYTES_ATTRIBUTE
 from tfra.storing.formats import KnownFile
 
 _BATCH_BYTES = 4 << 20
@@ -69,18 +71,23 @@ def _parts(
     elif file.format == "npy":
         yield file.name, partial(tfra.NpyDataset, file.path)
     elif file.format == "HDF5":
-        reports = survey(file.path, file.name, axis)
-        names = [r.name for r in reports if r.shape and -len(r.shape) <= axis < len(r.shape)]
-        for name in set(reading.columns if reading else ()) - set(names):
-            options = reading.options if reading else {}
-            yield f"{file.name}: {name}", partial(tfra.HDF5Dataset, file.path, name, **options)
-        if not (names or reading):
+        with open_data(file.data) as opened:
+            holds_bytes = {
+                name: BYTES_ATTRIBUTE in dataset.attrs
+                for name, dataset in names.datasets_in(opened)
+                if conventions.record_axis(dataset, axis) is not None
+                and not netcdf.is_bare_dimension(dataset)
+            }
+        if not (holds_bytes or reading):
             raise ValueError(
                 f"{file.name}: no dataset has an axis {axis}, so there are no records."
             )
-        byte_strings = set(byte_string_columns(file, names))
-        for name in names:
-            as_bytes = [name] if name in byte_strings else []
+        for name in reading.names if reading else ():
+            if reading and name not in holds_bytes:  # a pattern, or what a convention makes
+                options = {k: value for k, value in reading.options.items() if k != "as_bytes"}
+                yield f"{file.name}: {name}", partial(tfra.HDF5Dataset, file.path, name, **options)
+        for name, is_bytes in holds_bytes.items():
+            as_bytes = [name] if is_bytes else []
             open_column = partial(
                 tfra.HDF5Dataset, file.path, name, axis=axis, as_bytes=as_bytes, decode=False
             )

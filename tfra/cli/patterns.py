@@ -1,0 +1,116 @@
+"""Gathers the columns of an HDF5 file that are alike into rows whose names have a `*`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tfra.cli.survey import Node
+from tfra.sources.hdf5.names import Captures
+
+SEVERAL, MANY = 5, 30
+
+
+class Row(NamedTuple):
+    name: str
+    nodes: list[Node]
+
+
+def rows_of(groups: list[Node], prefix: str = "") -> Iterator[Row]:
+    """Of all that lies below `groups`, which are the matches of `prefix`."""
+    by_name = defaultdict(list)
+    for group in groups:
+        for name, member in group.own_members().items():
+            by_name[name].append(member)
+    patterns, by_pattern = _patterns(by_name), defaultdict(list)
+    for name, nodes in by_name.items():
+        by_pattern[patterns.get(name, name)].extend(nodes)
+    for pattern, nodes in by_pattern.items():
+        by_kind = defaultdict(list)
+        for node in nodes:
+            if node.kind:
+                by_kind[node.kind].append(node)
+        for alike in by_kind.values():
+            yield Row(prefix + pattern if len(alike) > 1 else alike[0].path, alike)
+        yield from rows_of(nodes, f"{prefix}{pattern}/")
+
+
+def captures_of(root: Node, row: Row) -> frozenset[Captures] | None:
+    """What a reader's `*` stands for in each match. None if it would find other columns too."""
+    found: list[tuple[Captures, Node]] = [((), root)]
+    for part in row.name.split("/"):
+        if "*" not in part:
+            found = [(each, node.members[part]) for each, node in found if part in node.members]
+            continue
+        wanted = re.compile("(.*)".join(map(re.escape, part.split("*"))), re.DOTALL)
+        found = [
+            (each + match.groups(), member)
+            for each, node in found
+            for name, member in node.members.items()
+            if (match := wanted.fullmatch(name))
+        ]
+    datasets = {each: node for each, node in found if node.is_dataset}
+    return frozenset(datasets) if set(datasets.values()) == set(row.nodes) else None
+
+
+def template(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
+    """By name, for those that belong to a series."""
+    by_kind = defaultdict(list)
+    for name, (node, *_) in by_name.items():
+        if node.is_dataset or not node.kind:
+            by_kind[node.kind].append(name)
+    patterns: dict[str, str] = {}
+    for kind, alike in by_kind.items():
+        series = alike if kind else _with_a_common_member(alike, by_name)
+        if len(set(map(template, series))) >= (MANY if kind else SEVERAL):
+            patterns |= dict.fromkeys(series, _common_ends(series))
+        by_template = defaultdict(list)
+        for name in alike:
+            if name not in patterns:
+                by_template[template(name)].append(name)
+        for numbered in (each for each in by_template.values() if len(each) > 1):
+            # A few groups are a series if much repeats in them. "t1" and "t2" are two columns.
+            groups = [] if kind else [node for name in numbered for node in by_name[name]]
+            if max(len(numbered), sum(map(_repeats, groups))) >= SEVERAL:
+                patterns |= dict.fromkeys(numbered, _common_text(numbered))
+    return patterns
+
+
+def _with_a_common_member(groups: list[str], by_name: dict[str, list[Node]]) -> list[str]:
+    """Those that have the commonest member, or else that all have very many."""
+    members = {}
+    for name in groups:
+        own = set(map(template, by_name[name][0].members))
+        members[name] = own if len(own) < MANY else {"*"}
+    counts = Counter(each for own in members.values() for each in sorted(own))
+    return [name for top, _ in counts.most_common(1) for name in groups if top in members[name]]
+
+
+def _repeats(group: Node) -> int:
+    """The most paths below it that differ only in their numbers."""
+    counts: Counter[str] = Counter()
+    for name, member in group.own_members().items():
+        counts[template(name)] += _repeats(member)
+    return len(counts) if len(counts) >= MANY else max(counts.values(), default=1)
+
+
+def _common_ends(series: list[str]) -> str:
+    start = _common_start(series)
+    end = _common_start([name[len(start) :][::-1] for name in series])[::-1]
+    return f"{start}*{end}"
+
+
+def _common_start(series: list[str]) -> str:
+    return os.path.commonprefix(series).rstrip("0123456789")  # noqa: RUF071 (They are no paths.)
+
+
+def _common_text(numbered: list[str]) -> str:
+    pieces = zip(*(re.split(r"(\d+)", name) for name in numbered), strict=True)
+    return "".join(each[0] if len(set(each)) == 1 else "*" for each in pieces)
