@@ -130,7 +130,10 @@ def _draws() -> None:
     flip = keras.layers.RandomFlip()
     arrays = tf.random.uniform([20_000, 32, 32, 3]), tf.range(20_000)
     ours, stock = (of.from_tensor_slices(arrays) for of in (tfra.Dataset, tf.data.Dataset))
-    for case, function in (("`tf.image.random_*`", augment), ("a Keras layer", lambda x, y: (flip(x), y))):
+    for case, function in (
+        ("`tf.image.random_*`", augment),
+        ("a Keras layer", lambda x, y: (flip(x), y)),
+    ):
         theirs = [stock.map(function, n).batch(128).prefetch(AUTOTUNE) for n in (None, AUTOTUNE)]
         rates = _best([ours.map(function).batch(128)], theirs)
         report(f"{case} in a map", "tf.data's best", *rates, 1)

@@ -32,7 +32,9 @@ def write(root: Path) -> None:
     _save(root / "sentences.txt", "\n".join(_sentence(rng, 30) for _ in range(100_000)).encode())
     _save(root / "pixels.bin", rng.bytes(3073 * 50_000))
     header = ",".join(f"c{n}" for n in range(12))
-    np.savetxt(root / "table.csv", rng.random((400_000, 12)), "%.5f", ",", header=header, comments="")
+    np.savetxt(
+        root / "table.csv", rng.random((400_000, 12)), "%.5f", ",", header=header, comments=""
+    )
     _write_records(root / "records", rng)
     _write_digits(root / "digits/1.0.0", rng)
     (root / "done").touch()

@@ -68,11 +68,16 @@ def arrays() -> Dataset:
 
 
 def tfrecords() -> Dataset:
-    features = {"x": tf.io.FixedLenFeature([64], tf.float32), "y": tf.io.FixedLenFeature([], tf.int64)}
+    features = {
+        "x": tf.io.FixedLenFeature([64], tf.float32),
+        "y": tf.io.FixedLenFeature([], tf.int64),
+    }
     records = Dataset.list_files(str(ROOT / "records/*")).interleave(
         tf.data.TFRecordDataset, num_parallel_calls=AUTOTUNE
     )
-    parsed = records.shuffle(10_000).map(lambda x: tf.io.parse_single_example(x, features), AUTOTUNE)
+    parsed = records.shuffle(10_000).map(
+        lambda x: tf.io.parse_single_example(x, features), AUTOTUNE
+    )
     return parsed.batch(256).prefetch(AUTOTUNE)
 
 

@@ -190,7 +190,7 @@ def test_a_change_to_one_element_is_seen(change, before):
 def test_the_sample_sees_what_no_hash_does():
     settings = types.SimpleNamespace()
     data = numbers(50).map(lambda x: tf.numpy_function(lambda x: x + settings.n, [x], tf.int64))
-    for settings.n in (1, 2):  # noqa: B020
+    for settings.n in (1, 2):
         assert listed(data.cache("c"))[7] == 7 + settings.n
 
 

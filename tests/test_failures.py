@@ -29,8 +29,8 @@ def damaged(tmp_path, backend):
         lambda d: d.filter(lambda _: True),
         lambda d: d.flat_map(tf.data.Dataset.from_tensors),
         lambda d: tf.data.Dataset.zip(d, tf.data.Dataset.counter()).map(lambda x, _: x),
-        lambda d: tfra.zip(d, np.arange(1000)).map(lambda x, _: x),
-        lambda d: d.take(600).concatenate(d.skip(600).map(tf.identity, synchronous=True)),
+        lambda d: tfra.zip(d, tfra.Dataset.range(1000)).map(lambda x, _: x),
+        lambda d: d.take(0).concatenate(d.map(tf.identity, synchronous=True)),
     ],
 )
 @pytest.mark.filterwarnings("ignore")

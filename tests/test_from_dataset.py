@@ -206,7 +206,10 @@ def test_keras_folders(suffix):
 def test_keras_time_series(options):
     series = np.arange(200.0).reshape(100, 2)
     make = keras.utils.timeseries_dataset_from_array
-    ours = same(make(series, series[:, 0], 5, batch_size=8, **options))
+    stock = make(series, series[:, 0], 5, batch_size=8, **options)
+    ours = tfra.from_dataset(stock)
+    assert listed(ours) == listed(stock) and len(ours) == len(stock)
+    assert ours.element_spec[0].shape == (None, 5, 2)
     assert "once a record" not in ours.explain()
     shuffled = tfra.from_dataset(
         make(series, series[:, 0], 5, batch_size=None, shuffle=True, **options)

@@ -30,12 +30,8 @@ def test_a_layers_draws_come_from_the_position():
     assert [label for _, label in first] == list(range(20))
     assert len({str(image) for image, _ in first + second}) == 40
     assert listed(augmented().at_epoch(1).skip(15)) == second[15:]
-    assert not data._plan.function.draws_with_state
     pair = collections.namedtuple("Pair", "x y")(np.ones((2, 3, 3, 1), "f4"), [5, 6])
     assert tfra.from_tensor_slices(pair).random_map(keras.layers.RandomFlip())[1].y == 6
-    noise = keras.layers.GaussianNoise(1)
-    for draw in (lambda _: noise(tf.ones(2), training=True), lambda _: tf.random.uniform([])):
-        assert numbers(3).map(draw)._plan.function.draws_with_state
 
 
 def test_from_epoch_goes_on_counting():

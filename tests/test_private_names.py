@@ -16,11 +16,11 @@ from support import listed, numbers, plain
 
 import tfra
 from tfra.compat import building, functions, steps
-from tfra.compat.functions import Function
-from tfra.translate.datasets import foreign_steps, has_tfra_in_it
 from tfra.compat import keras as keras_private
+from tfra.compat.functions import Function
 from tfra.compat.iterating import iterate
 from tfra.execute.graph import flat_mapped
+from tfra.translate.datasets import foreign_steps, has_tfra_in_it
 
 RANGE = tf.data.Dataset.range(4)
 

@@ -44,7 +44,7 @@ def test_orders_stay():
 
 
 def test_every_call_that_worked_still_binds(release):
-    now = programs.signatures()
+    now = programs.signatures(inherited=True)
     for name, before in pinned(release, "python").items():
         positional = [each for each in before if each[1] != "KEYWORD_ONLY"]
         parameters = now["python"][name]
@@ -129,9 +129,8 @@ def test_backups_resume_as_they_did(release, name):
     np.testing.assert_allclose(outcome["weights"], expected["weights"], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("release", "name"), backups(programs_0_2.CORRECTED)[:3], indirect=["release"]
-)
+@pytest.mark.parametrize("release", ["release-0.2"], indirect=True)
+@pytest.mark.parametrize("name", programs_0_2.CORRECTED)
 def test_after_a_correction_the_model_is_restored_and_its_epoch_starts_again(release, name):
     with pytest.warns(UserWarning, match="epoch 2 starts again") as said:
         outcome, before = resumed(release, name, programs_0_2.CORRECTED[name])

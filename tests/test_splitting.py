@@ -122,17 +122,17 @@ def test_windows_stay_within_a_file_or_a_run():
     assert sorted(map(len, parts)) == [2, 3]
 
 
-def test_windows_that_would_leak_warn():
+def test_windows_that_would_leak_are_refused():
     data = numbers(100)
     for scattered in (
         data.shuffle(),
         *data.split([0.8, 0.2]),
         *data.split([0.8, 0.2], stable=True),
     ):
-        with pytest.warns(UserWarning, match=r"unrelated records.*shuffle=False"):
+        with pytest.raises(ValueError, match=r"unrelated records.*shuffle=False"):
             scattered.sliding_windows(5)
     for how in ({}, {"shuffle": False, "gap": 8}):
-        with pytest.warns(UserWarning, match=r"shuffle=False, gap=9\)"):
+        with pytest.raises(ValueError, match=r"shuffle=False, gap=9\)"):
             data.sliding_windows(10).split([0.8, 0.2], **how)
     train, val = members(data.sliding_windows(10).split([0.8, 0.2], shuffle=False, gap=9))
     assert train.max() + 1 == val.min()
@@ -162,12 +162,12 @@ def test_keys_follow_every_transform_and_select_takes_them():
         data.batch(2).keys()
 
 
-def test_splits_that_leak_or_are_empty_say_so():
+def test_splits_that_leak_or_are_empty_are_refused():
     data = files(10, 10, 10, 10)
     data.sliding_windows(5, within="file").split([0.5, 0.5], groups="file")
-    with pytest.warns(UserWarning, match="windows overlap.*`within`"):
+    with pytest.raises(ValueError, match="windows overlap.*`within`"):
         data.sliding_windows(5).split([0.5, 0.5], groups="file")
-    with pytest.warns(UserWarning, match=r"is empty.*\[40, 0, 0\]"):
+    with pytest.raises(ValueError, match=r"is empty.*\[40, 0, 0\]"):
         data.split([0.9, 0.05, 0.05], groups="file", shuffle=False)
     with pytest.raises(ValueError, match="Cannot share 1 group"):
         data.split([0.5, 0.5], groups="group", stable=True)

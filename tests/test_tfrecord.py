@@ -89,21 +89,19 @@ def test_every_way_to_name_the_files():
     assert len(tfra.TFRecordDataset(tf.constant("part-0"), tf.constant(""))) == 1
 
 
-def test_names_whose_order_would_be_lost_are_refused():
-    names = tf.data.Dataset.from_tensor_slices([write("a", [b"a"]), write("b", [b"b"])])
+def test_names_keep_their_order():
+    names = tf.data.Dataset.from_tensor_slices([write("a", [b"a"]), write("b", [b"b", b"c"])])
+    assert listed(tfra.TFRecordDataset(names.shard(2, 1))) == [b"b", b"c"]
     for given in (
         tf.data.Dataset.list_files("[ab]"),
         names.shuffle(2).map(tf.identity),
-        names.shard(2, 0),
         tfra.from_tensor_slices(["a", "b"]).shuffle(),
     ):
-        with pytest.raises(ValueError, match=r"shuffled or sharded.*TFRecordDataset\(.*\.shuffle"):
-            tfra.TFRecordDataset(given)
-    with pytest.raises(ValueError, match="endless"):
-        tfra.TFRecordDataset(names.repeat())
+        data = tfra.TFRecordDataset(given)
+        assert {b"".join(listed(data)) for _ in range(30)} == {b"abc", b"bca"}
+    assert listed(tfra.TFRecordDataset(names.repeat()).take(4)) == [b"a", b"b", b"c", b"a"]
     for make in (tfra.TFRecordDataset, lambda name: tfra.TFRecordDataset([name])):
-        with pytest.raises(TypeError, match=r"inside `interleave`.*give it all the files"):
-            names.interleave(make)
+        assert listed(names.interleave(make, cycle_length=1)) == [b"a", b"b", b"c"]
 
 
 @pytest.mark.parametrize("compression", ["GZIP", "ZLIB"])

@@ -202,7 +202,7 @@ def test_random_functions_give_the_same_bits():
         (tf.reduce_sum, "Sum"),
         (lambda x: tf.cast(x, tf.uint8), "Cast"),
         (lambda x: x * 0.1 * 0.3, "regroup Mul"),
-        (lambda x: x + tf.random.uniform([]), "RandomUniform"),
+        (lambda x: x + tf.random.uniform([]), "random numbers"),
         (lambda x: tf.numpy_function(np.abs, [x], tf.float32, stateful=False), "PyFunc"),
         (lambda x: x[: tf.argmax(x[0])], "StridedSlice"),
     ],

@@ -25,6 +25,7 @@ def run_all(path, names, devices=1):
     assert len(early) == 24
     results = {}
     for name in names:
+        print(name, flush=True)  # for the log of a run that hangs
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
@@ -275,7 +276,8 @@ def augmenting_sequence(data, strategy):
 def read_in_build(data, strategy):
     class Counting(keras.layers.Layer):
         def build(self, _):
-            self.count = len(list(data.filter(lambda *_: True)))
+            with tf.init_scope():
+                self.count = len(list(data.filter(lambda *_: True)))
 
         def call(self, x):
             return x

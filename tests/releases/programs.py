@@ -64,7 +64,7 @@ def orders():
     return {name: [listed(each.at_epoch(k)) for k in (0, 2)] for name, each in datasets.items()}
 
 
-def signatures():
+def signatures(inherited=False):
     """Each public callable's parameters, and each command's flags."""
 
     def parameters(function):
@@ -76,7 +76,7 @@ def signatures():
     public = {name: getattr(tfra, name) for name in tfra.__all__}
     for name, owner in list(public.items()):
         for attribute in dir(owner) if inspect.isclass(owner) else ():
-            ours = (each for each in owner.__mro__ if each.__module__.startswith("tfra"))
+            ours = (x for x in owner.__mro__ if inherited or x.__module__.startswith("tfra"))
             is_ours = attribute[0] != "_" and any(attribute in vars(each) for each in ours)
             if is_ours and callable(getattr(owner, attribute)):
                 public[f"{name}.{attribute}"] = getattr(owner, attribute)

@@ -17,10 +17,10 @@ from tfra.native import library
 from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.query import IndexedColumn
+from tfra.sources.hdf5.structure import LONE_COLUMN, STRUCTURE_ATTRIBUTE
 from tfra.sources.npy_index import open_npy
 from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.formats import KnownFile
-from tfra.storing.structure import LONE_COLUMN, STRUCTURE_ATTRIBUTE
 
 TOLERABLE_READ_COST = 10
 _NAMED = 10

@@ -14,7 +14,7 @@ from tfra.cli.survey import Node, all_in
 from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.conventions import text_of
 from tfra.sources.hdf5.opening import HDF5_ERRORS
-from tfra.storing.structure import STRUCTURE_ATTRIBUTE
+from tfra.sources.hdf5.structure import STRUCTURE_ATTRIBUTE
 
 _DOMINANT_SHARE = 0.9  # of the bytes
 _MOST_BYTES_OF_LENGTHS = 256 << 20

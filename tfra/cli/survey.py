@@ -12,7 +12,7 @@ from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.conventions import has, text_of
 from tfra.sources.hdf5.opening import HDF5_ERRORS
 from tfra.sources.hdf5.storage import StoredDataset
-from tfra.storing.columns import BYTES_ATTRIBUTE
+from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE
 
 _LAYOUTS = {0: "compact", 1: "contiguous", 2: "chunked", 3: "virtual"}
 _PARTS_OF_A_COLUMN = ("data", "indices", "indptr", "shape", "codes", "values", "mask")

@@ -21,7 +21,7 @@ from tfra.execute.opening import require_whole_files
 from tfra.plan.source import sources_in
 from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.opening import open_data
-from tfra.storing.columns import BYTES_ATTRIBUTE
+from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE
 from tfra.storing.formats import KnownFile
 
 _BATCH_BYTES = 4 << 20

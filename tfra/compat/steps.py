@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfra.compat.building import bare_options, batched_spec
+from tfra.compat.building import bare_options, batched_spec, dataset_of
 from tfra.compat.functions import Function, element_of
 from tfra.compat.iterating import restore_state, saved_state
 
@@ -40,7 +40,7 @@ _STEPS = {
     ),
     "_MapDataset": "map map_func=_map_func",
     "_OptionsDataset": "with_options",
-    "_PaddedBatchDataset": (f"padded_batch {_BATCH}"),
+    "_PaddedBatchDataset": f"padded_batch {_BATCH}",
     "_ParallelBatchDataset": f"batch {_BATCH}",
     "_ParallelInterleaveDataset": f"{_INTERLEAVE} {_PARALLEL}",
     "_ParallelMapDataset": f"map map_func=_map_func {_PARALLEL}",
@@ -83,6 +83,21 @@ _WRAPPERS = {
 }
 
 
+_REPEATABLE = [
+    "Const",
+    "_Retval",
+    "Range",
+    "Tensor",
+    "TensorSlice",
+    "Repeat",
+    "Map",
+    "FlatMap",
+    "Take",
+    "Concatenate",
+]
+_MOST_NUMBERS = 2**20
+
+
 class Step(NamedTuple):
     """A call of one of tf.data's methods."""
 
@@ -98,6 +113,8 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
     names = [each.__name__ for each in type(dataset).__mro__ if _is_tensorflows(each)]
     if wrapped := next(filter(None, map(_WRAPPERS.get, names)), None):
         return step_of(getattr(dataset, wrapped))
+    if names[0] == "_VariantDataset" and (numbers := _numbers_in(dataset)) is not None:
+        return step_of(numbers)
     if not (row := next(filter(None, map(_STEPS.get, names)), None)):
         return None
     method, *pairs = row.split()
@@ -125,6 +142,35 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
         arguments["padded_shapes"] = tf.nest.pack_sequence_as(spec, shapes)
         arguments["padding_values"] = dataset._padding_values
     return Step(method, inputs, arguments, dataset)
+
+
+def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
+    """`enumerate` and `choose_from_datasets` keep only the graph of their counter or choices."""
+    if hidden.element_spec != tf.TensorSpec([], tf.int64) or not tf.executing_eagerly():
+        return None
+    try:
+        graph = tf.compat.v1.GraphDef.FromString(hidden._as_serialized_graph().numpy())
+    except tf.errors.OpError:  # It has a step that cannot be written down.
+        return None
+    if any(each.signature.is_stateful for each in graph.library.function) or not all(
+        node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node
+    ):
+        return None
+    nodes = {node.name: node for node in graph.node}
+    (result,) = (node for node in graph.node if node.op == "_Retval")
+    last = nodes[result.input[0]]
+    constants = [nodes[name] for name in last.input if nodes[name].op == "Const"]
+    values = [tf.make_ndarray(each.attr["value"].tensor) for each in constants]
+    if last.op == "RangeDataset":
+        return tf.data.Dataset.range(*values)
+    if last.op == "RepeatDataset":
+        result.input[0] = last.input[0]
+    variant = tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
+    once = dataset_of(variant, hidden.element_spec)
+    if not 0 < once.cardinality() <= _MOST_NUMBERS:
+        return None
+    listed = tf.data.Dataset.from_tensor_slices(once.batch(_MOST_NUMBERS).get_single_element())
+    return listed.repeat(*values) if last.op == "RepeatDataset" else listed
 
 
 def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:

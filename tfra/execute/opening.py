@@ -81,9 +81,10 @@ def values_of(plan: Node) -> list[np.ndarray]:
             *plan.arguments(Request.at(np.arange(plan.length)), Arithmetic(peeking=True))
         )
     columns = [[np.empty((0, *leaf.shape), leaf.dtype.as_numpy_dtype)] for leaf in plan.leaves]
-    for batch in first_pass(plan).batch(4096):
-        for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
-            column.append(leaf.numpy())
+    with tf.init_scope():
+        for batch in first_pass(plan).batch(4096):
+            for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
+                column.append(leaf.numpy())
     return list(map(np.concatenate, columns))
 
 

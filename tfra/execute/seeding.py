@@ -168,8 +168,8 @@ class _Rewriter:
         count = self._counts[generator.variable]
         if op.type != "ReadVariableOp":
             self._counts[generator.variable] += 1
-        if not op.outputs:
-            return []
+        if not any(each.consumers() for each in op.outputs):  # Then it takes no seed.
+            return [None] * len(op.outputs)
         seed = self._seed(generator.identity, count)
         if op.type == "RngReadAndSkip":  # a counter of two words, and a key
             return [tf.stack([tf.zeros_like(seed[0]), seed[0], seed[1]])]

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 
+from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE
 from tfra.storing.atomic import room_for
 from tfra.storing.chunks import LARGEST_RECORD, Blocks, Chunking, ChunkStore
 from tfra.storing.codecs import Codec
 from tfra.storing.values import BadValue, Kind, Values, cast_exactly, objects, wrong_shape
 
-BYTES_ATTRIBUTE = "tfra_bytes"
 _REFERENCE_BYTES = 16  # What a variable-length value takes in a chunk. Its content is on a heap.
 _OBJECT_BYTES = 128  # Roughly what Python spends on holding one.
 

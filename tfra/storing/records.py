@@ -14,10 +14,10 @@ import tensorflow as tf
 import tfra
 from tfra.common.messages import progress
 from tfra.sources.hdf5.opening import open_file
+from tfra.sources.hdf5.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names
 from tfra.storage.locks import locked
 from tfra.storing.atomic import FORMAT_VERSION, PathName, beside, output_path
 from tfra.storing.codecs import codec_named
-from tfra.storing.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names
 from tfra.storing.table import Table, new_table
 from tfra.storing.values import objects
 

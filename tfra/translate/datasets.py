@@ -181,9 +181,8 @@ def _map(step: Step, plan: Node) -> Node:
         return _stream(step, plan)
     plan, complete = _without_constants(plan)
     if complete or (is_fixed(plan.spec) and not is_fixed(function.input_spec)):
-        function = Function.own(
-            lambda x: given.inline(complete(x) if complete else x), plan.spec, given
-        )
+        whole, rule = (complete, windows.with_fixed_length) if complete else (lambda x: x, None)
+        function = Function.own(lambda x: given.inline(whole(x), rule), plan.spec, given)
 
     def retrace(spec: Any) -> Function:
         return Function.own(lambda x: function.inline(x, keep_shapes=False), spec, function)

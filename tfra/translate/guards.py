@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
 import weakref
@@ -56,7 +57,7 @@ def _note(cuts: dict[Any, Any], cut: Node, start: float, stop: float) -> None:
     for (first, end), (other, was_a_look) in cuts.items():
         # One that is gone was only a look at the data, unless this one goes on where it ended.
         continues = (end == start or stop == first) and not was_a_look
-        if (end <= start or stop <= first) and (other() or continues):
+        if (end <= start or stop <= first) and (continues or _is_in_use(other)):
             raise ValueError(
                 "`take` and `skip` cut two parts from a dataset that reshuffles, so each epoch "
                 "would move records between them, and validation records would be trained on. "
@@ -65,6 +66,12 @@ def _note(cuts: dict[Any, Any], cut: Node, start: float, stop: float) -> None:
             )
     count = cut.arguments.get("count") if isinstance(cut, Stream) else cut.length
     cuts[start, stop] = weakref.ref(cut), count == 1
+
+
+def _is_in_use(cut: weakref.ref[Node]) -> bool:
+    if cut():
+        gc.collect()  # A dataset that was iterated over is part of a cycle.
+    return cut() is not None
 
 
 def require_pairing(inputs: Sequence[Node]) -> None:
@@ -101,7 +108,10 @@ def _orders(plan: Node) -> Orders:
 def _are_unrelated(first: Orders, second: Orders, of_equal_sources: bool) -> bool:
     if not (first and second):
         return not (of_equal_sources or any(shuffles for _, _, shuffles, _ in first | second))
-    own, other = ({each[:2] for each in side} for side in (first - second, second - first))
+    own, other = (
+        {(seed, None if of_equal_sources else length) for seed, length, _, _ in side}
+        for side in (first - second, second - first)
+    )
     return own.isdisjoint(other) and all(seed is not None for seed, _ in own | other)
 
 

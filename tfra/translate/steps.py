@@ -96,7 +96,7 @@ def shuffle(
             f"Cannot shuffle all that `{below.label()}` gives, since it has no length. Call "
             "`shuffle` before that step, or pass `shuffle` the size of a buffer."
         )
-    if not any(node.reorders and node.random[0].kind != "split" for node in _live(plan)):
+    if not {node.random[0].kind for node in _live(plan) if node.reorders} - {"split", "random"}:
         warn(
             f"This `shuffle` mixes only a buffer, because it comes after `{below.label()}`. For a "
             "full shuffle, also call `shuffle` before that step, and `cache` before both."

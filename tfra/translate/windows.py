@@ -1,9 +1,11 @@
-"""`window(…).flat_map(batch)`, which is `sliding_windows`."""
+"""`window(…).flat_map(batch)`, which is `sliding_windows`, and Keras's time series."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.compat.functions import Function, element_of, named_inputs, needed_ops
@@ -57,3 +59,29 @@ def _windows_in(dataset: tf.Tensor, function: Function) -> list[int] | None:
         return None if None in sides else [place for side in sides for place in side or ()]
     arguments = function.graph.inputs[: len(function.graph.inputs) - len(function.captured)]
     return next(([n] for n, each in enumerate(arguments) if each is dataset), None)
+
+
+def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
+    """A rule for `replay`. TensorFlow cannot tell the length of `range(x[i], x[i] + a * b, c)`.
+
+    Keras makes its time series so. With a fixed length, they are gathered a batch at a time.
+    """
+    if op.type != "Range" or op.inputs[1].op.type != "AddV2" or op.outputs[0].dtype.is_floating:
+        return None
+    start, (again, span) = op.inputs[0], op.inputs[1].op.inputs
+    factors = span.op.inputs if span.op.type == "Mul" else [span]
+    numbers = [tf.get_static_value(each) for each in (op.inputs[2], *factors)]
+    if any(each is None or each <= 0 for each in numbers) or not _are_equal(start, again):
+        return None
+    return [inputs[0] + np.arange(0, math.prod(numbers[1:]), numbers[0], numbers[0].dtype)]
+
+
+def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
+    one, other = first.op, second.op
+    return first is second or (
+        (one.type, first.value_index) == (other.type, second.value_index)
+        and one.type != "Placeholder"
+        and not one.op_def.is_stateful
+        and one.node_def.attr == other.node_def.attr
+        and all(map(_are_equal, one.inputs, other.inputs))
+    )

@@ -149,6 +149,11 @@ def _slice(call: Call) -> Any:
 
 @_rule("StridedSlice")
 def _strided_slice(call: Call) -> Any:
+    table, begin = call.inputs[:2]
+    is_one_row = begin.shape == [1] and call.op.get_attr("shrink_axis_mask") == 1
+    if is_one_row and not table.stacked:  # table[i]
+        rows, count = call.stack(1)[:, 0], tf.shape(table.tensor, begin.tensor.dtype)[0]
+        return tf.gather(table.tensor, tf.where(rows < 0, rows + count, rows))
     masks = {
         f"{name}_mask": call.op.get_attr(f"{name}_mask") << 1 | (name in ("begin", "end"))
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")

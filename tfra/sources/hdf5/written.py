@@ -7,9 +7,8 @@ from typing import Any
 
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.opening import open_data
+from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE, STRUCTURE_ATTRIBUTE, nested_names
 from tfra.storage.files import DataFile
-from tfra.storing.columns import BYTES_ATTRIBUTE
-from tfra.storing.structure import STRUCTURE_ATTRIBUTE, nested_names
 
 
 def written_columns(data: DataFile) -> tuple[Any, list[str]]:

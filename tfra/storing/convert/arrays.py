@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from tfra.common.messages import progress
+from tfra.sources.hdf5.structure import LONE_COLUMN
 from tfra.storing.atomic import scratch_beside
 from tfra.storing.convert.job import BATCH_BYTES, Job
 from tfra.storing.formats import KnownFile
-from tfra.storing.structure import LONE_COLUMN
 
 
 class _Joined:

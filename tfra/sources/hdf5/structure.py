@@ -13,6 +13,7 @@ from typing import Any
 from tfra.common.limits import MAX_NESTING
 
 STRUCTURE_ATTRIBUTE = "tfra_structure"
+BYTES_ATTRIBUTE = "tfra_bytes"
 LONE_COLUMN = "data"
 
 
