@@ -165,7 +165,7 @@ def test_keys_follow_every_transform_and_select_takes_them():
 def test_splits_that_leak_or_are_empty_are_refused():
     data = files(10, 10, 10, 10)
     data.sliding_windows(5, within="file").split([0.5, 0.5], groups="file")
-    with pytest.raises(ValueError, match="windows overlap.*`within`"):
+    with pytest.raises(ValueError, match=r"windows overlap.*`within`"):
         data.sliding_windows(5).split([0.5, 0.5], groups="file")
     with pytest.raises(ValueError, match=r"is empty.*\[40, 0, 0\]"):
         data.split([0.9, 0.05, 0.05], groups="file", shuffle=False)
