@@ -48,7 +48,9 @@ class CsvReader(FileReader):
         self.options = [bool(header), *self._format.words()]
         compiled = library.load_or_warn()
         files = [file.unpacked(compression) for file in files]
-        index = index_rows(files, syntax, bool(header), compiled)
+        self._index = index = index_rows(
+            files, syntax, bool(header), compiled
+        )  # It holds the lease.
         types = [
             ColumnType("strings" if each.dtype == "string" else "numbers", each.dtype, ())
             for each in columns

@@ -28,7 +28,7 @@ class TextLineReader(FileReader):
     def __init__(self, files: Sequence[DataFile], compression: Compression, stage: Stage) -> None:
         self._compression = compression
         files = [file.unpacked(compression) for file in files]
-        index = index_lines(files)
+        self._index = index = index_lines(files)  # It holds the lease.
         super().__init__(files, 0, _STRINGS, index.meta["lengths"], index.stamps, stage)
         self.problems = [file.problem for file in files if file.problem]
         if library.load_or_warn():
