@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "file.h"
+#include "huge_pages.h"
 
 namespace tfra {
 

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "../core/file.h"
 #include "../core/frames.h"
+#include "../core/huge_pages.h"
 
 namespace tfra {
 namespace {
