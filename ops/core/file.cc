@@ -103,6 +103,8 @@ Mapping::~Mapping() {
   --live_mappings;
 }
 
+bool has_room_to_map(size_t files) { return live_mappings + files <= kMaxKeptMappings; }
+
 void will_need(View mapped) {
   // One request is cut to the disk's read-ahead size, which is 128 KiB by default.
   constexpr uintptr_t kPiece = 128 << 10;
@@ -125,14 +127,6 @@ std::shared_ptr<const Mapping> File::map() {
 void File::unmap() {
   std::lock_guard lock(mutex_);
   kept_.reset();
-}
-
-void prefer_huge_pages(Room room) {
-  constexpr uintptr_t kHugeBytes = 2 << 20;
-  const auto start = reinterpret_cast<uintptr_t>(room.data);
-  const uintptr_t first = (start + kHugeBytes - 1) & -kHugeBytes;
-  const uintptr_t end = (start + room.size) & -kHugeBytes;
-  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 }
 
 void FilesInUse::need(size_t number, File& file, View part, uint8_t* to) {

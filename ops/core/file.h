@@ -39,12 +39,11 @@ class Mapping {
   View bytes_;
 };
 
+// Whether the process can map so many more files, and stay well within its limit.
+bool has_room_to_map(size_t files);
+
 // Asks the kernel to start reading a part of a mapping, without waiting for it.
 void will_need(View mapped);
-
-// malloc gives large blocks back to the system, and faulting one in anew costs more than filling
-// it.
-void prefer_huge_pages(Room room);
 
 // Whether reads have met the disk lately, so that reading ahead is worth its system calls.
 class Coldness {

@@ -1,8 +1,10 @@
 #include "reader.h"
 
+#include <algorithm>
 #include <map>
 
 #include "guard.h"
+#include "joined_outputs.h"
 
 namespace tfra {
 namespace {
@@ -68,52 +70,72 @@ std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double ca
   return made;
 }
 
-void Reader::finish(FilesInUse& files, const std::function<void()>& read) {
-  try {
-    read();
-  } catch (const Damaged&) {
-    files.check_unchanged();  // the likelier cause, and the better message
-    throw;
+// A read holds a map of each of its files until it ends, and a process may have only so many.
+std::vector<Integers> Reader::parts_of(Integers indices) const {
+  constexpr size_t kPartSize = 1024;  // even, since runs come as pairs
+  const size_t files = std::min(layout_.files.size(), indices.size * layout_.columns.size());
+  if (files <= kPartSize || has_room_to_map(files)) return {indices};
+  std::vector<Integers> parts;
+  for (size_t at = 0; at < indices.size; at += kPartSize) {
+    parts.push_back({indices.data + at, std::min(kPartSize, indices.size - at)});
   }
-  files.check_unchanged();
+  return parts;
+}
+
+void Reader::read_in_parts(Integers indices, const Fetch& fetch, Outputs& outputs,
+                           const ReadPart& read) {
+  const std::vector<Integers> parts = parts_of(indices);
+  JoinedOutputs joined;
+  for (const Integers part : parts) {
+    FilesInUse files(fetch);
+    try {
+      read(part, files, parts.size() == 1 ? outputs : joined);
+    } catch (const Damaged&) {
+      files.check_unchanged();  // the likelier cause, and the better message
+      throw;
+    }
+    files.check_unchanged();
+  }
+  joined.move_to(outputs);
+  records_read += indices.size;
 }
 
 void Reader::read(Integers indices, double cached_share, Outputs& outputs) {
   const Coldness::Watch watch(coldness_);
-  FilesInUse files;
-  finish(files, [&] {
-    auto all = batches(files, indices, cached_share);
-    write_values(all, coldness_.is_cold(), outputs);
+  read_in_parts(indices, nullptr, outputs, [&](Integers part, FilesInUse& files, Outputs& to) {
+    auto all = batches(files, part, cached_share);
+    write_values(all, coldness_.is_cold(), to);
   });
-  records_read += indices.size;
 }
 
 void Reader::read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs) {
   const bool is_local = !fetch;
-  FilesInUse files(std::move(fetch));
-  finish(files, [&] {
-    auto all = batches(files, indices, 1);
+  read_in_parts(indices, fetch, outputs, [&](Integers part, FilesInUse& files, Outputs& to) {
+    auto all = batches(files, part, 1);
     for (Batch& batch : all) is_local ? batch.read_ahead() : batch.need_all_but_runs();
-    write_values(all, is_local, outputs);
+    write_values(all, is_local, to);
   });
-  records_read += indices.size;
 }
 
 void Reader::read_ahead(Integers indices, double cached_share, bool always) {
   if (!always && !coldness_.counts_down()) return;
   const Coldness::Watch watch(coldness_);
-  FilesInUse files;
   try {
-    for (Batch& batch : batches(files, indices, cached_share)) batch.read_ahead();
+    for (const Integers part : parts_of(indices)) {
+      FilesInUse files;
+      for (Batch& batch : batches(files, part, cached_share)) batch.read_ahead();
+    }
   } catch (const std::runtime_error&) {
     // `read` meets the same trouble and reports it, at the right place in the stream.
   }
 }
 
 void Reader::decode_ahead(Integers indices) {
-  FilesInUse files;
   try {
-    for (Batch& batch : batches(files, indices, 1)) batch.decode_ahead();
+    for (const Integers part : parts_of(indices)) {
+      FilesInUse files;
+      for (Batch& batch : batches(files, part, 1)) batch.decode_ahead();
+    }
   } catch (const std::runtime_error&) {
     // As in `read_ahead`.
   }

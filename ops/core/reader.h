@@ -31,7 +31,10 @@ class Reader {
  private:
   void let_go();
   std::deque<Batch> batches(FilesInUse& files, Integers indices, double cached_share);
-  void finish(FilesInUse& files, const std::function<void()>& read);
+  std::vector<Integers> parts_of(Integers indices) const;
+
+  using ReadPart = std::function<void(Integers indices, FilesInUse& files, Outputs& outputs)>;
+  void read_in_parts(Integers indices, const Fetch& fetch, Outputs& outputs, const ReadPart& read);
 
   Layout layout_;
   uint64_t first_cache_owner_;
