@@ -56,7 +56,7 @@ def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     # Which filters there are, and so what can be read, depends on the versions.
     request = ["hdf5", _VERSION, h5py.version.hdf5_version, query, [file.name for file in files]]
     paths = [file.path for file in files]
-    return HDF5Index.from_cached(cached_index(request, paths, build, worth_storing))
+    return HDF5Index.from_cached(cached_index(request, paths, build, worth_storing, "tables"))
 
 
 def index_one_dataset(data: DataFile, file: h5py.File, name: str, axis: int | None) -> HDF5Index:
