@@ -156,6 +156,24 @@ def test_a_compressed_file_that_was_flushed_but_not_closed():
         assert listed(data.ignore_errors()) == listed(theirs) == RECORDS
 
 
+def test_one_request_for_more_files_than_a_process_can_map():
+    names = [write(f"{n}", [b"%d" % n * n]) for n in range(7)]
+    data = tfra.TFRecordDataset(names * 10_000)  # Each mention of a file has its own map.
+    expected = listed(tf.data.TFRecordDataset(names)) * 10_000
+    assert data[:].numpy().tolist() == next(iter(data.batch(70_000))).numpy().tolist() == expected
+
+
+def test_an_index_that_is_cut_short_under_a_live_dataset(backend, monkeypatch):
+    monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
+    data = tfra.TFRecordDataset(write("a", RECORDS[3:] * 20))
+    assert data[-1] == RECORDS[-1]
+    (index,) = Path("cache").glob("index/*/*/data")
+    os.truncate(index, 0)
+    with pytest.raises((OSError, tf.errors.OpError), match=r"an index in tfra's cache.*again"):
+        data[-1]
+    assert tfra.TFRecordDataset("a")[-1] == RECORDS[-1]
+
+
 def test_offsets_are_found_once_in_steps_and_again_after_a_change(backend, monkeypatch):
     monkeypatch.setattr(tfrecord_index, "_SCAN_RECORDS", 7)
     monkeypatch.setattr(tfrecord_index, "_SCAN_BYTES", 150)

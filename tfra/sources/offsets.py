@@ -62,7 +62,7 @@ def index_offsets(request: Any, files: Sequence[DataFile], scan: Scan, title: st
         size = sum(stamp.size for stamp in index.stamps)
         return size >= _WORTH_STORING_BYTES or len(index.arrays["offsets"]) > 64
 
-    return cached_index(request, [file.path for file in files], build, worth_storing)
+    return cached_index(request, [file.path for file in files], build, worth_storing, "offsets")
 
 
 def blocks_of(file: DataFile) -> Iterator[tuple[int, bytes]]:
@@ -96,10 +96,10 @@ def read_frames(
     """Without the compiled op. They come in the order of `indices`."""
     frames = []
     for number, places, rows in by_file(indices, starts):
-        stamp, first = index.stamps[number], int(starts[number]) + number
+        stamp, entries = index.stamps[number], starts[number] + number + rows
+        bounds = index.arrays["offsets"][np.concatenate([entries, entries + 1])].reshape(2, -1)
         with stamp.unchanged(files[number].blamed), open(stamp.path, "rb") as file:
-            for place, row in zip(places.tolist(), rows.tolist(), strict=True):
-                start, stop = index.arrays["offsets"][first + row : first + row + 2].tolist()
+            for place, row, start, stop in np.vstack([places, rows, bounds]).T.tolist():
                 file.seek(start)
                 frames.append(Frame(place, number, row, start, file.read(stop - start)))
     return sorted(frames)

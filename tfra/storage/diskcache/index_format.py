@@ -1,7 +1,7 @@
-"""The bytes of a stored index: a prefix, a JSON header, then raw arrays that are mapped in place.
+"""The bytes of a stored index: a prefix, a JSON header, then raw arrays that the op can map.
 
-docs/caches.md describes the layout. Any change to it, or to what a source keeps in an index,
-needs a new VERSION.
+docs/caches.md describes the layout. Any change to it needs a new VERSION. A source whose index
+changes asks for it by another request.
 """
 
 from __future__ import annotations
@@ -15,12 +15,33 @@ from typing import Any
 import deflate
 import numpy as np
 
-VERSION = 1
+from tfra.storage.files import read_ranges
+from tfra.storage.stamps import FileStamp
+
+VERSION = 2
 MAGIC = b"TFRAINDX"
 ALIGNMENT = 64
 
 _PREFIX = struct.Struct("<8sIIQ")  # Magic, version, CRC-32 of all that follows it, header length.
 _CHECKED_FROM = 16
+_BLOCK_BYTES = 1 << 20
+
+
+class Table:
+    """A vector of int64 that stays in its file, for the op to map.
+
+    Python reads it and maps nothing, since a map of a file that shrinks ends the process.
+    """
+
+    def __init__(self, stamp: FileStamp, offset: int, length: int) -> None:
+        self._stamp, self._offset, self._length = stamp, offset, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, places: np.ndarray) -> np.ndarray:
+        with self._stamp.unchanged(f"{self._stamp.path} (an index in tfra's cache)"):
+            return read_ranges(self._stamp.path, self._offset + 8 * places, 8).view("<i8").ravel()
 
 
 def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
@@ -41,22 +62,43 @@ def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
         file.writelines(parts)
 
 
-def read(path: Path) -> tuple[Any, dict[str, np.ndarray], dict[str, int]]:
-    """The header, the arrays and their offsets in the file. Damage is a ValueError."""
-    content = np.asarray(np.memmap(path, mode="r"))
-    if len(content) < _PREFIX.size:
+def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, int]]:
+    """The header, the arrays and their offsets in the file. Damage is a ValueError.
+
+    The array called `table` comes as a `Table`.
+    """
+    stamp = FileStamp.of(str(path))
+    if stamp.size < _PREFIX.size:
         raise ValueError(f"{path}: the index is cut off")
-    magic, version, checksum, length = _PREFIX.unpack_from(content.data)
-    if (magic, version, checksum) != (MAGIC, VERSION, deflate.crc32(content[_CHECKED_FROM:].data)):
-        raise ValueError(f"{path}: the index is damaged, or of another version")
-    end = _PREFIX.size + length
-    described = json.loads(content[_PREFIX.size : end].tobytes())
-    arrays, offsets = {}, {}
-    for name, dtype, shape in described["arrays"]:
-        offsets[name] = start = _aligned(end)
-        end = start + math.prod(shape) * np.dtype(dtype).itemsize
-        arrays[name] = content[start:end].view(dtype).reshape(shape)
-    return described["header"], arrays, offsets
+    with stamp.unchanged(), path.open("rb") as file:
+        magic, version, expected, length = _PREFIX.unpack(file.read(_PREFIX.size))
+        file.seek(_CHECKED_FROM)
+        checksum = 0
+        while block := file.read(_BLOCK_BYTES):
+            checksum = deflate.crc32(block, checksum)
+        if magic != MAGIC or version not in (1, VERSION) or checksum != expected:
+            raise ValueError(f"{path}: the index is damaged, or of another version")
+        file.seek(_PREFIX.size)
+        described = json.loads(file.read(length))
+        arrays: dict[str, Any] = {}
+        offsets, end = {}, _PREFIX.size + length
+        for name, dtype, shape in described["arrays"]:
+            offsets[name] = start = _aligned(end)
+            end = start + math.prod(shape) * np.dtype(dtype).itemsize
+            if name == table:
+                arrays[name] = Table(stamp, start, math.prod(shape))
+            else:
+                file.seek(start)
+                arrays[name] = np.frombuffer(file.read(end - start), dtype).reshape(shape)
+    header = described["header"]
+    return _from_version_1(header) if version == 1 else header, arrays, offsets
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    if "ctimes" not in header or "whole records" in header["meta"]:
+        raise ValueError("the index is of a kind that is no longer read")
+    stamps = [[*stamp, header["ctimes"][stamp[0]]] for stamp in header["stamps"]]
+    return {"stamps": stamps, "meta": header["meta"]}
 
 
 def _aligned(offset: int) -> int:

@@ -1,4 +1,4 @@
-"""Build an index of some files once, and map it from the cache from then on."""
+"""Build an index of some files once, and take it from the cache from then on."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tfra.storage.diskcache import index_format
 from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.diskcache.leases import Lease
 from tfra.storage.diskcache.space import keep_under_cap, require_free_space
 from tfra.storage.locks import locked
 from tfra.storage.stamps import REMOTE, FileStamp
+
+_KEY_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Index:
 
     stamps: list[FileStamp]
     meta: dict[str, Any]
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, Any]
     stored: CacheFile | None = None
 
     def place_of(self, array: str) -> tuple[FileStamp, int] | None:
@@ -50,69 +50,64 @@ def cached_index(
     paths: Sequence[str],
     build: Callable[[], Index],
     worth_storing: Callable[[Index], bool],
+    table: str = "",
 ) -> Index:
     """The index that `build` makes for `request` (any JSON) over `paths`.
 
     It comes from the cache if a whole and current one is there. Of the processes that ask at
-    once, one builds it and the others wait.
+    once, one builds it and the others wait. The array called `table` is left in the cache: it has
+    a length, and gives the numbers at an array of places.
     """
     root = cache_root()
     paths = [path if path.startswith(REMOTE) else os.path.abspath(path) for path in paths]
-    key = digest([index_format.VERSION, request, paths])
-    if found := _find(root, key):
+    key = digest([_KEY_VERSION, request, paths])
+    if found := _find(root, key, table):
         return found
     with ExitStack() as alone:
         with suppress(OSError):  # The cache may not be writable.
             alone.enter_context(locked(root / f"{key}.lock", wait=True))
-        if found := _find(root, key):
+        if found := _find(root, key, table):
             return found
         index = build()
         if not worth_storing(index):
             return index
         origin = ", ".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
         try:
-            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, origin)
+            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, origin, table)
         except OSError as error:
             _warn_unwritable(root, error.strerror)
             return index
 
 
-def _find(root: Path, key: str) -> Index | None:
-    return next(filter(None, map(_load, versions(root, "index", key))), None)
+def _find(root: Path, key: str, table: str) -> Index | None:
+    return next(filter(None, (_load(entry, table) for entry in versions(root, "index", key))), None)
 
 
-def _load(entry: Entry) -> Index | None:
+def _load(entry: Entry, table: str) -> Index | None:
     try:
         lease = entry.lease()
         if not entry.is_whole():
             return None
         stamp = FileStamp.of(str(entry.data))
-        header, arrays, offsets = index_format.read(entry.data)
+        header, arrays, offsets = index_format.read(entry.data, table)
     except (OSError, ValueError):
         return None
-    stamps = [
-        FileStamp._make([*fields, header["ctimes"][fields[0]]]) for fields in header["stamps"]
-    ]
+    stamps = list(map(FileStamp._make, header["stamps"]))
     if not all(stamp.is_current(strictly=True) for stamp in stamps):
         return None
     return Index(stamps, header["meta"], arrays, CacheFile(stamp, offsets, lease))
 
 
-def _store(entry: Entry, index: Index, origin: str) -> Index:
+def _store(entry: Entry, index: Index, origin: str, table: str) -> Index:
     _lease = entry.lease()
     entry.remove_other_versions()
     size = sum(array.nbytes for array in index.arrays.values())
     require_free_space(entry.root, size, origin)
-    ctimes = {stamp.path: stamp.ctime_ns for stamp in index.stamps}
-    header = {
-        "stamps": [stamp[:-1] for stamp in index.stamps],
-        "ctimes": ctimes,
-        "meta": index.meta,
-    }
+    header = {"stamps": index.stamps, "meta": index.meta}
     with entry.filling(origin) as path:
         index_format.write(path, header, index.arrays)
     keep_under_cap(entry.root, entry.data.stat().st_size)
-    return _load(entry) or index  # It is stale already if a file changed during the build.
+    return _load(entry, table) or index  # It is stale if a file changed during the build.
 
 
 @functools.cache
