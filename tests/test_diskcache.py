@@ -68,7 +68,7 @@ def packed_file(path, content):
     return str(path)
 
 
-def test_an_index_is_built_once_and_mapped(source):
+def test_an_index_is_built_once(source):
     first, second = source.index(), source.index()
     assert source.builds == 1
     assert (second.meta, second.stamps) == ({"name": "é"}, source.build().stamps)
@@ -80,6 +80,13 @@ def test_an_index_is_built_once_and_mapped(source):
         on_disk = np.fromfile(second.stored.stamp.path, array.dtype, array.size, offset=offset)
         np.testing.assert_array_equal(on_disk, array.ravel())
     assert source.index("another request").stored.stamp != first.stored.stamp
+
+
+def test_no_array_is_a_map_of_a_file_that_could_shrink(source, root):
+    index = source.index()
+    assert str(root) not in Path("/proc/self/maps").read_text()
+    os.truncate(index.stored.stamp.path, 0)
+    assert index.arrays["bytes"].tobytes() == b"abc"
 
 
 def test_a_small_index_leaves_nothing(source, root):
@@ -178,6 +185,13 @@ def test_unpacking(tmp_path, caplog, compression, pack):
     assert Path(unpacked(str(path), compression).path).read_bytes() == b"a new version"
 
 
+@pytest.mark.parametrize("cut", [None, -3])
+def test_a_copy_with_no_note_of_its_end_is_checked(tmp_path, cut):
+    (path := tmp_path / "a.gz").write_bytes(gzip.compress(b"text")[:cut])
+    Path(unpacked(str(path), "GZIP").path).with_name("has_end").unlink()
+    assert ("no end" in unpacked(str(path), "GZIP").problem) == bool(cut)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
@@ -217,6 +231,24 @@ def test_a_bad_cap(tmp_path, monkeypatch):
     monkeypatch.setenv("TFRA_CACHE_DISK_GB", "10GB")
     with pytest.raises(ValueError, match="TFRA_CACHE_DISK_GB is '10GB'"):
         unpacked(packed_file(tmp_path / "a.gz", b"text"), "GZIP")
+
+
+def test_a_system_with_no_fcntl(tmp_path, root):
+    code = """
+        import sys
+        sys.modules["fcntl"] = None
+        from pathlib import Path
+        from tfra.storage.diskcache.copies import unpacked
+        from tfra.storage.diskcache.entries import all_entries, cache_root
+
+        copy = unpacked(sys.argv[1], "GZIP")
+        (entry,) = all_entries(cache_root())
+        print(entry.remove(), Path(copy.path).read_text())
+        del copy
+        print(entry.remove())
+    """
+    process = start_python(code, packed_file(tmp_path / "a.gz", b"text"))
+    assert output_of(process).split() == ["False", "text", "True"]
 
 
 def test_many_leases_take_one_descriptor_and_die_with_their_process(tmp_path, root):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import filelock
 
 REFUSALS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)  # 524: the kernel's own ENOTSUPP
 
@@ -32,21 +33,26 @@ def locked(path: Path, *, wait: bool, cure: str = "") -> Iterator[None]:
     """Raises BlockingIOError if another holds the lock and `wait` is false."""
     path.parent.mkdir(parents=True, exist_ok=True)
     holder = os.getpid()
-    while True:
-        with path.open("a") as opened:
-            try:
-                with explaining_refusal(path.parent, cure):
-                    fcntl.flock(opened, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except NoLocksError:
+    with explaining_refusal(path.parent, cure):
+        lock = _acquire(path, wait)
+    try:
+        yield
+    finally:
+        if os.getpid() == holder:  # and not a forked child
+            if isinstance(lock, filelock.UnixFileLock):  # which alone would leave the file
                 path.unlink(missing_ok=True)
-                raise
-            # The last holder removed the file, and a lock on a file with no name excludes nobody.
-            if not (path.exists() and os.path.samestat(os.fstat(opened.fileno()), path.stat())):
-                continue
-            try:
-                yield
-                return
-            finally:
-                if os.getpid() == holder:
-                    path.unlink(missing_ok=True)
-                    fcntl.flock(opened, fcntl.LOCK_UN)  # which a forked child would keep
+            lock.release()
+
+
+def _acquire(path: Path, wait: bool) -> filelock.BaseFileLock:
+    # A soft lock, the fallback where the file system has none, can outlive a killed process.
+    lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+    try:
+        lock.acquire(blocking=wait, poll_interval=0.01)
+    except filelock.Timeout:
+        raise BlockingIOError(errno.EAGAIN, f"{path} is locked") from None
+    except OSError as error:
+        if error.errno in REFUSALS:
+            path.unlink(missing_ok=True)
+        raise
+    return lock

@@ -152,7 +152,7 @@ def _reserve(entry: Entry) -> Lease:
     lease = entry.lease()
     if not entry.is_whole():
         entry.folder.mkdir(parents=True, exist_ok=True)
-        (entry.folder / "lock").touch()
+        tempfile.TemporaryFile(dir=entry.folder).close()
     return lease
 
 

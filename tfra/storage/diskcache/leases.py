@@ -2,11 +2,11 @@
 
 A lease is a shared POSIX lock on one byte of the cache's `leases` file, picked by the entry's
 name. Any number of leases cost one descriptor, and the kernel drops those of a killed process.
+Where there are no such locks, as on Windows, a lease holds only within its process.
 """
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import threading
@@ -17,6 +17,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tfra.storage.locks import explaining_refusal
+
+try:
+    from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, lockf
+except ImportError:
+    LOCK_EX = LOCK_NB = LOCK_SH = LOCK_UN = 0  # type: ignore[misc]
+
+    def lockf(*arguments: int) -> None:  # type: ignore[misc]
+        pass
+
 
 LOCAL_CACHE = "Set TFRA_CACHE_DIR to a folder on a local disk."
 
@@ -37,7 +46,7 @@ class Lease:
             _holders[descriptor, byte] += 1
             weakref.finalize(self, _release, descriptor, byte).atexit = False
             with explaining_refusal(root, LOCAL_CACHE):
-                fcntl.lockf(descriptor, fcntl.LOCK_SH, 1, byte)
+                lockf(descriptor, LOCK_SH, 1, byte)
 
 
 @contextmanager
@@ -50,12 +59,12 @@ def claim(root: Path, name: str) -> Iterator[bool]:
             yield unused
         finally:
             if unused:
-                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+                lockf(descriptor, LOCK_UN, 1, byte)
 
 
 def _lock_alone(descriptor: int, byte: int) -> bool:
     try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+        lockf(descriptor, LOCK_EX | LOCK_NB, 1, byte)
     except OSError:
         return False
     return True
@@ -67,7 +76,7 @@ def _release(descriptor: int, byte: int) -> None:
         if not _holders[descriptor, byte]:
             del _holders[descriptor, byte]
             with suppress(OSError):  # It may have been refused.
-                fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
+                lockf(descriptor, LOCK_UN, 1, byte)
 
 
 def _byte(name: str) -> int:
