@@ -162,13 +162,13 @@ def test_verify_a_cut_off_file(run):
 
 
 def test_cache_clears_only_its_own_unused_entries(run):
-    assert "0 B of 100.0 GB" in run("cache")
+    assert "0 B of 100 GB" in run("cache")
     Path("b.gz").write_bytes(gzip.compress(bytes(5000)))
     held, idle = unpacked("a.gz", "GZIP"), unpacked("b.gz", "GZIP").path
     Path("cache/index/mine").mkdir(parents=True)
     assert "11.0 kB of" in run("cache")
     output = run("cache", "--clear")
-    assert "Removed 5.0 kB" in output
+    assert "Removed 5.00 kB" in output
     assert "in use" in output.splitlines()[-1]
     assert list(map(os.path.exists, [held.path, idle, "cache/index/mine"])) == [True, False, True]
 

@@ -20,10 +20,10 @@ def warn(message: str) -> None:
 
 
 def byte_size(count: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:,.1f} {unit}"
-    return f"{count:.0f} B"
+    if count < 1000:
+        return f"{count:.0f} B"
+    text = tqdm.format_sizeof(count)
+    return f"{text[:-1]} {text[-1]}B"
 
 
 def progress(description: str, total: int | None, unit: str = " records") -> tqdm[Any]:
