@@ -1,24 +1,26 @@
 """Seeds Python's and NumPy's global generators for one thread, while the others draw on as before.
 
 A sequence's hooks run on a pipeline's thread, at a moment that the user's threads cannot foresee.
+Nothing stays patched once they have run.
 """
 
 from __future__ import annotations
 
-import functools
 import os
 import random
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tfra.common.scramble import scramble
+from tfra.compat.numpy_private import set_global_lock
 
+_LONGEST_WAIT_SECONDS = 1
 _ONE_AT_A_TIME = threading.Lock()
 # Every other function of `random` goes through these.
 _PYTHON_STATE_USERS = ("random", "getrandbits", "seed", "getstate", "setstate")
@@ -29,34 +31,20 @@ _PYTHON, _NUMPY = random.getstate.__self__, np.random.get_state.__self__  # type
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     with _ONE_AT_A_TIME, ExitStack() as undo:
-        turns = install_lock()
         for owner, name, function in _ways_past_the_lock():
-            setattr(owner, name, turns.taken_by(function))
+            setattr(owner, name, _TURNS.taken_by(function))
             undo.callback(setattr, owner, name, function)
-        with turns:
-            turns.set_aside, turns.owner = _states(), threading.get_ident()
+        undo.enter_context(_DRAW_LOCK.installed())
+        with _TURNS:
+            _TURNS.set_aside, _TURNS.owner = _states(), threading.get_ident()
             random.Random.seed(_PYTHON, scramble(seed))
             _NUMPY.seed(divmod(scramble(seed), 2**32))
         try:
             yield
         finally:
-            with turns:
-                turns.swap()
-                turns.set_aside = None
-
-
-def install_lock() -> _Turns:
-    return _turns_at(np.random.mtrand.get_bit_generator())
-
-
-@functools.lru_cache(maxsize=1)
-def _turns_at(generator: np.random.BitGenerator) -> _Turns:
-    """Gives NumPy's global generator our lock, which every draw takes, under whatever name."""
-    turns, state = _Turns(), _NUMPY.get_state(legacy=False)
-    np.random.mtrand.set_bit_generator(SimpleNamespace(capsule=generator.capsule, lock=turns))  # type: ignore[arg-type]
-    _NUMPY._bit_generator = generator
-    _NUMPY.set_state(state)
-    return turns
+            with _TURNS:
+                _TURNS.swap()
+                _TURNS.set_aside = None
 
 
 class _Turns:
@@ -64,7 +52,12 @@ class _Turns:
 
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)  # The thread that held it is gone there.
+        if hasattr(os, "register_at_fork"):  # A child would wait for a thread that it lacks.
+            os.register_at_fork(
+                before=lambda: self._lock.acquire(),
+                after_in_parent=lambda: self._lock.release(),
+                after_in_child=self._reset,
+            )
 
     def _reset(self) -> None:
         self.set_aside: Any = None
@@ -95,6 +88,44 @@ class _Turns:
     def _swap_for_others(self) -> None:
         if self._depth == 1 and self.set_aside and threading.get_ident() != self.owner:
             self.swap()
+
+
+class _DrawLock:
+    """Stands in for NumPy's lock, so that each draw takes a turn."""
+
+    _own: Any  # NumPy's, which draws that begin before or after that still go by
+
+    def __enter__(self) -> None:
+        _TURNS.__enter__()
+        self._own.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._own.release()
+        _TURNS.__exit__()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with _TURNS:
+            self._own = np.random.mtrand.get_bit_generator().lock
+            with self._own:
+                set_global_lock(self)
+            self._wait_for_earlier_draws()
+        try:
+            yield
+        finally:
+            with self:
+                set_global_lock(np.random.mtrand.get_bit_generator().lock)
+
+    def _wait_for_earlier_draws(self) -> None:
+        """One that has picked up NumPy's lock, and is yet to take it, would not wait its turn."""
+        control = np.random.MT19937(0)
+        at_rest = sys.getrefcount(control.lock) + 1  # with our own reference
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS  # Someone may keep one for good.
+        while sys.getrefcount(self._own) > at_rest and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+
+_TURNS, _DRAW_LOCK = _Turns(), _DrawLock()
 
 
 def _states() -> tuple[Any, Any]:

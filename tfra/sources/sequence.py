@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfra.common.scramble import ENDLESS_EPOCHS, scramble
 from tfra.compat.building import has_global_seed
 from tfra.sources.digests import digest_tensors
-from tfra.sources.global_generators import install_lock, seeded
+from tfra.sources.global_generators import seeded
 from tfra.sources.items import ItemReader, read_item
 
 ANY_EPOCH = -1
@@ -28,7 +28,6 @@ class SequenceReader(ItemReader):
         self._epochs = _Epochs(sequence, length, key)
         self.has_hooks = bool(self._epochs.hooks)
         self.start_is_seeded = False
-        install_lock()  # now, while the user's thread is not drawing
         in_processes = workers > 1 and bool(getattr(sequence, "use_multiprocessing", False))
         super().__init__(sequence, length, spec, workers, in_processes)
         self._epochs.on_change = self.callers.note_change
