@@ -1,6 +1,7 @@
 """Staging: the same records, from a local copy."""
 
 import errno
+import mmap
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 from forking import run_forked
@@ -64,7 +66,7 @@ def test_each_chunk_is_decoded_once_in_all(root, caplog):
     (store,) = stores(root)
     assert store.stat().st_size < X.nbytes * 1.01
     (line,) = caplog.messages
-    assert all(part in line for part in ("a.h5", "8.1 MB", str(root), "TFRA_STAGE=0"))
+    assert all(part in line for part in ("a.h5", "8.05 MB", str(root), "TFRA_STAGE=0"))
 
 
 def test_what_needs_no_copy_makes_none(root, monkeypatch):
@@ -184,18 +186,45 @@ def test_the_command_stages_ahead_of_a_job(capsys):
     assert main(["stage", str(write_damaged(Path("b")))]) == 1
 
 
-def test_data_larger_than_memory_is_read_past_the_page_cache(monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda: 3_000_000)
-    assert chunks_decoded_by(opened().shuffle()) == 40
-    for options in ({}, {"chunks": (1, 500), "compression": "gzip"}):
+def bytes_from_the_disk(read):
+    before = psutil.Process().io_counters().read_bytes
+    read()
+    return psutil.Process().io_counters().read_bytes - before
+
+
+def has_direct_reads(path):
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
+            return bytes_from_the_disk(lambda: file.readinto(mmap.mmap(-1, 4096))) > 0
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("kind", ["staged", "contiguous", "a chunk each", "TFRecord"])
+def test_data_larger_than_memory_is_read_past_the_page_cache(monkeypatch, kind):
+    """All of it is in the page cache, so only a direct read reaches the disk."""
+    if not has_direct_reads("a.h5"):
+        pytest.skip("the temporary folder is on no disk that has direct reads")
+    if kind in ("contiguous", "a chunk each"):
+        options = {"chunks": (1, 500), "compression": "gzip"} if kind == "a chunk each" else {}
         with h5py.File("a.h5", "w") as file:
             file.create_dataset("x", data=X, **options)
             file["y"] = np.arange(ROWS)
-        chunks_decoded_by(opened().shuffle())
-    monkeypatch.setattr(machine, "memory", lambda: 3000)
-    assert (
-        len(listed(tfra.TFRecordDataset(write_damaged(Path("b"))).shuffle().ignore_errors())) == 999
-    )
+    elif kind == "TFRecord":
+        with tf.io.TFRecordWriter("b") as writer:
+            for row in X:
+                writer.write(row.tobytes())
+
+    def read():
+        if kind != "TFRecord":
+            return chunks_decoded_by(opened().shuffle())
+        records = listed(tfra.TFRecordDataset("b").shuffle().batch(ROWS))[0]
+        assert sorted(records) == sorted(row.tobytes() for row in X)
+
+    read()
+    assert bytes_from_the_disk(read) < X.nbytes / 8
+    monkeypatch.setattr(machine, "memory", lambda: 1_000_000)
+    assert bytes_from_the_disk(read) > X.nbytes / 8
 
 
 SHIM = """
