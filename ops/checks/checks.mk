@@ -4,7 +4,7 @@ CHECKS := build/checks
 CORE := $(wildcard ops/core/*.cc)
 CHECK_HEADERS := $(wildcard ops/core/*.h ops/checks/*.h)
 CHECK_FLAGS := -std=c++17 -g1 -fno-omit-frame-pointer -pthread -Wall -Wextra
-FUZZERS ?= layout filters heap tfrecord
+FUZZERS ?= layout filters heap tfrecord csv numbers
 FUZZ_SECONDS ?= 30
 
 COMPILE_address := g++ -O0 -fsanitize=address,undefined -fno-sanitize-recover=all

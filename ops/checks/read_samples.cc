@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "../core/permutation.h"
+#include "../core/sparse.h"
 #include "../core/store.h"
 #include "harness.h"
 
@@ -52,6 +53,29 @@ struct Sample {
   std::vector<int64_t> words;
   int64_t length;
 };
+
+// Each block has exactly its size, so that any overrun is seen.
+void check_sparse() {
+  constexpr uint64_t kWidth = 3;
+  const std::vector<int64_t> numbers = {0, 1};
+  const std::vector<float> values = {1, 2, 4};
+  const View bytes{reinterpret_cast<const uint8_t*>(values.data()), values.size() * sizeof(float)};
+  const auto dense = [&](std::vector<int64_t> lengths, std::vector<int64_t> columns) {
+    std::vector<float> rows(2 * kWidth);
+    try {
+      densify({bytes, {lengths.data(), 2}, {columns.data(), 3}, kWidth, "x", {numbers.data(), 2}},
+              {sizeof(float), true}, reinterpret_cast<uint8_t*>(rows.data()));
+    } catch (const Damaged&) {
+      rows.clear();
+    }
+    return rows;
+  };
+  expect(dense({1, 2}, {0, 2, 2}) == std::vector<float>{1, 0, 0, 0, 0, 6}, "other dense rows");
+  for (const int64_t wild : {int64_t{3}, int64_t{-1}, INT64_MAX}) {
+    expect(dense({1, 2}, {0, 1, wild}).empty(), "a sparse row has a wild column");
+    expect(dense({1, wild}, {0, 1, 2}).empty(), "a sparse row has a wild length");
+  }
+}
 
 // Calls `check` with each batch's number, from each thread, and `meanwhile` from this one.
 void side_by_side(const std::function<void(int)>& check, const std::function<void()>& meanwhile) {
@@ -147,6 +171,7 @@ void check_store(bool varies) {
 int main() {
   using namespace tfra;
   expect(find_codecs(), "no codecs.txt here");
+  check_sparse();
   for (const std::string kind : {"good", "damaged", "shrinking"}) {
     int samples = 0, failures = 0;
     for (const auto& entry : std::filesystem::directory_iterator(kind)) {

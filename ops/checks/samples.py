@@ -18,9 +18,9 @@ import h5py
 import hdf5plugin
 import numpy as np
 
-from tfra.native.layout import Layout
+from tfra.native.layout import CsvColumn, CsvFormat, Encoding, Layout
 from tfra.native.library import codec_paths
-from tfra.sources import tfrecord_index
+from tfra.sources import csv_syntax, offsets, tfrecord_index
 from tfra.sources.hdf5 import query
 from tfra.sources.hdf5.index import index_hdf5
 from tfra.storage.files import resolve
@@ -39,6 +39,7 @@ CODECS = {
     "blosc2": hdf5plugin.Blosc2(),
     **{f"bitshuffle-{name}": hdf5plugin.Bitshuffle(cname=name) for name in ("none", "lz4", "zstd")},
 }
+CSV_ROWS = b'"a ""b""\nc", 1,-2,3.25,1e-7\r\n,+4,NA,inf,\n'
 rng = np.random.default_rng(0)
 
 
@@ -89,7 +90,19 @@ def kind_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
 
     (path := folder / "a.tfrecord").write_bytes(b"".join(frame(bytes(9 * n)) for n in range(99)))
     files = resolve(path)
-    yield "tfrecord", tfrecord_index.layout_of(files, tfrecord_index.index_tfrecords(files))
+    index = tfrecord_index.index_tfrecords(files)
+    yield "tfrecord", offsets.layout_of(files, index, Encoding.RAW_TEXT)
+
+
+def text_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
+    (path := folder / "a.csv").write_bytes(CSV_ROWS * (RECORDS // 2))
+    files = resolve(path)
+    types = ["string", "int32", "int64", "float32", "float64"]
+    defaults = [b"none", None, bytes(8), None, bytes(8)]
+    csv = CsvFormat(ord(","), True, b"NA", 5, 5, list(map(CsvColumn, types, range(5), defaults)))
+    index = csv_syntax.index_rows(files, csv_syntax.Syntax(ord(","), True), False, None)
+    yield "csv", offsets.layout_of(files, index, Encoding.LINE, csv)
+    yield "lines", offsets.layout_of(files, index, Encoding.LINE)
 
 
 def frame(record: bytes) -> bytes:
@@ -131,7 +144,7 @@ def main(folder: Path) -> None:
     (files := folder / "files").mkdir(parents=True)
     os.environ["TFRA_CACHE_DIR"] = str(folder / "cache")
     save("codecs.txt", "".join(f"{name} {at}\n" for name, at in codec_paths().items()).encode())
-    for name, layout in [*codec_layouts(files), *kind_layouts(files)]:
+    for name, layout in [*codec_layouts(files), *kind_layouts(files), *text_layouts(files)]:
         save(f"good/{name}", layout.words().tobytes())
         shrinking = on_a_copy(layout, files / f"{name}.shrinking", 0)
         save(f"shrinking/{name}", shrinking.words().tobytes())
@@ -143,6 +156,8 @@ def main(folder: Path) -> None:
         "filters": [seed for name in CODECS for seed in chunk_seeds(files / f"{name}.h5")],
         "heap": list(heap_seeds(files / "kinds.h5")),
         "tfrecord": [b"\1" + frame(b"") + frame(b"record")],
+        "csv": [b",%c" % options + b'"a""\n",1.5\r\n,-2,NA\r' for options in range(10)],
+        "numbers": [b" -12.75", b"+2147483647", b"1.00000661611557", b"0x1p-3", b"1e40", b"nan"],
     }
     for target, inputs in seeds.items():
         for n, content in enumerate(inputs):
