@@ -5,12 +5,13 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
 REFUSALS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, 524)  # 524: the kernel's own ENOTSUPP
+_LEAVES_ITS_FILE = filelock.FileLock is filelock.UnixFileLock
 
 
 class NoLocksError(OSError):
@@ -39,14 +40,18 @@ def locked(path: Path, *, wait: bool, cure: str = "") -> Iterator[None]:
         yield
     finally:
         if os.getpid() == holder:  # and not a forked child
-            if isinstance(lock, filelock.UnixFileLock):  # which alone would leave the file
+            if _LEAVES_ITS_FILE:
                 path.unlink(missing_ok=True)
             lock.release()
 
 
 def _acquire(path: Path, wait: bool) -> filelock.BaseFileLock:
     # A soft lock, the fallback where the file system has none, can outlive a killed process.
-    lock = filelock.FileLock(path, thread_local=False, fallback_to_soft=False)
+    opened: list[int] = []
+    on_acquired = opened.append if _LEAVES_ITS_FILE else None
+    lock = filelock.FileLock(
+        path, thread_local=False, fallback_to_soft=False, on_acquired=on_acquired
+    )
     try:
         lock.acquire(blocking=wait, poll_interval=0.01)
     except filelock.Timeout:
@@ -55,4 +60,9 @@ def _acquire(path: Path, wait: bool) -> filelock.BaseFileLock:
         if error.errno in REFUSALS:
             path.unlink(missing_ok=True)
         raise
-    return lock
+    # filelock notices a file that the last holder removed, but NFS only renames an open one.
+    with suppress(FileNotFoundError):
+        if not opened or os.path.samestat(os.fstat(opened[0]), path.stat()):
+            return lock
+    lock.release()
+    return _acquire(path, wait)
