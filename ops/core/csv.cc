@@ -1,5 +1,6 @@
 #include "csv.h"
 
+#include <algorithm>
 #include <cstdio>
 
 #include "numbers.h"
@@ -52,17 +53,26 @@ CsvSyntax::CsvSyntax(uint8_t delimiter, bool has_quotes) : has_quotes_(has_quote
   }
 }
 
-// With no branch, so that short fields cost no more than long ones.
+// A row starts only after a line break, so up to the next one it is enough to follow the state.
+// That takes one shift a byte and no branch, however short the fields are.
 size_t CsvSyntax::find_rows(View block, State& state, int64_t* starts) const {
+  const uint8_t* const end = block.data + block.size;
+  const auto next = [end](const uint8_t* from, uint8_t byte) {
+    const void* found = std::memchr(from, byte, end - from);
+    return found ? static_cast<const uint8_t*>(found) + 1 : end;
+  };
   size_t found = 0;
-  State last = state;
-  for (size_t at = 0; at < block.size; ++at) {
-    const uint8_t byte = block.data[at];
-    starts[found] = at;
-    found += last <= (byte == '\n' ? kNewline : kReturn);
-    last = after(last, byte);
+  for (const uint8_t *at = block.data, *past_newline = at, *past_return = at; at != end;) {
+    if (state == kNewline || (state == kReturn && *at != '\n')) starts[found++] = at - block.data;
+    if (past_newline == at) past_newline = next(at, '\n');
+    if (past_return == at) past_return = next(at, '\r');
+    uint64_t step = state;
+#pragma GCC unroll 4
+    for (const uint8_t* stop = std::min(past_newline, past_return); at != stop; ++at) {
+      step = steps_[*at] >> (step & 63);
+    }
+    state = State(step & 63);
   }
-  state = last;
   return found;
 }
 
