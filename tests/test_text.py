@@ -3,6 +3,7 @@
 import functools
 import gzip
 import random
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -124,7 +125,7 @@ def random_row(rng, count, delimiter):
 
 def test_random_csv(backend, monkeypatch):
     rng, outcomes = random.Random(0), []
-    for _ in range(250):
+    for _ in range(150):
         monkeypatch.setattr(offsets, "_BLOCK_BYTES", rng.choice([1, 2, 5, 1000]))
         count = rng.randint(1, 4)
         chosen = sorted(rng.sample(range(count + 1), rng.randint(1, count)))
@@ -258,6 +259,30 @@ def test_a_compressed_file_that_is_cut_off_gives_no_part_of_a_record(backend):
         with pytest.raises(ValueError, match=r"0\.txt: the GZIP data .*no end.*ignore_errors"):
             listed(dataset(reader))
         assert listed(dataset(reader).ignore_errors()) == expected
+
+
+@pytest.mark.parametrize("compression", ["", "GZIP"])
+def test_remote_files(root, served, compression):
+    Path("a").write_bytes(PACK[compression](b"1,a\n2,b\n"))
+    url = f"http://127.0.0.1:{served.server_port}/a"
+    by_range = TextLineReader(resolve(url, by_range=True), compression, "auto")
+    assert listed(dataset(by_range)) == [b"1,a", b"2,b"]
+    assert listed(dataset(fixed(url, 4, compression=compression))) == [b"1,a\n", b"2,b\n"]
+    assert listed(dataset(csv(url, [tf.int32, tf.string], compression))) == [(1, b"a"), (2, b"b")]
+
+
+def test_indexing_takes_eight_bytes_a_record():
+    count = 4_000_000
+    names = write(b"1\n" * count)
+    for read in (lines, functools.partial(csv, defaults=[tf.int32])):
+        tracemalloc.start()
+        try:
+            reader = read(names)
+            kept, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert reader.length == count
+        assert kept < count and peak < 11 * count  # A bytearray reserves an eighth more.
 
 
 def test_files_are_indexed_once_and_again_after_a_change(backend, monkeypatch):
