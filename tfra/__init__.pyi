@@ -2,13 +2,14 @@
 from .api.constructors import HDF5Dataset as HDF5Dataset
 from .api.constructors import NpyDataset as NpyDataset
 from .api.constructors import TFRecordDataset as TFRecordDataset
+from .api.constructors import from_dataset as from_dataset
 from .api.constructors import from_indexable as from_indexable
 from .api.constructors import from_sequence as from_sequence
 from .api.constructors import from_tensor_slices as from_tensor_slices
+from .api.constructors import list_files as list_files
 from .api.constructors import mix as mix
 from .api.constructors import zip as zip
 from .api.dataset import Dataset as Dataset
-from .api.listing import list_files as list_files
 from .backup.callback import BackupAndRestore as BackupAndRestore
 from .distribution.distributed import distribute as distribute
 from .distribution.strategies import MirroredStrategy as MirroredStrategy

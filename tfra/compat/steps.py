@@ -83,18 +83,8 @@ _WRAPPERS = {
 }
 
 
-_REPEATABLE = [
-    "Const",
-    "_Retval",
-    "Range",
-    "Tensor",
-    "TensorSlice",
-    "Repeat",
-    "Map",
-    "FlatMap",
-    "Take",
-    "Concatenate",
-]
+_REPEATABLE = {"Const", "_Retval", "Range", "Tensor", "TensorSlice"}
+_REPEATABLE |= {"Repeat", "Map", "FlatMap", "Take", "Concatenate"}
 _MOST_NUMBERS = 2**20
 
 
