@@ -28,7 +28,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     const tfra::Layout layout(words.data(), words.size());
     if (layout.columns.empty() || !is_modest(layout)) return 0;
-    const int64_t length = layout.columns[0].length, indices[] = {0, length / 2, length - 1};
+    const int64_t length = tfra::times(layout.columns[0].length, layout.tiling.total);
+    const int64_t indices[] = {0, length / 2, length - 1};
     tfra::Reader reader(words.data(), words.size());
     tfra::HeapOutputs outputs;
     reader.read_ahead({indices, 3}, 1);

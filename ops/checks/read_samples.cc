@@ -25,7 +25,7 @@ struct Sample {
     std::ifstream(path).read(reinterpret_cast<char*>(words.data()), words.size() * sizeof(int64_t));
     const Layout layout(words.data(), words.size());
     file = layout.files[0].stamp.path;
-    length = layout.columns[0].length;
+    length = layout.columns[0].length * layout.tiling.total;
   }
 
   // Nothing if the reader reports an error.

@@ -18,6 +18,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 
+from tfra.common.tiling import Tiling
 from tfra.native.layout import CsvColumn, CsvFormat, Encoding, Layout
 from tfra.native.library import codec_paths
 from tfra.sources import csv_syntax, offsets, tfrecord_index
@@ -61,12 +62,17 @@ def codec_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
             file.create_dataset("y", (RECORDS,), "i8", chunks=(20,), fillvalue=9, **codec)[:20] = 1
             lone = file.create_dataset("lone", images.shape, "f4", chunks=(1, 9, 20), **codec)
             lone[:40] = images[:40]
-        yield name, hdf5_layout(path, ["x", "y", "lone"], defaults=[("lone", "<i8", 0)])
+        layout = hdf5_layout(path, ["x", "y", "lone"], defaults=[("lone", "<i8", 0)])
+        yield name, layout
+        if name in ("plain", "gzip", "blosc"):
+            tiling = Tiling((5, 7), (2, 3), (3, 5))
+            yield f"{name}-patches", dataclasses.replace(layout, tiling=tiling)
     # Enough bytes in a batch that helper threads decode them.
     with h5py.File(path := folder / "large.h5", "w") as file:
         options = {"chunks": (8, 8192), "maxshape": (None, None), "compression": "gzip"}
         file.create_dataset("x", data=numbers(RECORDS, 64), **options)
-    yield "large", hdf5_layout(path, ["x"])
+    yield "large", (layout := hdf5_layout(path, ["x"]))
+    yield "large-patches", dataclasses.replace(layout, tiling=Tiling((8,), (7,), (9,)))
 
 
 def kind_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
@@ -84,9 +90,13 @@ def kind_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
             file["tokens"][n], file["blobs"][n] = numbers(n), numbers(20 * n)
             file[f"records/{n}"] = numbers(n % 5, 3)
     yield "contiguous", hdf5_layout(path, ["contiguous"])
-    yield "last-axis", hdf5_layout(path, ["last"], axis=-1)
+    yield "last-axis", (layout := hdf5_layout(path, ["last"], axis=-1))
+    turned = Tiling((2, None), (1, 1), (4, 1))
+    yield "turned-patches", dataclasses.replace(layout, tiling=turned, is_transposed=True)
     yield "heap", hdf5_layout(path, ["table", "tokens", "blobs"], as_bytes=["blobs"])
-    yield "matches", hdf5_layout(path, ["records/*"], variable_shape=True)
+    yield "matches", (layout := hdf5_layout(path, ["records/*"], variable_shape=True))
+    columns = Tiling((None, 2), (1, 1), (1, 2))
+    yield "varying-patches", dataclasses.replace(layout, tiling=columns)
 
     (path := folder / "a.tfrecord").write_bytes(b"".join(frame(bytes(9 * n)) for n in range(99)))
     files = resolve(path)
@@ -148,7 +158,7 @@ def main(folder: Path) -> None:
         save(f"good/{name}", layout.words().tobytes())
         shrinking = on_a_copy(layout, files / f"{name}.shrinking", 0)
         save(f"shrinking/{name}", shrinking.words().tobytes())
-        for n in range(DAMAGED_COPIES if name != "large" else 1):
+        for n in range(DAMAGED_COPIES if "large" not in name else 1):
             damaged = on_a_copy(layout, files / f"{name}.{n}", 10 * (n + 1))
             save(f"damaged/{name}.{n}", damaged.words().tobytes())
     seeds = {

@@ -70,6 +70,10 @@ class Grid {
   Grid(std::vector<uint64_t> shape, std::vector<uint64_t> chunk, size_t axis, uint64_t item_bytes,
        uint64_t field_offset, uint64_t field_bytes);
 
+  const std::vector<uint64_t>& shape() const { return shape_; }
+  const std::vector<uint64_t>& chunk() const { return chunk_; }
+  size_t axis() const { return axis_; }
+  uint64_t item_bytes() const { return item_bytes_; }
   uint64_t cells() const { return cells_; }
   uint64_t chunk_bytes() const { return chunk_bytes_; }
   uint64_t record_bytes() const { return record_bytes_; }
@@ -96,11 +100,11 @@ class Grid {
 
   Box box(uint64_t cell) const;
 
- private:
   uint64_t chunks_along(size_t axis) const {
     return (shape_[axis] + chunk_[axis] - 1) / chunk_[axis];
   }
 
+ private:
   std::vector<uint64_t> shape_, chunk_;
   size_t axis_;
   uint64_t item_bytes_, field_offset_, field_bytes_;

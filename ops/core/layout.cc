@@ -7,7 +7,7 @@
 namespace tfra {
 namespace {
 
-constexpr int64_t kLayoutVersion = 4;
+constexpr int64_t kLayoutVersion = 5;
 
 class Words {
  public:
@@ -116,6 +116,16 @@ CsvFormat read_csv(Words& words) {
   return csv;
 }
 
+Tiling read_tiling(Words& words) {
+  Tiling tiling{words.list<uint64_t>(), words.list<uint64_t>(), words.list<uint64_t>(),
+                words.below(2) == 1};
+  for (const uint64_t count : tiling.counts) tiling.total = times(tiling.total, count);
+  require(tiling.total && tiling.shift.size() == tiling.size.size() &&
+              tiling.counts.size() == tiling.size.size(),
+          "the layout's patches do not fit together");
+  return tiling;
+}
+
 Column read_column(Words& words, const Layout& layout) {
   Column column{words.text(), words.below(2) == 1, words.below(2) == 1, 0, 0, {}};
   if (!layout.columns.empty()) {
@@ -135,8 +145,11 @@ Column read_column(Words& words, const Layout& layout) {
     if (previous && previous->file == segment.file) {
       segment.first_in_file = previous->first_in_file + (segment.first - previous->first);
     }
-    require(same_outputs(*segment.format, column.like(), column.variable_shape),
+    const bool is_cut = layout.tiling.cuts(*segment.format);
+    require(same_outputs(*segment.format, column.like(), column.variable_shape || is_cut),
             "the layout mixes types in a column");
+    require(!is_cut || (segment.format->encoding == Encoding::kNumber && !column.in_runs),
+            "the layout has patches of something other than numbers");
     require(!column.in_runs || (segment.format->encoding == Encoding::kNumber &&
                                 segment.format->grid.is_packed_vector() && !column.variable_shape),
             "the layout has runs of something other than a vector");
@@ -176,6 +189,7 @@ Layout::Layout(const int64_t* start, size_t count) {
   }
   line_counters = std::deque<LineCounter>(files.size());
   for (uint64_t left = words.count(); left > 0; --left) formats.push_back(read_format(words));
+  tiling = read_tiling(words);
   for (uint64_t left = words.count(); left > 0; --left) {
     columns.push_back(read_column(words, *this));
   }

@@ -55,6 +55,19 @@ struct Segment {
   uint64_t base;    // what heap addresses count from
 };
 
+// Where the patches of a record lie, along its leading axes. If it has any axes, an index is a
+// record's number times `total`, plus that of a patch. See tfra/common/tiling.py.
+struct Tiling {
+  std::vector<uint64_t> size, shift, counts;  // A size of 0 takes the whole axis.
+  bool is_transposed = false;                 // records are stored with their axes reversed
+  int64_t total = 1;
+
+  bool cuts(const Format& format) const {
+    return !size.empty() && format.record.size() >= size.size();
+  }
+  int64_t record_of(int64_t index) const { return index < 0 ? index : index / total; }
+};
+
 struct Column {
   std::string name;
   bool variable_shape;
@@ -84,6 +97,7 @@ struct Layout {
   std::deque<File> files;
   std::deque<LineCounter> line_counters;  // by file
   std::deque<Format> formats;
+  Tiling tiling;
   std::vector<Column> columns;
 
   std::vector<int64_t> inline_tables;

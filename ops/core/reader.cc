@@ -62,10 +62,27 @@ void Reader::let_go() {
 
 std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double cached_share) {
   install_bus_guard();
+  std::vector<int64_t> records;
+  if (layout_.tiling.total > 1) {
+    for (size_t i = 0; i < indices.size; ++i) {
+      records.push_back(layout_.tiling.record_of(indices.data[i]));
+    }
+    indices.data = records.data();
+  }
   std::deque<Batch> made;
-  for (const Column& column : layout_.columns) {
-    made.emplace_back(layout_, first_cache_owner_, files, column, record_caches_[made.size()],
+  for (size_t n = 0; n < layout_.columns.size(); ++n) {
+    if (layout_.tiling.cuts(layout_.columns[n].like())) continue;
+    made.emplace_back(layout_, first_cache_owner_, files, layout_.columns[n], record_caches_[n],
                       indices, cached_share);
+  }
+  return made;
+}
+
+std::deque<Patches> Reader::patches(FilesInUse& files, Integers indices) {
+  std::deque<Patches> made;
+  for (const Column& column : layout_.columns) {
+    if (!layout_.tiling.cuts(column.like())) continue;
+    made.emplace_back(layout_, first_cache_owner_, files, column, indices);
   }
   return made;
 }
@@ -105,6 +122,7 @@ void Reader::read(Integers indices, double cached_share, Outputs& outputs) {
   read_in_parts(indices, nullptr, outputs, [&](Integers part, FilesInUse& files, Outputs& to) {
     auto all = batches(files, part, cached_share);
     write_values(all, coldness_.is_cold(), to);
+    for (Patches& each : patches(files, part)) each.write(to);
   });
 }
 
@@ -114,6 +132,7 @@ void Reader::read_in_bulk(Integers indices, Fetch fetch, Outputs& outputs) {
     auto all = batches(files, part, 1);
     for (Batch& batch : all) is_local ? batch.read_ahead() : batch.need_all_but_runs();
     write_values(all, is_local, to);
+    for (Patches& each : patches(files, part)) each.write(to);
   });
 }
 
@@ -124,6 +143,7 @@ void Reader::read_ahead(Integers indices, double cached_share, bool always) {
     for (const Integers part : parts_of(indices)) {
       FilesInUse files;
       for (Batch& batch : batches(files, part, cached_share)) batch.read_ahead();
+      for (Patches& each : patches(files, part)) each.read_ahead();
     }
   } catch (const std::runtime_error&) {
     // `read` meets the same trouble and reports it, at the right place in the stream.

@@ -1,6 +1,7 @@
 // Reads batches of a source. One reader serves any number of threads.
 #pragma once
 
+#include "patch.h"
 #include "values.h"
 
 namespace tfra {
@@ -30,7 +31,9 @@ class Reader {
 
  private:
   void let_go();
+  // Of the columns that are read whole, and of those that the layout's tiling cuts.
   std::deque<Batch> batches(FilesInUse& files, Integers indices, double cached_share);
+  std::deque<Patches> patches(FilesInUse& files, Integers indices);
   std::vector<Integers> parts_of(Integers indices) const;
 
   using ReadPart = std::function<void(Integers indices, FilesInUse& files, Outputs& outputs)>;

@@ -31,12 +31,6 @@ void swap_each(uint8_t* bytes, uint64_t size, Word (*swapped)(Word)) {
   }
 }
 
-void swap_bytes(uint8_t* bytes, uint64_t size, uint64_t width) {
-  if (width == 2) swap_each<uint16_t>(bytes, size, [](uint16_t x) { return __builtin_bswap16(x); });
-  if (width == 4) swap_each<uint32_t>(bytes, size, [](uint32_t x) { return __builtin_bswap32(x); });
-  if (width == 8) swap_each<uint64_t>(bytes, size, [](uint64_t x) { return __builtin_bswap64(x); });
-}
-
 View before_null(View text) {
   const void* null = text.size ? std::memchr(text.data, 0, text.size) : nullptr;
   return null ? View{text.data, size_t(static_cast<const uint8_t*>(null) - text.data)} : text;
@@ -224,6 +218,12 @@ void finish(Batch& batch, const StoredBytes& stored, bool cold, Outputs& outputs
 }
 
 }  // namespace
+
+void swap_bytes(uint8_t* bytes, uint64_t size, uint64_t width) {
+  if (width == 2) swap_each<uint16_t>(bytes, size, [](uint16_t x) { return __builtin_bswap16(x); });
+  if (width == 4) swap_each<uint32_t>(bytes, size, [](uint32_t x) { return __builtin_bswap32(x); });
+  if (width == 8) swap_each<uint64_t>(bytes, size, [](uint64_t x) { return __builtin_bswap64(x); });
+}
 
 void write_values(std::deque<Batch>& batches, bool cold, Outputs& outputs) {
   std::vector<StoredBytes> stored;

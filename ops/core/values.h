@@ -17,6 +17,9 @@ class Outputs {
   virtual uint8_t* next_string(uint64_t size) = 0;
 };
 
+// Reverses each group of `width` bytes.
+void swap_bytes(uint8_t* bytes, uint64_t size, uint64_t width);
+
 // `cold` says that the disk is being read, so that heap objects are worth reading ahead.
 void write_values(std::deque<Batch>& batches, bool cold, Outputs& outputs);
 

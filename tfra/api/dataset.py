@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfra.api import explaining, listing, splitting
+from tfra.api import explaining, listing, patching, splitting
 from tfra.api.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
 from tfra.api.indexing import Indexer
 from tfra.api.keys import Keys, are_keys, positions_of
@@ -680,8 +680,8 @@ class Dataset(Planned):
         how = (integer(k, "k", least=2), seed_or_none(seed), stratify, groups)
         return [(Dataset(a), Dataset(b)) for a, b in splitting.kfold(self._plan, *how)]
 
-    def keys(self) -> Sequence[tuple[str, int | str]]:
-        """Each element's file, and its row there or, for a `*` record, its name.
+    def keys(self) -> Sequence[tuple[Any, ...]]:
+        """Each element's file; its row there or, for a `*` record, its name; and a patch's corner.
 
             predicted = dict(zip(val.keys(), model.predict(val.batch(256))))
 
@@ -726,6 +726,26 @@ class Dataset(Planned):
         numbers = {"size": size, "shift": shift, "stride": stride}
         size, shift, stride = (integer(value, name, least=1) for name, value in numbers.items())
         return Dataset(splitting.sliding_windows(self._plan, size, shift, stride, within))
+
+    @no_autograph
+    def patches(
+        self, size: Sequence[int | None], shift: int | Sequence[int] | None = None
+    ) -> Dataset:
+        """Every whole patch of each element. Before any `map`, only the patches are read.
+
+            crops = volumes.patches((64, 64, 64), shift=1).shuffle().take(10_000)
+
+        All columns with those axes are cut alike. Those with fewer, such as labels, repeat.
+
+        Args:
+            size: Along the leading axes. None takes a whole axis.
+            shift: From one corner to the next, for all axes or for each. By default, `size`.
+        """
+        tiling = patching.checked_tiling(self._plan, size, shift)
+        if patching.has_positions(self._plan, tiling.rank):
+            return Dataset(patching.patches(self._plan, tiling))
+        each = functools.partial(patching.patches_of_one, self._plan.spec, tiling)
+        return _translated(tf.data.Dataset.flat_map, self, no_autograph(each))
 
     @no_autograph
     def random_map(

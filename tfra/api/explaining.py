@@ -5,18 +5,21 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
-from tfra.common.specs import describe_spec
+from tfra.common.specs import describe_spec, fixed_bytes
+from tfra.compat.functions import operations_of
 from tfra.execute import costs
 from tfra.plan.access import accesses
 from tfra.plan.batch import Batch
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
+from tfra.plan.patches import Cut
 from tfra.plan.replicas import gives_ready_batches, last_batches
 from tfra.plan.source import sources_in
 from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, is_step
 
 _MOST_STEPS, _MOST_INPUTS, _MOST_LISTED = 8, 3, 12
+_LEAST_CROPPED_BYTES, _SMALL_SHARE = 64 << 10, 1 / 8
 
 
 def summary(plan: Node) -> str:
@@ -87,9 +90,27 @@ def _how_it_runs(node: Map) -> str:
     return f"once a record, because {costs.by_stack(node)}"
 
 
+def _share_cropped(node: Map) -> float | None:
+    """How much of a large element it keeps, if it slices and that is little."""
+    read, kept = costs.largest_read(node.child), fixed_bytes(node.spec)
+    slices = any(
+        op.type in ("Slice", "StridedSlice") and (op.inputs[0].shape.rank or 0) > 1
+        for op in operations_of(node.function.graph)
+    )
+    is_little = kept and read >= _LEAST_CROPPED_BYTES and kept <= read * _SMALL_SHARE
+    return kept / read if kept and slices and is_little else None
+
+
 def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
-        if isinstance(node, Map) and node.function.calls_python:
+        if isinstance(node, Cut):
+            yield "Each patch is cut from a whole element. Call `patches` straight on the source."
+        elif isinstance(node, Map) and (share := _share_cropped(node)):
+            yield (
+                f"{node.label()} keeps 1/{1 / share:,.0f} of what is read. If it crops, `patches` "
+                "reads just that part."
+            )
+        elif isinstance(node, Map) and node.function.calls_python:
             yield f"{node.label()} calls Python, one thread at a time. Use TensorFlow's ops."
         elif (
             isinstance(node, Map)

@@ -16,10 +16,11 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group, records_an_element
 from tfra.plan.classes import PIECE
 from tfra.plan.node import Choice, Node, require_index_level, walk
+from tfra.plan.patches import Patches
 from tfra.plan.source import Source, sources_in
-from tfra.sources.reader import Names
+from tfra.sources.reader import Names, objects
 
-Key = tuple[str, int | str]
+Key = tuple[Any, ...]  # a file; a row or a name; and a corner for each `patches`
 
 _KEYS_AT_ONCE = 4096
 _NAME = (str, bytes, os.PathLike)
@@ -32,6 +33,7 @@ class Origins:
         self._plan, self._sources = plan, sources_in(plan)
         self.names: list[Names] = [each.reader.names() for each in self._sources]
         self._firsts = np.cumsum([0, *(each.length for each in self._sources)])
+        self.has_patches = any(isinstance(node, Patches) for node in walk(plan))
         self.files = [file for each in self.names for file in each.files]
         self.file_starts = self._joined([each.starts for each in self.names])
 
@@ -52,15 +54,23 @@ class Origins:
         each = (own[:-1] + first for own, first in zip(starts, self._firsts, strict=False))
         return np.concatenate([*each, self._firsts[-1:]])
 
-    def at(self, positions: np.ndarray) -> np.ndarray:
-        """Of a batch or a window, the first. Of a `zip`, that of the first input with files."""
+    def at(self, positions: np.ndarray, corners: bool = False) -> np.ndarray:
+        """Of a batch or a window, the first. Of a `zip`, that of the first input with files.
+
+        With `corners`, in place of each record a tuple: a corner for each `patches` on the way.
+        """
         if not len(positions):
             return positions
         firsts = dict(zip(self._sources, self._firsts, strict=False))
         parents_first = visits(self._plan, Request.at(positions), Arithmetic(peeking=True), True)
         for visit in reversed(parents_first):
             node, given = visit.node, [child.rows[own] for child, own in visit.below]
-            if isinstance(node, Source):
+            if corners and isinstance(node, Source):
+                visit.rows = objects([()] * visit.count)
+            elif corners and isinstance(node, Patches):
+                numbers = node.locate(visit.asked, visit.xp).part.tolist()
+                visit.rows = given[0] + objects([(tuple(node.tiling.corner(n)),) for n in numbers])
+            elif isinstance(node, Source):
                 visit.rows = firsts[node] + visit.asked.position
             elif isinstance(node, Group):
                 visit.rows = given[0][visit.shares.cumsum() - visit.shares]
@@ -117,7 +127,10 @@ class Keys(Sequence[Key]):
     def __getitem__(self, at: slice) -> list[Key]: ...
     def __getitem__(self, at: int | slice) -> Any:
         wanted = range(len(self))[at]
-        keys = self._records.keys_of(self._records.at(np.array(wanted, np.int64, ndmin=1)))
+        records, positions = self._records, np.array(wanted, np.int64, ndmin=1)
+        keys = records.keys_of(records.at(positions))
+        if records.has_patches:
+            keys = list(map(operator.add, keys, records.at(positions, corners=True)))
         return keys if isinstance(wanted, range) else keys[0]
 
     def __iter__(self) -> Iterator[Key]:
@@ -172,8 +185,11 @@ def positions_of(plan: Node, keys: Any) -> np.ndarray:
     held, found = held[order], [order[:0]]
     for key in keys:
         own = [order[slice(*held.searchsorted(span))] for span in spans_of(key)]
+        if records.has_patches and not isinstance(key, _NAME):
+            corners = tuple(map(tuple, key[2:]))
+            own = [x[[c == corners for c in records.at(x, corners=True)]] for x in own]
         if not sum(map(len, own)):
-            example = records.keys_of(held[:1])
+            example = Keys(plan)[:1] if records.has_patches else records.keys_of(held[:1])
             raise KeyError(f"The dataset has no record {key!r}. Its keys are like {example}.")
         if isinstance(key, _NAME):
             found += own

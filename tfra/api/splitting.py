@@ -25,6 +25,7 @@ from tfra.plan.draw import apportion, checked_weights
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Hint, Node, peeled, require_index_level, walk
+from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select, addressable_length
 from tfra.plan.slice import Slice
@@ -59,6 +60,13 @@ def split(
     ):
         if clashes:
             raise ValueError(f"{message}. Leave one of them out.")
+    if not isinstance(groups, str) and any(
+        isinstance(x, Patches) and x.overlap for x in walk(plan)
+    ):
+        raise ValueError(
+            "These patches overlap, so validation patches would share values with training ones. "
+            'Call `split` before `patches`, as in `split(…, groups="file")`.'
+        )
     for labels in (stratify, groups):
         require_matching_labels(plan, labels)
     if shuffle:

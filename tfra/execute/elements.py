@@ -114,7 +114,9 @@ def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
         return mapped(asked, lambda arguments: read(*arguments)).prefetch(2)
     request_bytes = max(1, requests.size * node.reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
-    indices = requests.map(lambda request: reading.read_ahead(request.position))
+    indices = requests.map(
+        lambda request: reading.read_ahead(*node.arguments(request, requests.xp))
+    )
     run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
     if reading.decodes_for_each_read and not reading.waits_for_disk and min(requests.size, run) > 1:
         # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many

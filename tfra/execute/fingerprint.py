@@ -18,6 +18,7 @@ from tfra.common.specs import describe_spec
 from tfra.execute.routes import visits
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Node, walk
+from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select
 from tfra.plan.source import Source
@@ -34,8 +35,9 @@ _CONTENT: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
 def fingerprint(plan: Node) -> list[str]:
     """A line for each node, after those of its children."""
-    # What lies below a `select` is sampled through it, so records that it leaves out are not read.
-    sampled = set(walk(plan, below=lambda each: () if isinstance(each, Select) else each.children))
+    # What lies below `select` or `patches` is sampled through it, so that no more is read.
+    picks = (Select, Patches)
+    sampled = set(walk(plan, below=lambda each: () if isinstance(each, picks) else each.children))
     lines: list[str] = []
     numbers: dict[Node, int] = {}
     for node in walk(plan):
@@ -44,7 +46,7 @@ def fingerprint(plan: Node) -> list[str]:
             continue
         fields = {name: in_words(name, value) for name, value in identity.fields.items()}
         in_memory = isinstance(node, Source) and isinstance(node.reader, MemoryReader)
-        if in_memory or (node in sampled and isinstance(node, (Source, Select))):
+        if in_memory or (node in sampled and isinstance(node, (Source, *picks))):
             fields["content"] = _content(node)
         if (back := [len(lines) - numbers[child] for child in node.children]) not in ([], [1]):
             fields["lines_back"] = back
@@ -105,7 +107,8 @@ class _SameEverywhere(Arithmetic):
 def _stored_bytes(node: Node, positions: np.ndarray) -> Iterator[bytes]:
     for visit in visits(node, Request.at(positions), _SameEverywhere(peeking=True), True):
         if isinstance(visit.node, Source) and isinstance(visit.node.reader, FileReader):
-            yield from _readable_bytes(visit.node.reader, visit.asked.position)
+            (indices,) = visit.node.arguments(visit.asked, visit.xp)
+            yield from _readable_bytes(visit.node.reader, indices)
 
 
 def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:

@@ -22,7 +22,7 @@ from tfra.sources.file_reader import FileReader
 def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
     """Its elements as tuples of just these leaves, which are in order."""
     if isinstance(plan, Source) and isinstance(plan.reader, FileReader):
-        return Source(plan.reader.narrowed(leaves))
+        return dataclasses.replace(plan, reader=plan.reader.narrowed(leaves))
     if isinstance(plan, Map) and _is_plain(plan.spec):
         return tensors_of(plan, plan.function, [plan.function.graph.outputs[n] for n in leaves])
     if isinstance(plan, Transform) and not isinstance(plan, (Cache, Group, Map)):

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfra.common.tiling import Tiling
 from tfra.storage.stamps import FileStamp
 
-VERSION = 4
+VERSION = 5
 MAX_CHUNK_BYTES = 2**32 - 1
 NEVER_WRITTEN = -1
 """The address of a chunk or dataset that reads as its fill value."""
@@ -112,6 +113,8 @@ class Layout:
     columns: Sequence[Column]
     tables: np.ndarray
     tables_on_disk: tuple[FileStamp, int] | None = None  # a file and offset to map instead
+    tiling: Tiling | None = None  # if indices are those of patches
+    is_transposed: bool = False  # patches then have a record's axes in reverse
 
     def words(self) -> np.ndarray:
         return np.concatenate([np.asarray(part, np.int64).ravel() for part in self._parts()])
@@ -139,6 +142,9 @@ class Layout:
             for filter_id, values in form.filters:
                 yield [filter_id, *_counted(values)]
             yield _text(bytes.fromhex(form.fill))
+        size, shift, counts = self.tiling or ((), (), ())
+        yield _counted([each or 0 for each in size])
+        yield [*_counted(shift), *_counted(counts), self.is_transposed]
         yield len(self.columns)
         for column in self.columns:
             yield _text(column.name.encode(errors="replace"))

@@ -13,6 +13,7 @@ from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Node, derived, walk
+from tfra.plan.patches import Patches
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
@@ -53,7 +54,7 @@ def last_batches(node: Node) -> tuple[Batch, ...]:
     """The nodes whose batches it gives."""
     if isinstance(node, Batch):
         return (node,)
-    if node.is_stream:
+    if node.is_stream or isinstance(node, Patches):
         return ()
     return tuple(dict.fromkeys(each for child in node.children for each in last_batches(child)))
 
@@ -61,7 +62,7 @@ def last_batches(node: Node) -> tuple[Batch, ...]:
 @derived
 def gives_ready_batches(node: Node) -> bool:
     """Whether its elements were batches already when they were read."""
-    if isinstance(node, (Source, Group)) or node.is_stream:
+    if isinstance(node, (Source, Group, Patches)) or node.is_stream:
         return isinstance(node, Sequence)
     return all(map(gives_ready_batches, node.children))
 
@@ -188,7 +189,7 @@ class _Splitter:
         if gives_ready_batches(node) and not isinstance(node, (Aligned, Repeat)):
             # A step takes one of a sequence's batches for each replica.
             return self.split(Batch(node, self._replicas, 1, joining(node), False), True)
-        if isinstance(node, (Source, Group)):
+        if isinstance(node, (Source, Group, Patches)):
             raise UnbatchedError
         if isinstance(node, Slice) and counts_records_exactly(node):
             return self._slice(node, may_merge)

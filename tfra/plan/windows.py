@@ -10,6 +10,7 @@ import numpy as np
 
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.lookup import Lookup
+from tfra.common.tiling import window_count
 from tfra.compat.building import batched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group
@@ -29,7 +30,7 @@ class Windows(Group):
     def firsts(self) -> Lookup:
         """The first window of each run, and the end."""
         sizes = np.diff(self.within.values if self.within else np.array([0, self.child.length]))
-        counts = np.maximum(0, (sizes - min(self.span, MAX_LENGTH)) // self.shift + 1)
+        counts = window_count(sizes, min(self.span, MAX_LENGTH), self.shift)
         return Lookup(np.concatenate([[0], counts.cumsum()]))
 
     @cached_property

@@ -49,7 +49,7 @@ class ArrayReader(FileReader):
         column = ColumnType("numbers", number_type(np.dtype(store.dtype)), tuple(store.shape[1:]))
         super().__init__([], 0, [column], [store.shape[0]], [], stage)
         self._staging = _ForThisRun(stage, self.title, [])
-        self.use_python([0], functools.partial(_read, store))
+        self.use_python([0], functools.partial(_read, store), functools.partial(_parts, store))
 
     @property
     def title(self) -> str:
@@ -101,6 +101,14 @@ class _ForThisRun(Staging):
     def _entry(self, unit: Unit, is_ring: bool) -> Entry:
         """Each run removes those of the earlier ones, which share its key."""
         return Entry(cache_root(), "staged", digest(["array", unit.columns]), self._version)
+
+
+def _parts(
+    store: Any, _: int, records: np.ndarray, boxes: list[tuple[slice, ...]]
+) -> Iterable[np.ndarray]:
+    for record, box in zip(records.tolist(), boxes, strict=True):
+        selection: Any = (record, *box)
+        yield get_item(store, selection, as_array)
 
 
 def _read(store: Any, indices: np.ndarray) -> list[np.ndarray]:

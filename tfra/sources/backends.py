@@ -5,18 +5,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import call_python
+from tfra.common.tiling import Tiling
 from tfra.native import ops
 from tfra.native.layout import Encoding, Layout
 from tfra.sources.columns import ColumnType
 
 Read = Callable[..., Sequence[np.ndarray]]
+ReadParts = Callable[[int, np.ndarray, list[tuple[slice, ...]]], Iterable[np.ndarray]]
+"""For a column's number, some records and a box for each, what lies in the boxes."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Backend:
     read_ahead: Callable[..., tf.Tensor] | None = None
     decode_ahead: Callable[..., tf.Tensor] | None = None  # if it has anything to decode
     keeps_a_core_busy: bool = False  # even with nothing to decode
+    patches: Callable[..., Backend] | None = None  # for a `Tiling`, one that reads its patches
 
     def always_reading_ahead(self) -> Backend:
         """The op cannot tell when a network file system has to be asked."""
@@ -62,10 +66,11 @@ def compiled_backend(
     numbers: Sequence[int], columns: Sequence[ColumnType], layout: Layout, fetch: ops.Fetch | None
 ) -> Backend:
     compiled = ops.CompiledReader(layout, tensor_types(*columns), fetch)
+    patches = functools.partial(_compiled_patches, numbers, columns, layout, fetch)
     if fetch:
         in_runs = any(each.in_runs for each in layout.columns)
         read = functools.partial(_shaped, compiled.read, () if in_runs else columns)
-        return Backend("remote", numbers, read, _from_python(read, columns))
+        return Backend("remote", numbers, read, _from_python(read, columns), patches=patches)
     used = [layout.formats[n] for each in layout.columns for n in np.unique(each.segments[:, 2])]
     return Backend(
         "native",
@@ -76,10 +81,33 @@ def compiled_backend(
         compiled.read_ahead,
         compiled.decode_ahead if any(form.filters for form in used) else None,
         any(form.encoding != Encoding.NUMBER for form in used),
+        patches,
     )
 
 
-def python_backend(numbers: Sequence[int], columns: Sequence[ColumnType], read: Read) -> Backend:
+def _compiled_patches(
+    numbers: Sequence[int],
+    columns: Sequence[ColumnType],
+    layout: Layout,
+    fetch: ops.Fetch | None,
+    tiling: Tiling,
+    is_transposed: bool = False,
+) -> Backend:
+    cut = [column.cut(tiling) for column in columns]
+    stored = [
+        dataclasses.replace(each, variable_shape=column.varies)
+        for each, column in zip(layout.columns, cut, strict=True)
+    ]
+    layout = dataclasses.replace(layout, columns=stored, tiling=tiling, is_transposed=is_transposed)
+    return compiled_backend(numbers, cut, layout, fetch)
+
+
+def python_backend(
+    numbers: Sequence[int],
+    columns: Sequence[ColumnType],
+    read: Read,
+    read_parts: ReadParts | None = None,
+) -> Backend:
     """`read(indices)` gives the records of each column, in the form of its `empty`."""
 
     # TensorFlow may keep this function for good, so it must not hold the reader and its maps.
@@ -87,7 +115,28 @@ def python_backend(numbers: Sequence[int], columns: Sequence[ColumnType], read: 
         pairs = zip(columns, read(*arguments), strict=True)
         return [array for column, records in pairs for array in column.packed(records)]
 
-    return Backend("Python", numbers, read_packed, _from_python(read_packed, columns))
+    patches = read_parts and functools.partial(_python_patches, numbers, columns, read_parts)
+    in_a_graph = _from_python(read_packed, columns)
+    return Backend("Python", numbers, read_packed, in_a_graph, patches=patches)
+
+
+def _python_patches(
+    numbers: Sequence[int], columns: Sequence[ColumnType], read_parts: ReadParts, tiling: Tiling
+) -> Backend:
+    cut = [column.cut(tiling) for column in columns]
+
+    def read(indices: np.ndarray) -> list[np.ndarray]:
+        stacks = [column.empty(len(indices)) for column in cut]
+        for number, column, stack in zip(numbers, cut, stacks, strict=True):
+            boxes = [tiling.box(n) if column.rank >= tiling.rank else () for n in indices.tolist()]
+            for at, part in enumerate(read_parts(number, indices // tiling.total, boxes)):
+                if column.varies:
+                    stack[at] = part
+                else:
+                    stack[at : at + 1] = part.reshape(stack[:1].shape)
+        return stacks
+
+    return python_backend(numbers, cut, read)
 
 
 def _from_python(read: Read, columns: Sequence[ColumnType]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.sources.access import Access
-from tfra.sources.backends import Backend, Read, python_backend, tensor_types
+from tfra.sources.backends import Backend, Read, ReadParts, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
 from tfra.sources.reader import Reader, ReadPlan, Rows, objects
@@ -44,8 +44,11 @@ class ColumnarReader(Reader):
         self.spec = self._packed({n: _spec(each) for n, each in self._types.items()})
         self.stackable = not any(each.varies for each in self._types.values())
 
-    def use_python(self, numbers: Sequence[int], read: Read) -> None:
-        self._backends.append(python_backend(numbers, [self.columns[n] for n in numbers], read))
+    def use_python(
+        self, numbers: Sequence[int], read: Read, read_parts: ReadParts | None = None
+    ) -> None:
+        columns = [self.columns[n] for n in numbers]
+        self._backends.append(python_backend(numbers, columns, read, read_parts))
 
     @property
     def ragged(self) -> tuple[bool, ...]:

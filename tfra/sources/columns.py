@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tfra.common.limits import MAX_RECORD_BYTES
+from tfra.common.tiling import Tiling
 
 Shape = Sequence[int | None]
 
@@ -29,6 +30,13 @@ class ColumnType(NamedTuple):
     @property
     def varies(self) -> bool:
         return None in self.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape) + (self.kind == "arrays")
+
+    def cut(self, tiling: Tiling) -> ColumnType:
+        return self._replace(shape=tiling.shape_from(self.shape))
 
     @property
     def fixed_bytes(self) -> int | None:
@@ -115,12 +123,18 @@ def number_type(dtype: np.dtype[Any]) -> str:
     raise UnsupportedError(f"TensorFlow has no type for {dtype}")
 
 
+def why_too_large(shape: Sequence[int], item_bytes: int) -> str | None:
+    if (size := math.prod(shape) * item_bytes) <= MAX_RECORD_BYTES:
+        return None
+    return (
+        f"a record of shape {tuple(shape)} takes {size / 2**30:,.0f} GiB, and the limit is "
+        f"{MAX_RECORD_BYTES >> 30}. Count records along another axis, or store smaller ones"
+    )
+
+
 def require_moderate_size(shape: Sequence[int], item_bytes: int) -> None:
-    if (size := math.prod(shape) * item_bytes) > MAX_RECORD_BYTES:
-        raise UnsupportedError(
-            f"a record of shape {tuple(shape)} takes {size / 2**30:,.0f} GiB, and the limit is "
-            f"{MAX_RECORD_BYTES >> 30}. Count records along another axis, or store smaller ones"
-        )
+    if reason := why_too_large(shape, item_bytes):
+        raise UnsupportedError(reason)
 
 
 def field_paths(dtype: np.dtype[Any]) -> list[tuple[str, ...]]:

@@ -19,7 +19,7 @@ from tfra.sources.backends import Backend, compiled_backend
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
-from tfra.sources.reader import Names, ReadPlan
+from tfra.sources.reader import Names, ReadPlan, Rows
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.storage.files import DataFile
@@ -53,6 +53,7 @@ class FileReader(ColumnarReader):
         self.starts = np.cumsum([0, *lengths], dtype=np.int64)
         super().__init__(structure, columns, int(self.starts[-1]), decoders)
         self.python_reasons: list[str] = []
+        self._too_large: dict[int, str] = {}  # why a column can be read only in patches
         self.record_bytes = self._bytes_of(self._types.values())
         self._staging = Staging(stage, self.title, stamps)
 
@@ -104,12 +105,26 @@ class FileReader(ColumnarReader):
 
     def staged(self, access: Access) -> dict[Backend, Staged]:
         """By the backend that each stands in for."""
+        self._require_moderate_records()
         reasons = self._staging.reasons(self.units, access)
         units = [self.units[n] for n in reasons]
         opened = self._staging.open(units, next(iter(reasons.values())), access) if units else []
         return dict(zip((unit.backend for unit in units), opened, strict=False))
 
+    def shapes_of(self, number: int) -> np.ndarray:
+        """Of a column of numbers: a row for each record or, if they are alike, one for all."""
+        return np.array([self.columns[number].shape], np.int64)
+
+    def _require_moderate_records(self) -> None:
+        for number in self._too_large.keys() & self._types.keys():
+            raise ValueError(f"{self._too_large[number]}, or call `patches` before any `map`.")
+
+    def read(self, *indices: np.ndarray) -> Rows:
+        self._require_moderate_records()
+        return super().read(*indices)
+
     def read_plan(self, access: Access) -> ReadPlan:
+        self._require_moderate_records()
         direct = self._read_plan(access, {})
         if not self._staging.reasons(self.units, access):
             return direct

@@ -14,7 +14,7 @@ from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend
-from tfra.sources.columns import as_strings, nested
+from tfra.sources.columns import as_strings, nested, why_too_large
 from tfra.sources.file_reader import FileReader
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
 from tfra.sources.staging import Stage
@@ -35,6 +35,8 @@ class NpyReader(FileReader):
         lengths, stamps = [a.shape[0] for a in arrays], [a.stamp for a in arrays]
         structure = nested(paths, range(len(paths)))
         super().__init__(files, structure, list(columns.values()), lengths, stamps, stage)
+        if reason := why_too_large(arrays[0].shape[1:], arrays[0].dtype.itemsize):
+            self._too_large = dict.fromkeys(range(len(paths)), f"{arrays[0].name}: {reason}")
 
         formats = {n: _formats(arrays, path) for n, path in enumerate(paths)}
         reasons = {n: found for n, found in formats.items() if isinstance(found, str)}
@@ -46,7 +48,7 @@ class NpyReader(FileReader):
             self._use_maps({n: formats[n] for n in compiled})
         if rest := [n for n in formats if n not in compiled]:
             read = functools.partial(_read, arrays, [paths[n] for n in rest], self.starts)
-            self.use_python(rest, read)
+            self.use_python(rest, read, functools.partial(_parts, arrays, paths, self.starts))
 
     def layout_of(self, number: int) -> str:
         order = "Fortran order" if self._arrays[0].fortran else "contiguous"
@@ -74,6 +76,7 @@ class NpyReader(FileReader):
                 functools.partial(_read_transposed, xp, read, len(arrays[0].shape) - 1, shapes)
                 for xp, read in ((np, backend.read), (tf, backend.read_tensors))
             )
+            patches = backend.patches and functools.partial(backend.patches, is_transposed=True)
             backend = Backend(
                 backend.name,
                 backend.columns,
@@ -81,6 +84,7 @@ class NpyReader(FileReader):
                 next(flipped),
                 None,
                 backend.read_ahead,
+                patches=None if arrays[0].dtype.names else patches,
             )
         self._backends.append(backend)
 
@@ -124,6 +128,26 @@ def _read_transposed(
         )
         for stack, shape in zip(read(indices, **options), shapes, strict=True)
     ]
+
+
+def _parts(
+    arrays: list[NpyFile],
+    paths: list[tuple[str, ...]],
+    starts: np.ndarray,
+    number: int,
+    records: np.ndarray,
+    boxes: list[tuple[slice, ...]],
+) -> list[np.ndarray]:
+    parts: list[Any] = [None] * len(records)
+    for file, which, rows in by_file(records, starts):
+        stamp, _, offset, shape, dtype, fortran = arrays[file]
+        with stamp.unchanged():
+            mapped = np.memmap(stamp.path, dtype, "r", offset, shape, "F" if fortran else "C")
+            field = field_of(mapped, paths[number])
+            for at, row in zip(which, rows, strict=True):
+                part = np.array(field[(row, *boxes[at], ...)])
+                parts[at] = as_strings(part) if part.dtype.kind in "SUV" else part
+    return parts
 
 
 def _read(

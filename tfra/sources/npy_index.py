@@ -41,8 +41,8 @@ class NpyFile(NamedTuple):
         field = field_of(np.empty(0, self.dtype), path)
         shape = (*self.shape[1:], *field.shape[1:])
         try:
-            require_moderate_size(shape, field.itemsize)
             if field.dtype.kind in "SUV":
+                require_moderate_size(shape, field.itemsize)
                 return ColumnType("strings", "string", shape)
             return ColumnType("numbers", number_type(field.dtype), shape)
         except UnsupportedError as error:

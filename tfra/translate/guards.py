@@ -14,6 +14,7 @@ from tfra.plan.batch import Batch
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.epochs import FromEpoch
 from tfra.plan.node import Node, walk
+from tfra.plan.patches import Patches
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
 from tfra.plan.source import sources_in
@@ -46,6 +47,8 @@ def _span_below(node: Node, start: float, stop: float) -> tuple[float, float]:
         scale, offset = node.step, node.start - node.start % node.step
     elif isinstance(node, (Batch, Windows)):
         scale = node.size if isinstance(node, Batch) else node.shift
+    elif isinstance(node, Patches):
+        return start / node.tiling.total, stop / node.tiling.total
     elif isinstance(node, Stream):
         scale = node.arguments["batch_size"] if is_step(node, "batch", "padded_batch") else 1
         offset = node.arguments["count"] if is_step(node, "skip") else 0

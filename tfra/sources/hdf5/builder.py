@@ -12,7 +12,13 @@ import h5py
 import numpy as np
 
 from tfra.native.layout import Format, Segment
-from tfra.sources.columns import ColumnType, UnsupportedError, field_paths, require_moderate_size
+from tfra.sources.columns import (
+    ColumnType,
+    UnsupportedError,
+    field_paths,
+    require_moderate_size,
+    why_too_large,
+)
 from tfra.sources.hdf5 import attributes, conventions, datatypes, joining, missing, names, netcdf
 from tfra.sources.hdf5.datatypes import NeedsPythonError
 from tfra.sources.hdf5.names import Place
@@ -176,6 +182,10 @@ class IndexBuilder:
             if categories is not None:
                 new.type = self._common_code_type(new)
             growing = self._merged(new)
+            if too_large := why_too_large(stored.record_shape, stored.type.get_size()):
+                if type_.kind != "numbers":
+                    raise UnsupportedError(too_large)
+                growing.column.too_large = f"{where}: {too_large}"
             if is_joined and self.query.decode:
                 self._compare(new, stored, is_picked, categories is not None)
             if categories is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -36,20 +37,52 @@ class PythonBackend:
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
         stacks = {n: column.stored_type.empty(len(indices)) for n, column in self._columns.items()}
+        self._each_group(indices, functools.partial(self._read_group, stacks))
+        return list(stacks.values())
+
+    def parts(self, n: int, records: np.ndarray, boxes: list[tuple[slice, ...]]) -> list[Any]:
+        parts: list[Any] = [None] * len(records)
+
+        def read(visit: _Visit, group: int, rows: np.ndarray, which: np.ndarray) -> None:
+            column = self._column_in(n, group)
+            for at, row in zip(which, rows.tolist(), strict=True):
+                parts[at] = visit.box(column, None if self._index.is_whole else row, boxes[at])
+
+        self._each_group(records, read)
+        return parts
+
+    def shapes(self, n: int) -> list[Sequence[int]]:
+        """Of the records of each group."""
+        shapes: list[Sequence[int]] = []
+
+        def note(visit: _Visit, group: int, *_: np.ndarray) -> None:
+            shapes.append(visit.record_shape(self._column_in(n, group), self._index.is_whole))
+
+        self._each_group(self._index.group_starts[:-1], note)
+        return shapes
+
+    def _each_group(self, indices: np.ndarray, use: Callable[..., None]) -> None:
+        """`use` gets its file, its number, the rows wanted, and their places in `indices`."""
         for number, in_file, _ in by_file(indices, self._starts):
             with _Visit(self._files[number], self._axis) as visit:
                 for stamp in (number, *self._index.needs[number]):
                     visit.enter_context(self._index.stamps[stamp].unchanged())
                 for group, among, rows in by_file(indices[in_file], self._index.group_starts):
-                    self._read_group(visit, group, rows, stacks, in_file[among])
-        return list(stacks.values())
+                    use(visit, group, rows, in_file[among])
+
+    def _column_in(self, n: int, group: int) -> IndexedColumn:
+        column = self._columns[n]
+        if not len(self._index.captures):
+            return column
+        captures = tuple(names.decoded(self._index.captures[group]).split("/"))
+        return dataclasses.replace(column, place=column.place.filled(captures))
 
     def _read_group(
         self,
+        stacks: dict[int, np.ndarray],
         visit: _Visit,
         group: int,
         rows: np.ndarray,
-        stacks: dict[int, np.ndarray],
         which: np.ndarray,
     ) -> None:
         for n, column in self._columns.items():
@@ -65,11 +98,8 @@ class PythonBackend:
 
     def _read(self, visit: _Visit, n: int, number: int, rows: np.ndarray) -> Any:
         """`number` is the group's."""
-        column, index = self._columns[n], self._index
+        column, index = self._column_in(n, number), self._index
         first, stop = index.group_starts[number : number + 2]
-        if len(index.captures):
-            captures = tuple(names.decoded(index.captures[number]).split("/"))
-            column = dataclasses.replace(column, place=column.place.filled(captures))
         if index.is_whole:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
             return [visit.part(column, ..., row)] * len(rows)
@@ -116,6 +146,7 @@ class _Visit(ExitStack):
         super().__init__()
         self._data, self._axis = data, axis
         self._read: dict[str, np.ndarray] = {}  # The fields of a compound share one read.
+        self._datasets: dict[str, h5py.Dataset] = {}
 
     @functools.cached_property
     def _file(self) -> h5py.File:
@@ -143,6 +174,35 @@ class _Visit(ExitStack):
 
         values = self._blaming(column, read, np.array([row]))
         return values if column.width is not None else _values(column, values)
+
+    def record_shape(self, column: IndexedColumn, is_whole: bool) -> tuple[int, ...]:
+        dataset = self._dataset(column)
+        shape = list(netcdf.shape_of(dataset) if column.is_padded else dataset.shape)
+        if not is_whole:
+            del shape[0 if column.is_turned else self._axis]
+        return *shape, *datatypes.field_type(dataset.dtype, column.place.field)[1]
+
+    def box(self, column: IndexedColumn, row: int | None, box: tuple[slice, ...]) -> np.ndarray:
+        """Of a row or, with none, of the whole dataset."""
+        dataset = self._dataset(column)
+        rank = dataset.ndim - (row is not None)
+        selection = [*box[:rank], *[slice(None)] * (rank - len(box))]
+        axis = 0 if column.is_turned or row is None else self._axis % dataset.ndim
+        if row is not None:
+            selection.insert(axis, slice(row, row + 1))
+        take = _slice_padded if column.is_padded else operator.getitem
+        stored = self._blaming(
+            column, lambda _: take(dataset, tuple(selection) or ...), np.array([row or 0])
+        )
+        values = _values(column, stored if row is None else stored.squeeze(axis))
+        inner: Any = (*[slice(None)] * rank, *box[rank:], ...)  # An array type has axes too.
+        return values[inner]
+
+    def _dataset(self, column: IndexedColumn) -> h5py.Dataset:
+        """It stays open, and so keeps HDF5's cache of its chunks."""
+        if (path := column.place.path) not in self._datasets:
+            self._datasets = {path: self._file[names.encoded(path)]}
+        return self._datasets[path]
 
     def _blaming(
         self, column: IndexedColumn, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray
@@ -182,6 +242,14 @@ def _take_padded(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarr
     if len(stored_rows) and dataset.size:
         stored = _take(dataset, axis, stored_rows)
         padded[tuple(map(slice, stored.shape))] = stored
+    return padded
+
+
+def _slice_padded(dataset: h5py.Dataset, selection: Any) -> np.ndarray:
+    each = zip(netcdf.shape_of(dataset), selection, strict=True)
+    padded = netcdf.padding(dataset, [len(range(extent)[cut]) for extent, cut in each])
+    stored = dataset[selection]
+    padded[tuple(map(slice, stored.shape))] = stored
     return padded
 
 

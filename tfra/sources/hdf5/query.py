@@ -37,6 +37,7 @@ class IndexedColumn:
     type: ColumnType
     first_seen: str
     python_reason: str | None = None
+    too_large: str | None = None  # why it can be read only in patches
     unwritten: int = 0
     useful_bytes: int = 0
     decoded_bytes: int = 0  # by reading each record once, with no cache

@@ -89,6 +89,7 @@ class HDF5Reader(FileReader):
         self.corrected = self.index.corrected or any(
             isinstance(each, new_decoders) for each in decoders.values()
         )
+        self._too_large = {n: each.too_large for n, each in enumerate(found) if each.too_large}
         self._assign_backends(backend)
         if (stage is False or not library.load()) and (waste := self._waste()):
             warn(waste)
@@ -103,6 +104,17 @@ class HDF5Reader(FileReader):
         if self.corrected:  # Release 0.2 stored other records under the state above.
             state.append({"decode": self._decode})
         return state
+
+    def shapes_of(self, number: int) -> np.ndarray:
+        index = self.index
+        if not self.columns[number].varies:
+            return super().shapes_of(number)
+        if number in index.segments:
+            shapes = [index.formats[each].record for each in index.segments[number][:, 2]]
+        else:
+            columns = {number: index.columns[number]}
+            shapes = PythonBackend(self.files, index, self._axis, columns).shapes(number)
+        return np.array(shapes, np.int64).repeat(np.diff(index.group_starts), axis=0)
 
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
@@ -160,7 +172,7 @@ class HDF5Reader(FileReader):
         index, columns = self.index, {n: self.index.columns[n] for n in numbers}
         if in_python:
             read = PythonBackend(self.files, index, self._axis, columns)
-            return python_backend(numbers, [self.columns[n] for n in numbers], read)
+            return python_backend(numbers, [self.columns[n] for n in numbers], read, read.parts)
         types = [column.type for column in columns.values()]
         backend = self._compiled(numbers, index.layout(self.files, numbers), types)
         starts = index.row_starts.get(numbers[0])

@@ -15,7 +15,7 @@ from h5py import h5d, h5z
 
 from tfra.compat import h5py_private
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
-from tfra.sources.columns import UnsupportedError, require_moderate_size
+from tfra.sources.columns import UnsupportedError
 from tfra.sources.hdf5 import netcdf
 from tfra.sources.hdf5.conventions import text_of
 from tfra.sources.hdf5.datatypes import NeedsPythonError, StoredField
@@ -80,7 +80,6 @@ class StoredDataset:
         return useful, band * self.length, cached
 
     def check_readable(self) -> None:
-        require_moderate_size(self.record_shape, self.type.get_size())
         if self.is_padded:
             netcdf.padding(self.dataset, [])
         for (number, *_), name in zip(self._filters, self.filter_names, strict=True):

@@ -1,0 +1,89 @@
+"""Patches of elements.
+
+`Patches` asks its child for an element, and names the patch as the request's `part`. Steps that
+only pick elements pass that on, down to a source that reads just the patch, or to a `Cut`.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from tfra.common.lookup import Lookup
+from tfra.common.tiling import Tiling, unravel
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.map import Map
+from tfra.plan.node import Aligned, Identity, Transform
+from tfra.plan.source import Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patches(Transform):
+    tiling: Tiling
+    counts: tuple[int, ...] | tuple[Lookup, ...]  # along each axis: for all elements, or for each
+    firsts: Lookup | None = None  # if they differ, the first patch of each element, and the end
+
+    @cached_property
+    def length(self) -> int | None:
+        if self.firsts:
+            return int(self.firsts.values[-1])
+        if 0 in self.counts:
+            return 0
+        return None if self.child.length is None else self.child.length * self.tiling.total
+
+    @property
+    def overlap(self) -> bool:
+        each = zip(*self.tiling, strict=True)
+        return any(count > 1 and shift < (size or math.inf) for size, shift, count in each)
+
+    def identity(self) -> Identity:
+        fields = {"size": list(self.tiling.size), "shift": list(self.tiling.shift)}
+        return Identity("patches", fields | ({"firsts": self.firsts.values} if self.firsts else {}))
+
+    def label(self) -> str:
+        return f"patches({self.tiling.size}, shift={self.tiling.shift})"
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        if not self.firsts:
+            total = self.tiling.total
+            return Request(asked.position // total, asked.epoch_offset, asked.position % total)
+        element = xp.group_of(self.firsts, asked.position)
+        counts = [xp.take(each, element) for each in self.counts if isinstance(each, Lookup)]
+        places = unravel(asked.position - xp.take(self.firsts, element), counts)
+        number = 0
+        for place, most in zip(places, self.tiling.counts, strict=True):
+            number = number * most + place
+        return Request(element, asked.epoch_offset, number)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PatchSource(Source):
+    """Its reader has `total` indices for each position."""
+
+    total: int
+
+    def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
+        return (asked.position * self.total + asked.part,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Whole(Aligned):
+    """The child's element, whichever patch of it is wanted."""
+
+    def identity(self) -> None:
+        return None
+
+    def label(self) -> str:
+        return ""
+
+    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+        return Request(asked.position, asked.epoch_offset, asked.part * 0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cut(Map):
+    """From a whole element and the number of a patch, that patch."""
+
+    def label(self) -> str:
+        return "cut"
