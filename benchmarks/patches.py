@@ -24,6 +24,7 @@ import tfra
 from benchmarks.turns import HEADING, by_turns, report
 
 _SECONDS, _TURNS, _BATCHES_AHEAD = 0.7, 3, 3
+_LEAST_BATCHES = 24  # or those that were read ahead would flatter a slow reader
 
 
 class Case(NamedTuple):
@@ -126,9 +127,10 @@ def _from_tensorstore(store: Any, case: Case) -> Iterator[np.ndarray]:
 def _rate(batches: Callable[[], Iterable[Any]]) -> float:
     """From the first batch on."""
     next(rest := iter(batches()))
-    count, start = 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < _SECONDS:
+    count, taken, start = 0, 0, time.perf_counter()
+    while (seconds := time.perf_counter() - start) < _SECONDS or taken < _LEAST_BATCHES:
         count += next(rest).shape[0]
+        taken += 1
     return count / seconds
 
 
