@@ -227,7 +227,8 @@ def note(x):
     print(x)
     return x
 for start in (0, 1000):
-    list(tfra.Dataset.range(start, start + 99).map(lambda x: tf.numpy_function(note, [x], tf.int64)).cache("c"))
+    data = tfra.Dataset.range(start, start + 99)
+    list(data.map(lambda x: tf.numpy_function(note, [x], tf.int64)).cache("c"))
 """
     first, second = (set(run_forked(script)[0][1].split()) for _ in range(2))
     assert (len(first), len(second)) == (198, 16)

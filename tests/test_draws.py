@@ -35,7 +35,7 @@ def everywhere():
 
     def in_loops(draw):
         return tf.reshape(
-            tf.map_fn(lambda _: tf.map_fn(lambda _: draw(), [0.0, 0.0]), np.zeros(2, "f4")), [4]
+            tf.map_fn(lambda _: tf.map_fn(lambda _: draw(), tf.zeros(2)), np.zeros(2, "f4")), [4]
         )
 
     def in_a_dataset(draw):
@@ -127,7 +127,7 @@ class Both(keras.layers.Layer):
         self.first, self.second = flips()
 
     def call(self, pair, training=True):
-        return {"x": self.first(pair["x"], training), "y": self.second(pair["y"], training)}
+        return {"x": self.first(pair["x"]), "y": self.second(pair["y"])}
 
 
 def by_ops(pair):

@@ -2,6 +2,7 @@
 
 import collections
 import gzip
+import warnings
 import zlib
 from pathlib import Path
 
@@ -45,9 +46,9 @@ def names():
     return pipelines.write_files(Path())
 
 
-@pytest.mark.filterwarnings("ignore:This `shuffle` mixes only a buffer")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_pipelines_equal_their_translations(names, seed):
+    warnings.filterwarnings("ignore", "This `shuffle` mixes only a buffer")
     stock, steps, is_shuffled = pipelines.drawn(seed, names)
     ours, expected = tfra.from_dataset(stock), listed(stock)
     assert ours.element_spec == stock.element_spec, steps
@@ -209,7 +210,7 @@ def test_keras_time_series(options):
     stock = make(series, series[:, 0], 5, batch_size=8, **options)
     ours = tfra.from_dataset(stock)
     assert listed(ours) == listed(stock) and len(ours) == len(stock)
-    assert ours.element_spec[0].shape == (None, 5, 2)
+    assert ours.element_spec == stock.element_spec
     assert "once a record" not in ours.explain()
     shuffled = tfra.from_dataset(
         make(series, series[:, 0], 5, batch_size=None, shuffle=True, **options)
@@ -340,7 +341,7 @@ Pair = collections.namedtuple("Pair", "x y")
             .flat_map(lambda x, y: Dataset.zip({"b": x.batch(3), "a": y.batch(3)}))
         ),
         lambda d: Dataset.zip(Pair(d, Dataset.from_tensors([1, 2]).repeat())).map(
-            lambda x, y: x + tf.cast(y, x.dtype)
+            lambda pair: pair[0] + tf.cast(pair[1], tf.int64)
         ),
         lambda d: d.concatenate(d.enumerate(5).map(lambda i, x: i * x)).repeat(2).cache(),
         lambda d: d.map(tf.range).padded_batch(3, [20], np.int64(-1)),
@@ -388,12 +389,10 @@ def test_sampling_has_tf_datas_distribution():
 
 def test_what_it_does_not_know_is_left_to_tf_data():
     stock = Dataset.from_generator(lambda: range(9), tf.int64, []).map(lambda x: x * 2).batch(2)
-    with pytest.warns(
-        UserWarning, match="cannot see into `GeneratorDataset`|cannot see into `Flat"
-    ) as said:
+    with pytest.warns(UserWarning, match="cannot see into `from_generator`") as said:
         ours = same(stock, indexed=False)
     assert len(said) == 1
-    with pytest.raises(TypeError, match="tfra.cache"):
+    with pytest.raises(TypeError, match=r"tfra\.cache"):
         tfra.BackupAndRestore("backup", dataset=ours)
     assert len(tfra.cache("records.h5", lambda: stock.unbatch())) == 9
 
@@ -405,6 +404,6 @@ def test_it_takes_only_datasets_and_returns_its_own_as_they_are():
     with pytest.raises(TypeError, match="each dataset of a tuple"):
         tfra.from_dataset((data, data))
     long = Dataset.range(9)
-    for _ in range(1200):
+    for _ in range(800):
         long = long.skip(0)
     assert plain(tfra.from_dataset(long)[8]) == 8

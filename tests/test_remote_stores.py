@@ -106,7 +106,8 @@ def test_the_profile_and_the_endpoint_come_from_the_environment(bucket, endpoint
         "AWS_ENDPOINT_URL": "http://127.0.0.1:9",  # which fsspec's setting overrides
         "FSSPEC_S3_ENDPOINT_URL": endpoint,
     }
-    code = f"from tfra.storage.remote.listing import files_at; print(files_at(['{bucket.url}/a'])[0][0].head)"
+    code = "from tfra.storage.remote.listing import files_at\n"
+    code += f"print(files_at(['{bucket.url}/a'])[0][0].head)"
     assert run_python(code, env=settings) == "b'a'\n"
 
 

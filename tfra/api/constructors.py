@@ -18,6 +18,7 @@ from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
 from tfra.plan.node import Hint, Node, require_index_level
 from tfra.plan.source import Source, sequence
+from tfra.plan.stream import foreign_steps
 from tfra.plan.zip import zip_plans
 from tfra.sources.arrays import ArrayReader, is_array_store
 from tfra.sources.hdf5.reader import HDF5Reader
@@ -30,7 +31,7 @@ from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.storage.files import DataFile, Files
 from tfra.translate import files as translating
-from tfra.translate.datasets import foreign_steps, plan_of
+from tfra.translate.datasets import plan_of
 from tfra.translate.guards import require_pairing
 from tfra.translate.steps import with_own_draws
 

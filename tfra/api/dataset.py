@@ -35,13 +35,13 @@ from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
 from tfra.plan.source import Source
-from tfra.plan.stream import ENDLESS, Stream, cardinality, is_step, treats_each_alone
+from tfra.plan.stream import ENDLESS, Stream, cardinality, foreign_steps, is_step, treats_each_alone
 from tfra.plan.zip import zip_plans
 from tfra.sources.access import Pattern
 from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.storage.diskcache.entries import digest
 from tfra.translate import files, steps
-from tfra.translate.datasets import foreign_steps, plan_of, zip_shortest
+from tfra.translate.datasets import plan_of, zip_shortest
 from tfra.translate.guards import require_pairing, without_overlap
 from tfra.translate.planned import Placeholder, Planned
 

@@ -31,9 +31,8 @@ from tfra.plan.replicas import (
     records_before,
 )
 from tfra.plan.source import seed_random_starts, sources_in
-from tfra.plan.stream import ENDLESS, cardinality, functions_of, is_step
+from tfra.plan.stream import ENDLESS, cardinality, foreign_steps, functions_of, is_step
 from tfra.sources.sequence import SequenceReader
-from tfra.translate.datasets import foreign_steps
 from tfra.translate.planned import Planned
 
 

@@ -75,7 +75,6 @@ _STEPS = {
 
 # Classes that only stand for the dataset in one of their attributes.
 _WRAPPERS = {
-    "_DenseToRaggedDataset": "_mapped_dataset",
     "DatasetV1Adapter": "_dataset",
     "FixedLengthRecordDatasetV2": "_impl",
     "TextLineDatasetV2": "_impl",
@@ -107,12 +106,17 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
         return step_of(numbers)
     if not (row := next(filter(None, map(_STEPS.get, names)), None)):
         return None
-    method, *pairs = row.split()
-    fields = (pair.split("=") for pair in pairs)
+    method, *named = row.split()
+    fields = (pair.split("=") for pair in named)
     arguments = {name: _plain(getattr(dataset, attribute)) for name, attribute in fields}
     inputs, spec = list(dataset._inputs()), dataset.element_spec
     if method == "unbatch":  # which first maps its input to flat tensors, and relabels those
         inputs = inputs[0]._inputs()[0]._inputs()
+    elif method == "batch" and type(inputs[0]).__name__ == "_DenseToRaggedDataset":
+        method, inputs = "ragged_batch", inputs[0]._inputs()
+        pairs = zip(*map(tf.nest.flatten, (inputs[0].element_spec, spec)), strict=True)
+        made = (new for old, new in pairs if type(old) is not type(new))
+        arguments["row_splits_dtype"] = next((x.row_splits_dtype for x in made), tf.int64)
     elif method == "zip":
         arguments["structure"] = tf.nest.map_structure(lambda _: 0, dataset._datasets)
     elif method == "scan":

@@ -28,8 +28,7 @@ from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError, gives_ready_batches, last_batches, split_for
-from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, functions_of
-from tfra.translate.datasets import foreign_steps
+from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, foreign_steps, functions_of
 
 Skip = Callable[[tf.data.Dataset, int], tf.data.Dataset]
 """The batches of a stream from a step on."""

@@ -154,7 +154,8 @@ class _Rewriter:
         """Ops that were given one seed agree. All others differ."""
         seeds = _seeds_of(op)
         others = (each for each in op.graph.get_operations() if each is not op)
-        is_automatic = seeds[1] < functions.automatic_seeds(op.graph) and not any(
+        number = 0 if seeds == (0, tf.int32.max) else seeds[1]  # as TensorFlow writes (0, 0)
+        is_automatic = number < functions.automatic_seeds(op.graph) and not any(
             _has_seeds(each) and _seeds_of(each) == seeds for each in others
         )
         if seeds != (0, 0) and not is_automatic:
@@ -269,7 +270,7 @@ def _truncated(op: tf.Operation, seed: tf.Tensor, shape: tf.Tensor, *parameters:
     """The stateful op has a parameter for each row, where its twin broadcasts."""
     rows = tf.concat([[-1], tf.ones_like(shape[1:], tf.int32)], 0)
     return tf.random.stateless_parameterized_truncated_normal(
-        shape, seed, *(tf.reshape(each, rows) for each in parameters)
+        shape, seed, *(tf.broadcast_to(tf.reshape(each, rows), shape) for each in parameters)
     )
 
 

@@ -27,8 +27,8 @@ from tfra.execute.graph import (
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Request
 from tfra.plan.epochs import Cache, epochs_a_pass, seeds_at
-from tfra.plan.node import Hint, Node, Transform, walk
-from tfra.plan.stream import FOREIGN, Stream, functions_of, is_step
+from tfra.plan.node import Hint, Node, Transform
+from tfra.plan.stream import FOREIGN, Stream, foreign_steps, functions_of
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -142,7 +142,7 @@ def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     if count >= 0:
         return flat_mapped(Dataset.range(count), repetition)
     # An empty child must end it, as in tf.data, and not keep it looking for ever.
-    if any(is_step(each, FOREIGN) for each in walk(child)):  # A look would use up a generator.
+    if foreign_steps(child):  # A look would use up a generator.
         numbers = Dataset.random(seed=1, rerandomize_each_iteration=True)
         return flat_mapped(numbers.take(1), repetition).repeat()
     opened = Function.own(repetition, tf.TensorSpec([], tf.int64), as_is=True)

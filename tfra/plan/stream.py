@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from tfra.common.scramble import ENDLESS_EPOCHS
-from tfra.compat.functions import Function
+from tfra.compat.functions import Function, operations_of
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Identity, Node, derived
+from tfra.plan.node import Hint, Identity, Node, derived, walk
 from tfra.plan.randomness import Randomness
 
 ENDLESS, UNKNOWN = -1, -2  # as tf.data counts
@@ -97,3 +97,11 @@ def cardinality(node: Node) -> int:
     if node.is_stream:
         return cardinality(node.children[0])
     return ENDLESS if node.length is None else node.length
+
+
+def foreign_steps(plan: Node) -> list[str]:
+    """Those that tf.data runs unseen, and that nothing can replay."""
+    nodes = walk(plan)
+    ops = (op for node in nodes for f in functions_of(node) for op in operations_of(f.graph))
+    generators = ["from_generator" for op in ops if op.type == "GeneratorDataset"]
+    return [node.label() for node in nodes if is_step(node, FOREIGN)] + generators

@@ -94,10 +94,6 @@ def has_tfra_in_it(dataset: tf.data.Dataset) -> bool:
     return False
 
 
-def foreign_steps(plan: Node) -> list[str]:
-    return [node.label() for node in walk(plan) if is_step(node, FOREIGN)]
-
-
 @derived
 def _is_random(node: Node) -> bool:
     return bool(node.random) or any(map(_is_random, node.children))
@@ -304,13 +300,16 @@ def _cut(step: Step, plan: Node) -> Node:
 # Batches and windows
 
 
-@_rule("batch", "padded_batch")
+@_rule("batch", "padded_batch", "ragged_batch")
 def _batch(step: Step, plan: Node) -> Node | None:
     if plan.is_stream or any(isinstance(leaf, tf.data.DatasetSpec) for leaf in plan.leaves):
         return None
     size, drops = step.arguments["batch_size"], step.arguments["drop_remainder"]
     if step.method == "batch":
         return Batch(plan, size, 1, stacking(plan), drops)
+    if step.method == "ragged_batch":
+        ragged = collating.ragged_stacking(plan, step.arguments["row_splits_dtype"])
+        return Batch(plan, size, 1, ragged, drops)
     padding = step.arguments["padded_shapes"], step.arguments["padding_values"]
     return Batch(plan, size, 1, collating.padding(plan, *padding), drops)
 

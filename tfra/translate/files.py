@@ -37,12 +37,12 @@ from tfra.execute.streams import positions_of
 from tfra.plan import slice as slices
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
 from tfra.plan.interleave import Runs, interleave
-from tfra.plan.node import Hint, Node, has_note, peeled, walk
+from tfra.plan.node import Hint, Node, has_note, peeled
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source, sources_in
-from tfra.plan.stream import ENDLESS, FOREIGN, Stream, cardinality, is_step, treats_each_alone
+from tfra.plan.stream import ENDLESS, Stream, cardinality, foreign_steps, is_step, treats_each_alone
 from tfra.plan.zip import zip_plans
 from tfra.sources.csv import CsvReader
 from tfra.sources.file_reader import FileReader
@@ -61,7 +61,7 @@ NAMES: contextvars.ContextVar[Node | None] = contextvars.ContextVar("names", def
 
 _OPENED = "tfra_sources"  # a graph's collection
 _READERS = ("CSVDataset", "FixedLengthRecordDataset", "TextLineDataset", "TFRecordDataset")
-_PASSES_ON = ("Identity", "OptionsDataset", "PrefetchDataset")
+_PASSES_ON = ("Identity", "OptionsDataset", "PrefetchDataset", "RewriteDataset")
 _NO_END = MAX_LENGTH // 2
 
 
@@ -219,7 +219,7 @@ class _Order:
         orders = randomness_in(fixed)
         if not is_known or any(each.by_epoch for each in orders):
             raise _UnreadableError
-        if any(is_step(each, FOREIGN) for each in walk(fixed)):
+        if foreign_steps(fixed):
             raise _UnreadableError
         self.is_unseeded = has_note(fixed, "unseeded") or any(each.is_own for each in orders)
         self.values = values_of(fixed)
@@ -364,8 +364,11 @@ class _Scope:
         if kind == "RangeDataset" and self.shared(inputs["step"]) == 1:
             first, stop = self.by_name(inputs["start"]), self.by_name(inputs["stop"])
             if (first >= 0).all() and op.get_attr("output_types") == [tf.int64]:
-                numbers = Source(RangeReader(range(MAX_LENGTH)))
-                return _Inner(np.clip(stop - first, 0, _NO_END), _runs(numbers, first, 1))
+                return _counting(first, np.clip(stop - first, 0, _NO_END))
+        if kind == "ScanDataset" and _is_a_counter(op):
+            first = self.by_name(inputs["initial_state"][0])
+            if (first >= 0).all() and first.dtype == np.int64:
+                return _counting(first, self.dataset(inputs["input_dataset"]).lengths)
         if kind == "RepeatDataset" and (one := inputs["input_dataset"].op).type == "TensorDataset":
             counts = self.by_name(inputs["count"])
             return self._repeated(one.inputs, np.where(counts < 0, _NO_END, counts))
@@ -418,6 +421,21 @@ class _Scope:
             return replay(graph, [*element, *captured])
 
         return both._replace(tensors=tensors)
+
+
+def _is_a_counter(scan: tf.Operation) -> bool:
+    """`Dataset.counter` scans with `lambda state, _: (state + 1, state)`."""
+    (graph,), captured = called_graphs(scan), named_inputs(scan)["other_arguments"]
+    following, *given = map(_through_identities, graph.outputs)
+    if following.op.type != "AddV2" or len(given) != 1 or given[0].shape.rank != 0:
+        return False
+    state, step = following.op.inputs
+    step = captured[-1] if captured and step is graph.inputs[-1] else step
+    return state is given[0] is graph.inputs[0] and tf.get_static_value(step) == 1
+
+
+def _counting(firsts: np.ndarray, lengths: np.ndarray) -> _Inner:
+    return _Inner(lengths, _runs(Source(RangeReader(range(MAX_LENGTH))), firsts, 1))
 
 
 def _whole(source: Source) -> _Inner:

@@ -15,7 +15,7 @@ from tfra.execute.seeding import Seeder
 from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
 from tfra.plan import slice as slices
-from tfra.plan.epochs import Cache, unseeded_order
+from tfra.plan.epochs import Cache, randomness_in, unseeded_order
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Node, derived, has_note, peeled, rebuilt, walk
@@ -25,7 +25,15 @@ from tfra.plan.repeat import repeat as repeat_positions
 from tfra.plan.replicas import last_batches, split_for
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.source import seed_random_starts
-from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, is_step, treats_each_alone
+from tfra.plan.stream import (
+    ENDLESS,
+    UNKNOWN,
+    Stream,
+    cardinality,
+    functions_of,
+    is_step,
+    treats_each_alone,
+)
 from tfra.storage.remote.urls import is_url
 
 LISTED = "list_files"
@@ -203,10 +211,18 @@ def cache(plan: Node, filename: str) -> Node:
         or getattr(leaf, "dtype", None) in (tf.variant, tf.resource)
         for leaf in plan.leaves
     )
+    if is_opaque and not (filename or plan.is_stream) and _is_constant(plan):
+        return plan  # Nested datasets fit no store, and come out the same without one.
     has_slots = plan.length is not None and plan.length <= MAX_SLOTS and bool(library.load())
     by_position = has_slots and not (is_opaque or is_url(filename))
     path = os.path.abspath(filename) if filename and not is_url(filename) else filename
     return Cache(plan, path, by_position, {})
+
+
+def _is_constant(plan: Node) -> bool:
+    functions = [each for node in walk(plan) for each in functions_of(node)]
+    has_state = any(x.dtype == tf.resource for each in functions for x in each.captured)
+    return not (has_state or randomness_in(plan) or any(each.calls_python for each in functions))
 
 
 def below_draws(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
