@@ -511,7 +511,7 @@ def test_each_trial_of_a_tuner_has_its_own_backup(folder):
     data, steps = shuffled(), []
 
     def build(choices):
-        model = keras.Sequential([keras.layers.Dense(choices.Choice("units", [2, 3]))])
+        model = keras.Sequential([keras.layers.Dense(1, choices.Choice("f", ["relu", "tanh"]))])
         model.compile("sgd", "mse")
         return model
 

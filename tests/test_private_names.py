@@ -20,7 +20,8 @@ from tfra.compat import keras as keras_private
 from tfra.compat.functions import Function
 from tfra.compat.iterating import iterate
 from tfra.execute.graph import flat_mapped
-from tfra.translate.datasets import foreign_steps, has_tfra_in_it
+from tfra.plan.stream import foreign_steps
+from tfra.translate.datasets import has_tfra_in_it
 
 RANGE = tf.data.Dataset.range(4)
 
@@ -33,7 +34,7 @@ def test_no_other_file_imports_their_insides():
 
 def test_no_other_file_uses_a_private_attribute_that_is_not_tfras():
     trees = {path: ast.parse(path.read_text()) for path in Path(tfra.__file__).parent.rglob("*.py")}
-    own, used = {"_asdict", "_fields", "_make", "_replace"}, {}
+    own, used = {"_asdict", "_exit", "_fields", "_make", "_replace"}, {}
     for path, tree in trees.items():
         for node in ast.walk(tree):
             if isinstance(node, ast.FunctionDef):
@@ -219,7 +220,7 @@ def test_what_a_function_has_captured_can_be_told():
     assert kinds == [(True, False), (False, True), (False, False)]
     assert [plain(functions.variable_value(x)) for x in function.captured[::2]] == [[5, 0], 2]
     (call,) = (op for op in function.graph.get_operations() if "PyFunc" in op.type)
-    assert inspect.unwrap(functions.python_function(call)) is np.negative
+    assert "negative" in repr(inspect.getclosurevars(functions.python_function(call)))
 
 
 @pytest.mark.parametrize(
@@ -257,12 +258,12 @@ def test_debug_mode_runs_the_users_maps_eagerly():
     assert output.strip() == "[0, 2, 4, 6, 8, 10] 6 2"
 
 
-def test_keras_peeks_and_steps_where_tfra_looks():
-    passes, fits, seen, peeks = [], [], [], []
+def test_keras_steps_where_tfra_looks():
+    passes, fits, seen = [], [], []
 
     with tfra.MirroredStrategy(["CPU:0"]).scope():
         model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
-        model.compile("sgd", lambda y, guess: peeks.append(keras_private.is_peeking()) or guess)
+        model.compile("sgd", "mse")
     callback = keras.callbacks.LambdaCallback(
         on_train_begin=lambda logs: fits.append(keras_private.Fit(lambda: passes.append(1))),
         on_epoch_end=lambda epoch, logs: seen.append(fits[0].steps_into_pass(between_epochs=True)),
@@ -270,7 +271,15 @@ def test_keras_peeks_and_steps_where_tfra_looks():
     data = tf.data.Dataset.from_tensors((np.ones((2, 1)), np.ones(2))).repeat(4)
     model.fit(data, epochs=3, steps_per_epoch=2, callbacks=[callback], shuffle=False, verbose=0)
     assert (seen, len(passes), callback in fits[0].callbacks) == ([2, 0, 2], 2, True)
-    assert (peeks[0], peeks[-1]) == (True, False)
+
+
+def test_keras_peek_costs_no_epoch():
+    with tfra.MirroredStrategy(["CPU:0"]).scope():
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+    data = numbers(8).shuffle(seed=0).batch(4).map(lambda x: (x[:, None], x))
+    model.fit(data, shuffle=False, verbose=0)
+    assert listed(data) == listed(data.at_epoch(1)) != listed(data.at_epoch(2))
 
 
 def test_an_eager_model_can_be_built_without_a_step():

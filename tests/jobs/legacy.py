@@ -27,8 +27,6 @@ def fit(path):
 def stock_strategy(path):
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     data = tfra.HDF5Dataset(path, "x")
-    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6))
-    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6).unbatch().batch(6))
     unseeded = [
         lambda: data.shuffle(),
         lambda: data.shuffle().batch(2).unbatch(),
@@ -41,6 +39,8 @@ def stock_strategy(path):
             refusals.append(repr(strategy.experimental_distribute_dataset(make().batch(6))))
         except tf.errors.OpError as error:
             refusals.append(str(error))
+    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6))
+    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6).unbatch().batch(6))
     distributed = tfra.distribute(data.shuffle().batch(6), strategy)
     passes = [
         [ids_of(*strategy.experimental_local_results(x)) for x in distributed] for _ in range(2)

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
 from tensorflow.python.data.util import structure
+from tensorflow.python.framework import random_seed
 from tensorflow.python.ops import handle_data_util, script_ops
 
 from tfra.compat.building import dataset_of, flat_arguments, no_autograph
@@ -242,7 +243,7 @@ def _called_names(op: tf.Operation) -> list[str]:
 
 def automatic_seeds(graph: Any) -> int:
     """Under a global seed, its ops that were given no seed got the numbers below this."""
-    return getattr(graph, "_auto_random_seed", 0)  # which the first such op sets
+    return random_seed._graph_to_seed_dict.get(graph, 0)
 
 
 def variable_value(handle: tf.Tensor) -> tf.Tensor | None:

@@ -110,7 +110,7 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
     fields = (pair.split("=") for pair in named)
     arguments = {name: _plain(getattr(dataset, attribute)) for name, attribute in fields}
     inputs, spec = list(dataset._inputs()), dataset.element_spec
-    if method == "unbatch":  # which first maps its input to flat tensors, and relabels those
+    if method in ("unbatch", "rebatch"):  # which map their input to flat tensors, and relabel them
         inputs = inputs[0]._inputs()[0]._inputs()
     elif method == "batch" and type(inputs[0]).__name__ == "_DenseToRaggedDataset":
         method, inputs = "ragged_batch", inputs[0]._inputs()
