@@ -222,7 +222,7 @@ def test_a_sequence_gives_each_replica_a_batch(run, name):
     steps = run.steps(name)
     assert len(steps) == 2 * (13 // run.replicas)
     assert all({*map(len, parts)} <= {7, 8} for _, parts in steps[: 13 // run.replicas - 1])
-    looks = 5 * len(run.workers)  # three to infer the spec, and two to compare
+    looks = 6 * len(run.workers)  # to infer the spec, to compare, and for Keras
     assert sum(len(outcome["asked"]) for outcome in run[name]) <= 2 * 13 + looks
 
 

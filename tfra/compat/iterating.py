@@ -125,7 +125,9 @@ class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
         return self._watched(self.inner.get_next_as_optional())
 
     def _watched(self, step: Any) -> Any:
-        self.on_step(self.number)
+        tensors = filter(tf.is_symbolic_tensor, tf.nest.flatten(step, expand_composites=True))
+        with tf.control_dependencies(list(tensors)):
+            self.on_step(self.number)
         return step
 
     @property

@@ -62,6 +62,8 @@ class RunningDigests:
         return [unchecked.popleft() if unchecked else self._none]
 
     def _judge(self, own: np.ndarray, total: np.ndarray) -> None:
+        if not total.any():  # The pass is over.
+            return
         alike = own * self._cluster.size == total
         if self._first is None:
             self._first, telling = own.copy(), np.ones_like(alike)
