@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tfra.common.stamps import FileStamp
 from tfra.storage.diskcache import space
 from tfra.storage.diskcache.copies import unpacked
 from tfra.storage.diskcache.entries import all_entries
 from tfra.storage.diskcache.indexes import Index, cached_index
-from tfra.storage.stamps import FileStamp
 
 
 @pytest.fixture(autouse=True)
@@ -144,7 +144,7 @@ def test_workers_that_start_together_build_once(source, tmp_path):
         import sys, time, numpy as np
         from tfra.storage.diskcache.copies import unpacked
         from tfra.storage.diskcache.indexes import Index, cached_index
-        from tfra.storage.stamps import FileStamp
+        from tfra.common.stamps import FileStamp
 
         def build():
             print("built", file=open(sys.argv[1] + ".log", "a"), flush=True)

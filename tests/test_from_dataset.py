@@ -6,6 +6,7 @@ import warnings
 import zlib
 from pathlib import Path
 
+import clusters
 import keras
 import numpy as np
 import pipelines
@@ -58,6 +59,20 @@ def test_random_pipelines_equal_their_translations(names, seed):
         assert listed(ours) == expected, steps
     if not ours._plan.is_stream:
         assert len(ours) == len(expected), steps
+
+
+@pytest.mark.slow
+def test_they_do_on_two_workers(names):
+    names = {kind: [str(Path(name).resolve()) for name in each] for kind, each in names.items()}
+    drawn = {seed: pipelines.drawn(seed, names) for seed in range(20)}
+    expected = {seed: listed(stock) for seed, (stock, _, _) in drawn.items()}
+    seeds = [seed for seed in drawn if len(expected[seed]) >= 2]  # one for each replica
+    workers = clusters.run("translated:steps_of", 2, names=names, seeds=seeds)
+    for seed, *parts in zip(seeds, *workers, strict=True):
+        got = [x for step in zip(*parts, strict=True) for part in step for x in part]
+        _, steps, is_shuffled = drawn[seed]
+        order = sorted if is_shuffled else list
+        assert order(got) == order(expected[seed]), steps
 
 
 # Files

@@ -87,11 +87,12 @@ def oldest_allowed():
 @pytest.mark.parametrize("versions", ["oldest", "newest"])
 def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tmp_path, versions):
     pins = oldest_allowed() if versions == "oldest" else []
-    tools = ["pytest", "pytest-timeout", "hypothesis", "tensorboard"]
+    tools = ["pytest", "pytest-timeout", "hypothesis", "pillow", "tensorboard"]
     python = environment(tmp_path, *dist.glob("*.whl"), *pins, *tools)
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
-    files = [f"tests/test_{name}.py" for name in ("backup", "backup_processes", "training")]
-    call(python, "-m", "pytest", "-q", "-k", "not keras_2", *files, cwd=tmp_path)
+    names = ["backup", "backup_processes", "draws", "from_dataset", "private_names", "training"]
+    files = [f"tests/test_{name}.py" for name in names]
+    call(python, "-m", "pytest", "-q", "-k", "not keras_2 and not jax", *files, cwd=tmp_path)
     shutil.rmtree(tmp_path / "env")
 
 

@@ -16,8 +16,8 @@ from servers import answer, contents
 from support import listed
 
 import tfra
+from tfra.common.stamps import FileStamp
 from tfra.storage.files import resolve
-from tfra.storage.stamps import FileStamp
 
 pytestmark = pytest.mark.usefixtures("root")
 

@@ -18,10 +18,10 @@ from support import listed, numbers, plain, run_python, write_h5
 
 import tfra
 from tfra.common import machine
+from tfra.common.stamps import FileStamp
 from tfra.sources.hdf5 import filters
 from tfra.storage.diskcache.copies import unpacked
 from tfra.storage.locks import locked
-from tfra.storage.stamps import FileStamp
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 

@@ -18,6 +18,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.common.tiling import Tiling
 from tfra.native.layout import CsvColumn, CsvFormat, Encoding, Layout
 from tfra.native.library import codec_paths
@@ -25,7 +26,6 @@ from tfra.sources import csv_syntax, offsets, tfrecord_index
 from tfra.sources.hdf5 import query
 from tfra.sources.hdf5.index import index_hdf5
 from tfra.storage.files import resolve
-from tfra.storage.stamps import FileStamp
 
 RECORDS = 48
 DAMAGED_COPIES = 8

@@ -33,6 +33,7 @@ from tfra.storage.files import DataFile, Files
 from tfra.translate import files as translating
 from tfra.translate.datasets import plan_of
 from tfra.translate.guards import require_pairing
+from tfra.translate.readers import Open, file_source
 from tfra.translate.steps import with_own_draws
 
 
@@ -80,7 +81,7 @@ class _FileDataset(Dataset):
         cls.__init__(made, *args, **kwargs)
         return made._of_one_name
 
-    def __init__(self, files: Any, open_files: translating.Open, cycle: int = 1) -> None:
+    def __init__(self, files: Any, open_files: Open, cycle: int = 1) -> None:
         if is_symbolic(files):
             self._of_one_name = translating.opened_in_a_function(open_files, tf.stack(files))
             if self._of_one_name is None:
@@ -93,7 +94,7 @@ class _FileDataset(Dataset):
         if isinstance(files, tf.data.Dataset):
             super().__init__(translating.source_over(plan_of(files), open_files, cycle))
             return
-        source = translating.file_source(open_files, _as_names(files))
+        source = file_source(open_files, _as_names(files))
         self._reader, starts = source.reader, source.reader.names().starts
         plan = interleave(source, starts, cycle, 1, None)
         super().__init__(plan if plan is source else Hint(plan, note="corrected"))

@@ -15,6 +15,7 @@ import tensorflow as tf
 from tfra.common.messages import warn
 from tfra.common.python_calls import call_python
 from tfra.common.specs import is_fixed
+from tfra.common.stamps import FileStamp
 from tfra.compat.building import bare_options, traced_even_in_debug_mode
 from tfra.execute import contents
 from tfra.execute.costs import in_order
@@ -32,7 +33,6 @@ from tfra.sources.file_reader import FileReader
 from tfra.storage.diskcache.entries import Entry, digest, versions
 from tfra.storage.durable import NO_ROOM
 from tfra.storage.remote.urls import is_url
-from tfra.storage.stamps import FileStamp
 
 _USED_BY_THIS_PROCESS: set[Entry] = set()
 

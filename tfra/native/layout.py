@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.common.tiling import Tiling
-from tfra.storage.stamps import FileStamp
 
 VERSION = 5
 MAX_CHUNK_BYTES = 2**32 - 1

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native.library import Library
 from tfra.sources import offsets
 from tfra.storage.diskcache.indexes import Index
 from tfra.storage.files import DataFile
-from tfra.storage.stamps import FileStamp
 
 _VERSION = 1
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfra.common import machine
 from tfra.common.messages import byte_size
+from tfra.common.stamps import FileStamp
 from tfra.native import library
 from tfra.native.layout import Layout
 from tfra.sources.access import Access, Blocks, Pattern
@@ -24,7 +25,6 @@ from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.storage.files import DataFile
 from tfra.storage.remote.files import fetch_ranges
-from tfra.storage.stamps import FileStamp
 
 _FETCHED_AHEAD_BYTES = 64 << 20
 _WINDOWS_HELD = 2.25  # this one, the next, and some slack

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native.layout import Encoding, Format, Storage, swap_bytes
 from tfra.sources.columns import (
     ColumnType,
@@ -20,7 +21,6 @@ from tfra.sources.columns import (
     require_moderate_size,
 )
 from tfra.storage.files import DataFile
-from tfra.storage.stamps import FileStamp
 
 _MOST_HEADER_BYTES = 1 << 20
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfra.common.messages import progress
+from tfra.common.stamps import FileStamp
 from tfra.native.layout import Column, CsvFormat, Encoding, Format, Layout, Segment, Storage
 from tfra.storage.diskcache.indexes import Index, cached_index
 from tfra.storage.files import DataFile, by_file
-from tfra.storage.stamps import FileStamp
 
 _BLOCK_BYTES = 256 << 10
 _WORTH_STORING_BYTES = 1 << 20

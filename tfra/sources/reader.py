@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import fixed_bytes
+from tfra.common.stamps import FileStamp
 from tfra.sources.access import Access, Blocks
-from tfra.storage.stamps import FileStamp
 
 Rows = list[np.ndarray]
 """Some elements, as an array for each leaf of their spec. The first axis counts the elements.

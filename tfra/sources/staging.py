@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from tfra.common.messages import byte_size, warn
+from tfra.common.stamps import FileStamp
 from tfra.native import library
 from tfra.native.stores import VERSION, overhead_bytes
 from tfra.sources.access import Access, Pattern
@@ -19,7 +20,6 @@ from tfra.storage.diskcache.leases import LOCAL_CACHE
 from tfra.storage.diskcache.space import cap_bytes, make_way, room_for
 from tfra.storage.locks import locked
 from tfra.storage.mounts import network_kind
-from tfra.storage.stamps import FileStamp
 
 Stage = bool | Literal["auto"]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native import library
 from tfra.native.layout import Column, Encoding, Format, Layout, Segment, Storage
 from tfra.sources import offsets
@@ -18,7 +19,6 @@ from tfra.sources.staging import Stage
 from tfra.storage.diskcache.copies import Compression
 from tfra.storage.diskcache.indexes import Index
 from tfra.storage.files import DataFile, by_file, read_ranges
-from tfra.storage.stamps import FileStamp
 
 _VERSION = 1
 _STRINGS = [ColumnType("strings", "string", ())]

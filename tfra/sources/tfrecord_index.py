@@ -11,11 +11,11 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native.library import Library
 from tfra.sources.offsets import BadRecordError, index_offsets
 from tfra.storage.diskcache.indexes import Index
 from tfra.storage.files import DataFile
-from tfra.storage.stamps import FileStamp
 
 _VERSION = 1
 _HEADER = struct.Struct("<QI")

@@ -13,13 +13,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.storage.diskcache.copies import Compression, LocalCopy, downloaded, unpacked
 from tfra.storage.remote.files import RemoteFile
 from tfra.storage.remote.listing import files_at
 from tfra.storage.remote.stream import RemoteStream
 from tfra.storage.remote.urls import MatchedName, is_url
 from tfra.storage.remote.waiting import side_by_side
-from tfra.storage.stamps import FileStamp
 
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Files = Name | Iterable[Name]

@@ -36,7 +36,7 @@ from tfra.plan.source import Source
 from tfra.plan.stream import FOREIGN, Stream, functions_of, is_step, treats_each_alone
 from tfra.plan.zip import Zip, zip_plans
 from tfra.sources.memory import MemoryReader, RangeReader
-from tfra.translate import files, steps, windows
+from tfra.translate import files, inner, readers, steps, windows
 from tfra.translate.guards import without_overlap
 from tfra.translate.planned import HANDED_OVER, Planned
 
@@ -155,7 +155,7 @@ def _range(step: Step) -> Node:
 
 @_rule("csv")
 def _csv(step: Step) -> Node:
-    return files.csv_records(step.arguments)
+    return readers.csv_records(step.arguments)
 
 
 @_rule("random")
@@ -389,7 +389,7 @@ def _sampling(selector: Node) -> tuple[np.ndarray, Randomness] | None:
         or function.name != "select_dataset_constant_logits"
     ):
         return None
-    logits = files.constant_in(function, kinds.index("StatelessMultinomial"))[0].astype(float)
+    logits = inner.constant_in(function, kinds.index("StatelessMultinomial"))[0].astype(float)
     seeds = nodes[0].arguments.get("seeds")  # type: ignore[attr-defined]
     randomness = Randomness("random", seeds[1], 0, by_epoch=False) if seeds else nodes[0].random[0]
     return np.exp(logits - logits.max()), randomness

@@ -73,7 +73,8 @@ def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
     numbers = [tf.get_static_value(each) for each in (op.inputs[2], *factors)]
     if any(each is None or each <= 0 for each in numbers) or not _are_equal(start, again):
         return None
-    return [inputs[0] + np.arange(0, math.prod(numbers[1:]), numbers[0], numbers[0].dtype)]
+    step, *sizes = map(int, numbers)
+    return [inputs[0] + tf.constant(np.arange(0, math.prod(sizes), step), start.dtype)]
 
 
 def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native.layout import Format, Segment
 from tfra.sources.columns import (
     ColumnType,
@@ -25,7 +26,6 @@ from tfra.sources.hdf5.names import Place
 from tfra.sources.hdf5.query import HDF5Index, IndexedColumn, Query, Strings
 from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storage.files import DataFile, absolute
-from tfra.storage.stamps import FileStamp
 
 
 @dataclasses.dataclass

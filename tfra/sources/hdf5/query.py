@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.native.layout import Column, Format, Layout
 from tfra.sources.columns import ColumnType
 from tfra.sources.hdf5.names import Place
 from tfra.storage.diskcache.indexes import CacheFile, Index
 from tfra.storage.files import DataFile
-from tfra.storage.stamps import FileStamp
 
 
 class Query(NamedTuple):

@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tfra.common.messages import progress
+from tfra.common.stamps import FileStamp
 from tfra.storage.diskcache.entries import Entry, Kind, cache_root, digest
 from tfra.storage.diskcache.leases import LOCAL_CACHE, Lease
 from tfra.storage.diskcache.space import keep_under_cap, require_free_space
 from tfra.storage.durable import reporting_no_room
 from tfra.storage.locks import NoLocksError, locked
 from tfra.storage.remote.files import RemoteFile
-from tfra.storage.stamps import FileStamp
 
 Compression = Literal["", "GZIP", "ZLIB"]
 

@@ -15,8 +15,8 @@ from typing import Any
 import deflate
 import numpy as np
 
+from tfra.common.stamps import FileStamp
 from tfra.storage.files import read_ranges
-from tfra.storage.stamps import FileStamp
 
 VERSION = 2
 MAGIC = b"TFRAINDX"

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfra.common.stamps import REMOTE, FileStamp
 from tfra.storage.diskcache import index_format
 from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.diskcache.leases import Lease
 from tfra.storage.diskcache.space import keep_under_cap, require_free_space
 from tfra.storage.locks import locked
-from tfra.storage.stamps import REMOTE, FileStamp
 
 _KEY_VERSION = 1
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tfra.common.stamps import REMOTE, FileStamp
 from tfra.storage.remote.urls import name_of
 from tfra.storage.remote.waiting import listener, side_by_side
-from tfra.storage.stamps import REMOTE, FileStamp
 
 HEAD_BYTES = 16 << 10
 PIECE_BYTES = 8 << 20

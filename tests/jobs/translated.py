@@ -1,0 +1,19 @@
+"""Random pipelines of tf.data's, translated and distributed."""
+
+import warnings
+
+import pipelines
+
+import tfra
+from jobs.models import make_strategy
+
+
+def steps_of(names, seeds):
+    """For each pipeline, this worker's part of every step."""
+    warnings.simplefilter("ignore")
+    strategy, results = make_strategy(1), []
+    for seed in seeds:
+        batches = tfra.from_dataset(pipelines.drawn(seed, names)[0].batch(4))
+        steps = tfra.distribute(batches, strategy)
+        results.append([strategy.experimental_local_results(x)[0].numpy() for x in steps])
+    return results

@@ -1,0 +1,80 @@
+"""tf.data's readers of files, as sources."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import natsort
+import numpy as np
+
+from tfra.plan.node import Node
+from tfra.plan.source import Source
+from tfra.sources.csv import CsvReader
+from tfra.sources.file_reader import FileReader
+from tfra.sources.staging import setting
+from tfra.sources.text import FixedLengthReader, TextLineReader
+from tfra.sources.tfrecord import TFRecordReader
+from tfra.storage.files import DataFile, resolve
+from tfra.storage.remote.urls import MatchedName
+
+Open = Callable[[list[DataFile]], FileReader]
+
+
+class UnreadableError(Exception):
+    """The function does something that has to stay with tf.data."""
+
+
+def file_source(open_files: Open, names: Any, from_a_glob: bool = False) -> Source:
+    """`names` are what a user passes, or an array of names that are no patterns."""
+    given = names
+    if isinstance(names, np.ndarray):
+        given = [MatchedName(os.fsdecode(each)) for each in names.ravel()]
+    elif not isinstance(names, (list, tuple, set, frozenset, str, bytes, os.PathLike)):
+        given = list(names) if hasattr(names, "__iter__") else names
+    found = resolve(given, by_range=True)
+    count = len(given) if isinstance(given, (list, tuple)) else 1
+    matched = [file.name for file in found] if from_a_glob or len(found) > count else []
+    is_misordered = any(
+        re.sub(r"\d+", "", a) == re.sub(r"\d+", "", b)
+        and a < b
+        and natsort.natsorted([a, b])[0] == b
+        for a, b in itertools.pairwise(matched)
+    )
+    natural_order = tuple(natsort.index_natsorted(matched)) if is_misordered else ()
+    return Source(open_files(found), natural_order=natural_order)
+
+
+def csv_records(arguments: Mapping[str, Any]) -> Node:
+    names = np.array(arguments["filenames"], object)
+    return file_source(_csv_opener(arguments), names)
+
+
+def opener(op: str, settings: Mapping[str, Any]) -> Open:
+    if op == "CSVDataset":
+        return _csv_opener(settings)
+    how = _compression(settings), setting("auto")
+    if op == "FixedLengthRecordDataset":
+        sizes = {name: settings[name] for name in ("record_bytes", "header_bytes", "footer_bytes")}
+        return lambda files: FixedLengthReader(files, *how, **sizes)
+    reader = TFRecordReader if op == "TFRecordDataset" else TextLineReader
+    return lambda files: reader(files, *how)
+
+
+def _csv_opener(settings: Mapping[str, Any]) -> Open:
+    names = "record_defaults header field_delim use_quote_delim na_value select_cols exclude_cols"
+    options = {name: settings.get(name, []) for name in names.split()}
+    return lambda files: CsvReader(files, _compression(settings), setting("auto"), **options)
+
+
+def _compression(settings: Mapping[str, Any]) -> Any:
+    if (compression := os.fsdecode(settings.get("compression_type", ""))) not in (
+        "",
+        "GZIP",
+        "ZLIB",
+    ):
+        raise UnreadableError
+    return compression
