@@ -173,7 +173,8 @@ def test_the_cures_for_that_work():
 def test_a_look_and_a_resumed_loop_are_no_split():
     batches = numbers(100).shuffle(seed=0).batch(5)
     assert len(listed(batches.take(1))) + len(listed(batches.take(3))) == 4
-    assert len(batches.skip(1).take(1)) + len(batches.skip(7)) == 14
+    second = listed(batches.skip(1).take(1))
+    assert len(second) + len(batches.skip(7)) == 14
     parts = batches.repeat().take(20), batches.repeat().skip(20).take(20)
     assert len(parts[0]) == len(parts[1])
 

@@ -19,6 +19,7 @@ from support import listed, numbers, plain, run_python, write_h5
 import tfra
 from tfra.common import machine
 from tfra.common.stamps import FileStamp
+from tfra.execute import costs
 from tfra.sources.hdf5 import filters
 from tfra.storage.diskcache.copies import unpacked
 from tfra.storage.locks import locked
@@ -42,8 +43,8 @@ def test_strings_count_for_their_size():
     blobs = [bytes(3 << 20)] * 4
     stored = tfra.write("a.h5", blobs)
     for data in (tfra.from_tensor_slices(blobs), stored, tfra.from_indexable(blobs)):
-        assert data._plan.request_size == 1
-        assert not data.map(tf.identity, tf.data.AUTOTUNE)._plan.stackable
+        assert costs.request_size(data._plan) == 1
+        assert not costs.stackable(data.map(tf.identity, tf.data.AUTOTUNE)._plan)
 
 
 def test_a_map_that_crops_does_not_hold_a_batch_uncropped():

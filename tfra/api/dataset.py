@@ -20,6 +20,7 @@ from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.compat.functions import Function
 from tfra.compat.iterating import iterate
+from tfra.compat.steps import choose_from_datasets
 from tfra.distribution.processes import own_part
 from tfra.execute import collating
 from tfra.execute.contents import content_key
@@ -492,9 +493,8 @@ class Dataset(Planned):
                 are kept in memory.
         """
         path = os.fsdecode(tf.get_static_value(filename) if tf.is_tensor(filename) else filename)
-        if not reorders_by_epoch(plan := steps.cache(self._plan, path)) and reorders_by_epoch(
-            self._plan
-        ):
+        plan = steps.cache(self._plan, path)
+        if reorders_by_epoch(self._plan) and not reorders_by_epoch(plan):
             warn(
                 "`cache` after a shuffle keeps the first epoch's order for all epochs, as in "
                 "tf.data. Call `cache` before `shuffle` and `filter`."
@@ -882,6 +882,7 @@ def _inherit_the_other_methods() -> None:
             continue
         if is_static or inspect.isfunction(method):
             setattr(Dataset, name, _translating(getattr(tf.data.Dataset, name), is_static))
+    Dataset.choose_from_datasets = _translating(choose_from_datasets, is_static=True)
 
 
 def _translating(method: Callable[..., Any], is_static: bool) -> Any:

@@ -203,7 +203,8 @@ def copy_of(op: tf.Operation, inputs: Sequence[Any], **attributes: Any) -> tf.Op
         graph._add_function_recursive(op.graph._get_function(name))
     kept = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
     tensors, types = list(map(tf.convert_to_tensor, inputs)), [each.dtype for each in op.outputs]
-    return graph._create_op_internal(op.type, tensors, types, attrs=kept | attributes)
+    # Under its own name, by which TensorFlow orders the terms of a sum.
+    return graph._create_op_internal(op.type, tensors, types, name=op.name, attrs=kept | attributes)
 
 
 def named_inputs(op: tf.Operation, inputs: Sequence[Any] | None = None) -> dict[str, Any]:

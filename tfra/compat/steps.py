@@ -167,6 +167,15 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
     return listed.repeat(*values) if last.op == "RepeatDataset" else listed
 
 
+def choose_from_datasets(
+    datasets: Any, choice_dataset: tf.data.Dataset, stop_on_empty_dataset: bool = True
+) -> tf.data.Dataset:
+    """Elements of `datasets`, in the turns that `choice_dataset` names, as in tf.data."""
+    made = tf.data.Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
+    made._selector_input = choice_dataset  # in place of its bare graph
+    return made
+
+
 def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
     return list(dataset._inputs())
 

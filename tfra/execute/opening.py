@@ -74,17 +74,16 @@ def first_pass(plan: Node) -> tf.data.Dataset:
         return pass_over(plan, xp).with_options(bare_options())
 
 
+@tf.init_scope()
 def values_of(plan: Node) -> list[np.ndarray]:
     """Each tensor of `first_pass`, for all its elements. They must have one shape."""
     if isinstance(plan, Source) and plan.length and is_fixed(plan.spec):
-        return plan.reader.read(
-            *plan.arguments(Request.at(np.arange(plan.length)), Arithmetic(peeking=True))
-        )
+        asked = plan.arguments(Request.at(np.arange(plan.length)), Arithmetic(peeking=True))
+        return plan.reader.read(*asked)
     columns = [[np.empty((0, *leaf.shape), leaf.dtype.as_numpy_dtype)] for leaf in plan.leaves]
-    with tf.init_scope():
-        for batch in first_pass(plan).batch(4096):
-            for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
-                column.append(leaf.numpy())
+    for batch in first_pass(plan).batch(4096):
+        for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
+            column.append(leaf.numpy())
     return list(map(np.concatenate, columns))
 
 

@@ -47,7 +47,8 @@ class Placeholder(Planned):
 
     def _lowered(self) -> tf.data.Dataset:
         count = cardinality(self._plan)
-        numbers = tf.data.Dataset.range(count if count >= 0 else 1)
+        # With a `prefetch` in it, `compat.steps` never takes these numbers for the real ones.
+        numbers = tf.data.Dataset.range(count if count >= 0 else 1).prefetch(1)
         if count == ENDLESS:
             numbers = numbers.repeat()
         elif count == UNKNOWN:
