@@ -304,6 +304,53 @@ def test_a_cut_after_a_small_buffer_comes_first(between):
     assert sorted(np.ravel(listed(val))) == list(range(800, 1000))
 
 
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda d: d.batch(10).unbatch(),
+        lambda d: d.concatenate(Dataset.range(0)),
+        lambda d: Dataset.zip(d, Dataset.range(400)).map(lambda x, _: x),
+        lambda d: d.shuffle(5),
+    ],
+)
+def test_a_cut_that_cannot_come_first_leaks_no_more_than_in_tf_data(between):
+    stock = between(Dataset.range(400).shuffle(5))
+    train, val = (listed(tfra.from_dataset(each)) for each in (stock.take(300), stock.skip(300)))
+    assert (len(train), len(val)) == (300, 100) and len({*train} & {*val}) < 15
+
+
+def test_nor_does_a_cut_by_enumerate():
+    stock = Dataset.range(400).shuffle(5).enumerate().filter(lambda i, _: i < 300)
+    assert sum(x >= 300 for _, x in listed(tfra.from_dataset(stock))) < 8
+
+
+def test_one_cache_holds_one_order():
+    frozen = Dataset.range(100).shuffle(100).cache()
+    assert all(a == b for a, b in listed(tfra.from_dataset(Dataset.zip(frozen, frozen.map(abs)))))
+    assert listed(tfra.from_dataset(frozen)) == listed(tfra.from_dataset(frozen.map(abs)))
+    whole = listed(frozen)
+    with pytest.warns(UserWarning, match="cannot see into"):
+        assert listed(tfra.from_dataset(frozen.take(80))) == whole[:80]
+
+
+def test_a_cache_on_disk_after_a_shuffle():
+    data = tfra.from_dataset(Dataset.range(100).shuffle(100).cache("kept"))
+    assert listed(data) == listed(data) != sorted(listed(data)) == list(range(100))
+
+
+def test_equal_seeds_pair_after_a_filter_too():
+    sides = Dataset.range(-1, 100).filter(lambda x: x >= 0), Dataset.range(100)
+    with pytest.warns(UserWarning, match="cannot see into"):
+        pairs = tfra.from_dataset(Dataset.zip(*(each.shuffle(100, seed=1) for each in sides)))
+    assert sorted(listed(pairs)) == [(n, n) for n in range(100)]
+
+
+def test_a_map_that_counts_runs_for_what_is_skipped():
+    count = tf.Variable(0)
+    stock = Dataset.range(6).map(lambda _: count.assign_add(1)).skip(3)
+    assert listed(tfra.from_dataset(stock)) == [4, 5, 6]
+
+
 def test_a_cut_after_a_filter_keeps_tf_datas_buffer():
     stock = Dataset.range(1000).shuffle(10).filter(lambda x: x % 2 == 0).take(100)
     assert max(listed(tfra.from_dataset(stock))) < 260

@@ -106,3 +106,11 @@ def test_examples_may_have_a_name():
     records = tfra.from_tensor_slices([example.SerializeToString()] * 4)
     parsed = records.map(lambda x: tf.io.parse_single_example(x, features, "train"))
     assert listed(parsed.batch(4)) == [{"y": [7] * 4}]
+
+
+def test_a_split_is_seen_through_unbatch():
+    data = numbers(100).shuffle().batch(10).unbatch()
+    train = data.take(80)
+    with pytest.raises(ValueError, match="split"):
+        data.skip(80)
+    assert len(listed(train)) == 80

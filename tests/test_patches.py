@@ -209,10 +209,11 @@ def test_where_the_counts_cannot_be_known_it_is_a_stream():
         list(uneven.patches((2, 3)))
 
 
-def test_elements_that_are_too_small_have_none():
+def test_a_patch_that_fits_no_element_is_refused():
     data = tfra.from_tensor_slices(counting(2, 3, 3))
     for before in (data, data.map(lambda x: -x), data.repeat()):
-        assert list(before.patches((4, 1))) == []
+        with pytest.raises(ValueError, match=r"\(4, 1\).*\(3, 3\)"):
+            before.patches((4, 1))
 
 
 @pytest.mark.parametrize("backend", ["native", "python"])

@@ -112,7 +112,9 @@ def test_beyond_the_limits_it_refuses_at_once(make, message):
 def test_a_file_of_huge_records_is_named():
     with h5py.File("huge.h5", "w") as file:
         file.create_dataset("x", (2, 10**6, 10**6), "f4", chunks=(1, 100, 100), fillvalue=1)
-    with pytest.raises(ValueError, match=r"huge\.h5: .*\(1000000, 1000000\).* the limit is 16"):
+    with pytest.raises(
+        tf.errors.OpError, match=r"huge\.h5: .*\(1000000, 1000000\).* the limit is 16"
+    ):
         tfra.HDF5Dataset("huge.h5", "x")[0]
 
 

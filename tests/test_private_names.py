@@ -148,6 +148,7 @@ def one_of_each_step():
         .ragged_batch(2)
         .with_options(tf.data.Options()),
         RANGE.choose_from_datasets([RANGE, RANGE], RANGE.take(2).repeat(3)).ignore_errors(),
+        RANGE.filter(lambda x: x > 1),
         RANGE.flat_map(RANGE.take).interleave(RANGE.take, 2).interleave(RANGE.take, 2, 1, 2),
         RANGE.group_by_window(
             lambda x: x % 2, lambda _, each: each.padded_batch(2), 2

@@ -882,7 +882,8 @@ def _inherit_the_other_methods() -> None:
             continue
         if is_static or inspect.isfunction(method):
             setattr(Dataset, name, _translating(getattr(tf.data.Dataset, name), is_static))
-    Dataset.choose_from_datasets = _translating(choose_from_datasets, is_static=True)
+    choose = functools.wraps(tf.data.Dataset.choose_from_datasets)(choose_from_datasets)
+    Dataset.choose_from_datasets = _translating(choose, is_static=True)
 
 
 def _translating(method: Callable[..., Any], is_static: bool) -> Any:

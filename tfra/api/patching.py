@@ -69,7 +69,13 @@ def has_positions(plan: Node, rank: int) -> bool:
 
 
 def patches(plan: Node, tiling: Tiling) -> Node:
-    counts = tiling.counts_in(list(_extents(plan, tiling.rank).T))
+    extents = _extents(plan, tiling.rank)
+    counts = tiling.counts_in(list(extents.T))
+    if plan.length != 0 and not np.prod(counts, axis=0).any():
+        raise ValueError(
+            f"No element has room for a patch of {tiling.size}: the largest axes are "
+            f"{tuple(extents.max(axis=0).tolist())}. Use a smaller size, or pad the elements."
+        )
     tiling = tiling._replace(counts=tuple(int(each.max(initial=1)) for each in counts))
     cut = _below_picks(plan, functools.partial(_cut, tiling=tiling))
     if _has_static_extents(plan, tiling.rank):

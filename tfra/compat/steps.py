@@ -170,7 +170,7 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
 def choose_from_datasets(
     datasets: Any, choice_dataset: tf.data.Dataset, stop_on_empty_dataset: bool = True
 ) -> tf.data.Dataset:
-    """Elements of `datasets`, in the turns that `choice_dataset` names, as in tf.data."""
+    """tf.data's, but `step_of` can see the choices."""
     made = tf.data.Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
     made._selector_input = choice_dataset  # in place of its bare graph
     return made

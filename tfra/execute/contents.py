@@ -20,6 +20,7 @@ from tfra.compat.functions import Function, operations_of
 from tfra.execute.fingerprint import fingerprint
 from tfra.execute.narrowing import tensors_of
 from tfra.plan.batch import Group
+from tfra.plan.epochs import AtEpoch
 from tfra.plan.map import Map
 from tfra.plan.node import Node, rebuilt, walk
 from tfra.plan.select import select
@@ -89,7 +90,9 @@ def observed(plan: Node, run: Run) -> list[Any]:
     ]
     sample = plan
     if plan.length:
-        sample = select(plan, np.unique(np.linspace(0, plan.length - 1, _SAMPLED).astype(int)))
+        sample = select(
+            AtEpoch(plan, 0), np.unique(np.linspace(0, plan.length - 1, _SAMPLED).astype(int))
+        )
     elements = run(sample).take(_SAMPLED).ignore_errors()
     first, second = ([digest_tensors(tf.nest.flatten(x)) for x in elements] for _ in range(2))
     return [stamps, first if first == second else "Python draws random numbers"]

@@ -16,7 +16,7 @@ import tensorflow as tf
 from tfra.common.lookup import Lookup
 from tfra.common.specs import is_fixed, map_tensors
 from tfra.compat.building import Callback
-from tfra.compat.functions import Function
+from tfra.compat.functions import Function, is_generator_state, is_keras_seed
 from tfra.compat.steps import Step, frozen_order, inputs_of, step_of
 from tfra.execute import collating
 from tfra.execute.opening import values_of
@@ -24,7 +24,7 @@ from tfra.execute.seeding import Seeder
 from tfra.plan import merge
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import randomness_in
+from tfra.plan.epochs import Cache, randomness_in, reorders_by_epoch
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Node, derived, has_note, peeled, walk
 from tfra.plan.randomness import Randomness
@@ -32,23 +32,27 @@ from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
-from tfra.plan.source import Source
+from tfra.plan.source import Source, sources_in
 from tfra.plan.stream import FOREIGN, Stream, functions_of, is_step, treats_each_alone
 from tfra.plan.zip import Zip, zip_plans
 from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.translate import files, inner, readers, steps, windows
-from tfra.translate.guards import without_overlap
+from tfra.translate.guards import in_the_same_pass, without_overlap
 from tfra.translate.planned import HANDED_OVER, Planned
 
 Rule = Callable[..., Node | None]
 """Takes a step and the plans of its inputs. None says that the step has to be a stream."""
 
 _RULES: dict[str, Rule] = {}
+_CACHES: weakref.WeakKeyDictionary[tf.data.Dataset, Node] = weakref.WeakKeyDictionary()
 _CUTS: weakref.WeakKeyDictionary[tf.data.Dataset, Any] = weakref.WeakKeyDictionary()
 
 
-def plan_of(dataset: tf.data.Dataset) -> Node:
-    """A shuffle is translated once for each way that leads to it, as tf.data runs it."""
+def plan_of(dataset: tf.data.Dataset, keep_buffers: bool = False) -> Node:
+    """A shuffle is translated once for each way that leads to it, as tf.data runs it.
+
+    With `keep_buffers`, one that mixes only a part of its input goes on doing so.
+    """
     shared: dict[tf.data.Dataset, Node] = {}
     uses: collections.Counter[tf.data.Dataset] = collections.Counter()
     path: list[tuple[Step, list[Node]]] = []
@@ -75,6 +79,7 @@ def plan_of(dataset: tf.data.Dataset) -> Node:
             path.pop()
             if "seed2" in step.arguments:
                 step.arguments["branch"] = uses[step.result]
+                step.arguments["keep_buffer"] = keep_buffers
                 uses[step.result] += 1
             plan = _applied(step, *inputs)
             if not _is_random(plan):
@@ -96,6 +101,8 @@ def has_tfra_in_it(dataset: tf.data.Dataset) -> bool:
 
 @derived
 def _is_random(node: Node) -> bool:
+    if isinstance(node, Cache):
+        return False
     return bool(node.random) or any(map(_is_random, node.children))
 
 
@@ -173,7 +180,8 @@ def _random(step: Step) -> Node:
 @_rule("map")
 def _map(step: Step, plan: Node) -> Node:
     function = given = step.arguments["map_func"]
-    if any(HANDED_OVER.get(each) is not None for each in function.captured):
+    uses_a_dataset = any(HANDED_OVER.get(each) is not None for each in function.captured)
+    if uses_a_dataset or _writes_a_variable(function):
         return _stream(step, plan)
     plan, complete = _without_constants(plan)
     if complete or (is_fixed(plan.spec) and not is_fixed(function.input_spec)):
@@ -184,6 +192,17 @@ def _map(step: Step, plan: Node) -> Node:
         return Function.own(lambda x: function.inline(x, keep_shapes=False), spec, function)
 
     return steps.mapped(plan, function, retrace, step.arguments.get("num_parallel_calls"))
+
+
+def _writes_a_variable(function: Function) -> bool:
+    """Then it has to run for the elements that are skipped, too."""
+    handles = zip(reversed(function.graph.inputs), reversed(function.captured), strict=False)
+    return any(
+        op.type.startswith(("Assign", "ResourceScatter"))
+        for argument, handle in handles
+        if not (is_keras_seed(handle) or is_generator_state(handle))
+        for op in argument.consumers()
+    )
 
 
 def _without_constants(plan: Node) -> tuple[Node, Callable[[Any], Any] | None]:
@@ -230,7 +249,9 @@ def _assert_cardinality(step: Step, plan: Node) -> Node | None:
 
 @_rule("cache")
 def _cache(step: Step, plan: Node) -> Node:
-    return steps.cache(plan, os.fsdecode(step.arguments["filename"]))
+    """What it freezes must be the same for all that use it, whenever they are translated."""
+    cached = steps.cache(plan, os.fsdecode(step.arguments["filename"]))
+    return _CACHES.setdefault(step.result, cached) if _is_random(plan) else cached
 
 
 # Orders
@@ -248,6 +269,8 @@ def _randomness(step: Step, kind: str) -> Randomness:
 def _shuffle(step: Step, plan: Node) -> Node:
     size, seeds = step.arguments["buffer_size"], [step.arguments["seed"], step.arguments["seed2"]]
     if step.arguments.get("reshuffles") is not False:
+        if step.arguments["keep_buffer"] and 1 < size < (plan.length or np.inf):
+            return steps.buffer_shuffle(plan, _randomness(step, "shuffle"), size)
         make = functools.partial(Shuffle, buffer_size=size if size > 0 else None)
         return steps.shuffle(plan, _randomness(step, "shuffle"), size, make)
     if plan.length is not None:
@@ -281,20 +304,39 @@ def _cut(step: Step, plan: Node) -> Node:
     def keeps_sides(node: Node) -> bool:
         return treats_each_alone(node) or isinstance(node, Batch) or is_step(node, "batch")
 
+    if any(isinstance(each, Cache) and reorders_by_epoch(each.child) for each in walk(plan)):
+        return _foreign(step.result)  # The other part may be cut from tf.data's own cache.
     shuffle, again = peeled(plan, keeps_sides)
-    size = shuffle.buffer_size if isinstance(shuffle, Shuffle) else None
-    if not (isinstance(shuffle, Shuffle) and size and size < (shuffle.length or 0)):
+    if plan.is_stream or not _was_a_small_buffer(shuffle):
+        if _has_small_buffers(plan):  # The cut cannot be moved, so the buffers stay.
+            return cut(plan_of(step.inputs[0], keep_buffers=True), count)
         return without_overlap(cut(plan, count))
-    if plan.is_stream:  # Only reading tells where the cut is, so it stays tf.data's own.
-        return cut(
-            again(steps.buffer_shuffle(shuffle.child, shuffle.randomness, size)),
-            count,
-        )
     for node in walk(plan, below=lambda each: () if each is shuffle else each.children):
         count *= node.size if isinstance(node, Batch) and count > 0 else 1
-    return again(
-        shuffle.with_children(_cut(step._replace(arguments={"count": count}), shuffle.child))
+    (records,) = shuffle.children
+    if _has_small_buffers(records):
+        return cut(plan_of(step.inputs[0], keep_buffers=True), step.arguments["count"])
+    return again(shuffle.with_children(without_overlap(cut(records, count))))
+
+
+@_rule("filter")
+def _filter(step: Step, plan: Node) -> Node:
+    """After `enumerate`, it may cut by position too."""
+    below, _ = peeled(plan, treats_each_alone)
+    is_numbered = isinstance(below, Zip) and any(
+        x.reader.kind == "range" for x in sources_in(below)
     )
+    if is_numbered and _has_small_buffers(below):
+        plan = plan_of(step.inputs[0], keep_buffers=True)
+    return _stream(step, plan)
+
+
+def _was_a_small_buffer(node: Node) -> bool:
+    return isinstance(node, Shuffle) and 0 < (node.buffer_size or 0) < (node.length or 0)
+
+
+def _has_small_buffers(plan: Node) -> bool:
+    return any(map(_was_a_small_buffer, walk(plan, below=in_the_same_pass)))
 
 
 # Batches and windows
@@ -337,9 +379,23 @@ def _flat_map(step: Step, plan: Node) -> Node:
 
 @_rule("zip")
 def _zip(step: Step, *inputs: Node) -> Node | None:
+    if _may_lose_pairs(inputs):
+        return _foreign(step.result)
     if any(each.is_stream for each in inputs):
         return None
     return zip_shortest(tf.nest.pack_sequence_as(step.arguments["structure"], list(inputs)))
+
+
+def _may_lose_pairs(inputs: tuple[Node, ...]) -> bool:
+    """Equal seeds pair records in tf.data. In tfra they need equal lengths, and no stream."""
+    lengths = collections.defaultdict(list)
+    for plan in inputs:
+        shuffles = (
+            each for each in walk(plan) if isinstance(each, Shuffle) or is_step(each, "shuffle")
+        )
+        for key, length in {(x.random[0].key, x.length) for x in shuffles if x.random}:
+            lengths[key].append(None if plan.is_stream else length)
+    return any(len(each) > 1 and (None in each or len(set(each)) > 1) for each in lengths.values())
 
 
 def zip_shortest(plans: Any) -> Node:

@@ -21,34 +21,38 @@ from tfra.plan.source import sources_in
 from tfra.plan.stream import Stream, is_step
 from tfra.plan.windows import Windows
 
+_TINY = 2.0**-30  # for an unknown share, since spans that are apart stay so
+
 
 def without_overlap(cut: Node) -> Node:
     """A `take` or a `skip`, unless an earlier one kept another part of an order that changes."""
     spans: dict[Node, tuple[float, float]] = {cut: (0, math.inf)}
-    for node in reversed(walk(cut, below=_in_the_same_pass)):
+    for node in reversed(walk(cut, below=in_the_same_pass)):
         start, stop = spans[node][0], min(spans[node][1], node.length or math.inf)
         for order in node.random if node.reorders and node.length != 0 else ():
             if order.by_epoch and start < stop:
                 _note(order.cuts, cut, start, stop)
-        for child in _in_the_same_pass(node):
+        for child in in_the_same_pass(node):
             spans[child] = _span_below(node, start, stop)
     return cut
 
 
-def _in_the_same_pass(node: Node) -> tuple[Node, ...]:
+def in_the_same_pass(node: Node) -> tuple[Node, ...]:
     """What is repeated, or fixed to one epoch, is not being split."""
     return node.children if node.epochs_a_pass == 1 and node.length != 0 else ()
 
 
 def _span_below(node: Node, start: float, stop: float) -> tuple[float, float]:
     """Roughly, where a stream's steps drop or add elements."""
-    scale, offset = 1, 0
+    scale, offset = 1.0, 0
     if isinstance(node, Slice):
         scale, offset = node.step, node.start - node.start % node.step
     elif isinstance(node, (Batch, Windows)):
         scale = node.size if isinstance(node, Batch) else node.shift
     elif isinstance(node, Patches):
         return start / node.tiling.total, stop / node.tiling.total
+    elif is_step(node, "unbatch", "rebatch", "flat_map", "interleave"):
+        scale = 1 / node.children[0].size if isinstance(node.children[0], Batch) else _TINY
     elif isinstance(node, Stream):
         scale = node.arguments["batch_size"] if is_step(node, "batch", "padded_batch") else 1
         offset = node.arguments["count"] if is_step(node, "skip") else 0
