@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import tensorflow as tf
+
 from tfra.common.specs import fixed_bytes, is_dense, is_fixed
 from tfra.compat.functions import Function
 from tfra.execute.vectorizing.rewrite import LARGEST_BYTES, vectorized
@@ -18,7 +20,7 @@ AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE
 _DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
 _REQUEST_BYTES, _REQUEST_RECORDS = 4 << 20, 256
 _SMALL_BYTES = 16 << 10
-_MAPPED_AT_ONCE = 64
+_IMAGES_AT_ONCE = 64  # that a `cache` computes
 
 
 @derived
@@ -68,7 +70,8 @@ def request_size(node: Node) -> int:
     if isinstance(node, Group):
         return 1 if isinstance(node, Batch) else max(1, below // node.size)
     if isinstance(node, Cache) and maps_by_record(node.child):
-        return min(below, _MAPPED_AT_ONCE)
+        is_flat = all(isinstance(x, tf.TensorSpec) and x.shape.rank in (0, 1) for x in node.leaves)
+        return below if is_flat else min(below, _IMAGES_AT_ONCE)
     return below
 
 

@@ -17,6 +17,7 @@ from tfra.execute.collating import collated, part_of
 from tfra.execute.failures import retried_singly
 from tfra.execute.graph import (
     all_or_none,
+    either,
     flat_mapped,
     interleaved,
     mapped,
@@ -167,15 +168,13 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
 
     def stack(looked_up: Any) -> Dataset:
         slots, tensors, found = looked_up
-        otherwise = flat_mapped(Dataset.from_tensors(slots).take(1 - found), filled)
-        return Dataset.from_tensors(tensors).take(found).concatenate(otherwise)
+        return either(found > 0, lambda: Dataset.from_tensors(tensors), lambda: filled(slots), spec)
 
     slots = requests.map(lambda asked: store.read_ahead(kept.slots(asked))).prefetch(2)
-    looked_up = mapped(slots, look_up)
     if costs.takes_turns(child):
-        given = flat_mapped(looked_up.prefetch(2), stack).prefetch(2)
+        given = flat_mapped(mapped(slots, look_up).prefetch(2), stack).prefetch(2)
     else:
-        given = interleaved(looked_up, stack, 2, 1)
+        given = interleaved(mapped(slots, look_up, cores()), stack, 2, 1)
     return with_spec(given, batched_spec(node.spec, None) if costs.stackable(node) else spec)
 
 
@@ -295,7 +294,7 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
     if costs.reads_stacks(node):
         return stacks(node.child, records)
 
-    rows = elements(node.child, records)
+    rows = elements(node.child, records.joined(costs.request_size(node.child)))
     all_alike = node.last_size == node.size and node.size % parts == 0
     if all_alike or (parts == 1 and requests.ascending and not node.merges):
         return collated(node, all_or_none(rows, most) if requests.paired else rows, most)

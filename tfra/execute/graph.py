@@ -113,6 +113,15 @@ def scanned(
     return traced.as_step("ScanDataset", dataset, traced.output_spec[1], **more)
 
 
+def either(
+    condition: tf.Tensor, first: Callable[[], Any], second: Callable[[], Any], spec: Any
+) -> tf.data.Dataset:
+    """`tf.cond` for datasets, whose specs need only fit `spec`."""
+    variant = tf.data.experimental.to_variant
+    chosen = tf.cond(condition, lambda: variant(first()), lambda: variant(second()))
+    return dataset_of(chosen, spec, first, second)
+
+
 def all_or_none(rows: tf.data.Dataset, size: Any) -> tf.data.Dataset:
     """An error takes its whole run of `size` with it. `batch` would start anew after it."""
     return with_spec(flat_mapped(rows.window(size), tf.data.Dataset.zip), rows.element_spec)

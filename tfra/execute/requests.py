@@ -68,6 +68,13 @@ class Requests:
 
         return self.but(origin=flat_mapped(self.map(tuple), pieces), make=cut, size=size)
 
+    def joined(self, size: int) -> Requests:
+        """Fewer and larger ones. Not unless they ascend, since the next might never come."""
+        if 2 * self.size > size or not self.ascending:
+            return self
+        origin = self.map(lambda asked: asked).rebatch(size)
+        return self.but(origin=origin, make=lambda asked: asked, size=size, single=False)
+
     def until(self, position: int | None) -> Requests:
         """Ends once no position below `position` can come any more."""
         if position is None or not self.ascending:
