@@ -9,16 +9,22 @@ OP_FILES := $(filter-out ops/checks/%,$(CXX_FILES))
 # Or each process would compile TensorFlow's Python anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-backends test-install lint bench docs wheel op check-tools
+.PHONY: demo test test-slow test-backends test-install lint bench docs wheel op check-tools
 
 demo: op
 	$(BIN)/python examples/quickstart.py
 	$(BIN)/python examples/multi_worker.py
 
-# Three processes keep two cores busy while tests wait for workers. Huge pages speed up tracing.
+# Huge pages speed up tracing.
+PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/python -m pytest
+BY_FILE := --dist loadfile --no-loadscope-reorder
+
 test: op .venv/has-test
-	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 \
-	  $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -n 2 $(BY_FILE) $(ARGS)
+
+# Three processes keep two cores busy while tests wait for workers.
+test-slow: op .venv/has-test
+	$(PYTEST) -n 3 $(BY_FILE) -m slow $(ARGS)
 
 # In an environment of its own, since TensorFlow imports JAX wherever it finds it.
 test-backends: op

@@ -121,6 +121,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.slow
 def test_a_crash_after_every_step_changes_nothing(name, folder):
     broken = Script(**SCRIPTS[name])
     for _ in range(6):
@@ -460,6 +461,7 @@ STREAMS = {
 
 @pytest.mark.parametrize("name", STREAMS)
 @pytest.mark.parametrize("endless", [False, True])
+@pytest.mark.slow
 def test_a_stream_resumes_after_any_step(name, endless):
     def make():
         keras.utils.set_random_seed(0)

@@ -61,6 +61,7 @@ def unbroken(tmp_path_factory):
     return job.finish(0)[0] | {"steps": job.steps()}
 
 
+@pytest.mark.slow
 def test_sigkill_at_any_moment_changes_nothing(unbroken, tmp_path):
     job, moments = Job(tmp_path), random.Random(0)
     for steps in (2, 2, 7):  # The first two fall in one epoch.
@@ -75,6 +76,7 @@ def test_sigkill_at_any_moment_changes_nothing(unbroken, tmp_path):
     assert not (tmp_path / "folder").exists()
 
 
+@pytest.mark.slow
 def test_two_workers_that_share_a_folder_resume_bit_for_bit(tmp_path_factory):
     whole, broken = (Job(tmp_path_factory.mktemp(name)) for name in ("whole", "broken"))
     broken.kill_after(11, 0.03, workers=2)
@@ -83,6 +85,7 @@ def test_two_workers_that_share_a_folder_resume_bit_for_bit(tmp_path_factory):
         np.testing.assert_allclose(resumed["loss"], expected["loss"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_sigterm_and_other_numbers_of_workers_with_folders_of_their_own(unbroken, tmp_path):
     job, options = Job(tmp_path), {"own_folders": True, "save_freq": "epoch"}
     job.terminate(2, signal_at=[1, 0, 4], **options)
@@ -123,12 +126,10 @@ def killed_and_unbroken(folder, name, workers, environment=()):
     [
         ("images", 0),
         ("text", 0),
-        *(
-            pytest.param(name, 2, marks=pytest.mark.slow)
-            for name in ("images", "text", "endless_text", "by_function")
-        ),
+        *((name, 2) for name in ("images", "text", "endless_text", "by_function")),
     ],
 )
+@pytest.mark.slow
 def test_pipelines_resume_as_they_are_written(tmp_path, name, workers):
     killed_and_unbroken(tmp_path, name, workers)
 

@@ -111,6 +111,7 @@ def test_a_cache_on_disk_serves_only_its_own_data():
         assert tfra.NpyDataset("x.npy").cache("c")[777_777] == value
 
 
+@pytest.mark.slow
 def test_a_cache_on_disk_survives_a_kill_and_damage():
     script = """
 import numpy as np, sys, tensorflow as tf, tfra

@@ -68,6 +68,7 @@ def fits(dataset, name):
 
 @settings(max_examples=50)
 @given(source_names, st.lists(in_order | stock_only, min_size=1, max_size=6))
+@pytest.mark.slow
 def test_chains_give_what_tf_data_gives(sources, source, chain):
     ours, stock = sources[source], tf.data.Dataset.from_tensor_slices(np.arange(source[0]))
     for name, arguments in chain:

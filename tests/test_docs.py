@@ -17,6 +17,7 @@ def code_of(page):
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page) + "\nprint('the end')")
     assert "\nthe end\n" in "\n" + output_of("page.py", cwd=tmp_path)
@@ -40,11 +41,13 @@ def accuracies(output):
     return [float(found) for found in re.findall(r"ccuracy.* ([\d.]+)%", output)]
 
 
+@pytest.mark.slow
 def test_the_quickstart_learns_more_with_a_full_shuffle(tmp_path):
     buffered, full = accuracies(run_example("quickstart.py", cwd=tmp_path))
     assert buffered < 70 < 90 < full
 
 
+@pytest.mark.slow
 def test_two_workers_learn_from_a_users_file(tmp_path):
     labels = np.repeat([3, 7], 200)
     images = np.random.default_rng(0).integers(0, 30 * labels[:, None, None], (400, 8, 8))
@@ -54,6 +57,7 @@ def test_two_workers_learn_from_a_users_file(tmp_path):
     assert first == second > 90
 
 
+@pytest.mark.slow
 def test_the_killed_job_ends_with_the_same_weights(tmp_path):
     output = run_example("crash_and_resume.py", cwd=tmp_path)
     assert re.findall(r"step (\d+)", output) == ["0", "0", "20", "40"]
@@ -61,20 +65,24 @@ def test_the_killed_job_ends_with_the_same_weights(tmp_path):
     assert unbroken == killed
 
 
+@pytest.mark.slow
 def test_a_model_learns_from_a_folder_of_images(tmp_path):
     assert accuracies(run_example("image_folder.py", cwd=tmp_path))[-1] > 80
 
 
+@pytest.mark.slow
 def test_a_model_learns_from_sqlite(tmp_path):
     assert accuracies(run_example("from_sqlite.py", cwd=tmp_path))[0] > 80
 
 
+@pytest.mark.slow
 def test_the_example_at_scale_cleans_up(tmp_path):
     output = run_example("fifty_million.py", "--records", "20000", "--steps", "150", cwd=tmp_path)
     assert accuracies(output)[0] > 80
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_block_shuffle_learns_as_much_as_a_full_one(tmp_path):
     buffered, blocks, full = accuracies(run_example("three_shuffles.py", cwd=tmp_path))
     assert buffered + 20 < full < blocks + 5

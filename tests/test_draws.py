@@ -69,6 +69,7 @@ def everywhere():
 
 
 @pytest.mark.parametrize("before", [lambda d: d, lambda d: d.filter(lambda _: True)])
+@pytest.mark.slow
 def test_all_draws_are_independent_and_repeatable(global_seed, before):
     data = before(numbers(COUNT)).map(everywhere())
     first, second = (np.array(listed(data)) for _ in range(2))

@@ -50,6 +50,7 @@ def check_file(path, axis):
         assert_like_h5py(path, names, (fastest, "python"), axis, most=None)
 
 
+@pytest.mark.slow
 def test_every_dataset_equals_h5py_or_is_refused(corpus):
     paths = [path for path in sorted(corpus.glob("*/*")) if h5py.is_hdf5(path)]
     assert len(paths) > 40

@@ -230,6 +230,7 @@ def test_making_the_dataset_again_gives_the_new_data(backend):
         assert plain(alive[-1][:3]) == plain(sign * VALUES[:3])
 
 
+@pytest.mark.slow
 def test_the_guard_catches_our_bus_errors_and_passes_on_the_others():
     ((status, output),) = run_forked("""
         import mmap, os, shutil, signal, tensorflow as tf, tfra
@@ -255,6 +256,7 @@ def test_the_guard_catches_our_bus_errors_and_passes_on_the_others():
     assert (output, status) == ("passed on\nsurvived\nsurvived\n", -signal.SIGBUS)
 
 
+@pytest.mark.slow
 def test_20000_files_under_256_descriptors():
     os.mkdir("many")
     for kind, rows in enumerate([[], [1], [2, 3], [4]]):

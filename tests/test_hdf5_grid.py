@@ -95,6 +95,7 @@ def columns(draw, length, axis):
 
 @settings(max_examples=40)
 @given(st.data())
+@pytest.mark.slow
 def test_grid(data):
     length, axis = data.draw(st.integers(1, 40)), data.draw(st.sampled_from([0, 0, 1, 2, -1]))
     chosen = data.draw(st.lists(columns(length, axis), min_size=5, max_size=5))

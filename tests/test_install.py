@@ -57,6 +57,7 @@ def environment(folder, *requirements, borrow=False, **options):
     return python
 
 
+@pytest.mark.slow
 def test_the_wheel_reads_through_the_op(dist, tmp_path):
     (wheel,) = dist.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
@@ -66,6 +67,7 @@ def test_the_wheel_reads_through_the_op(dist, tmp_path):
     assert "(10,)" in call(python.with_name("tfra"), "info", "a.h5", cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_with_no_compiler_it_installs_and_says_how_to_get_the_op(dist, tmp_path):
     settings = os.environ | {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
     python = environment(tmp_path, *dist.glob("*.tar.gz"), borrow=True, env=settings)
@@ -90,9 +92,13 @@ def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tm
     tools = ["pytest", "pytest-timeout", "hypothesis", "pillow", "tensorboard"]
     python = environment(tmp_path, *dist.glob("*.whl"), *pins, *tools)
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
-    names = ["backup", "backup_processes", "draws", "from_dataset", "private_names", "training"]
-    files = [f"tests/test_{name}.py" for name in names]
-    call(python, "-m", "pytest", "-q", "-k", "not keras_2 and not jax", *files, cwd=tmp_path)
+    quick = [
+        f"tests/test_{name}.py" for name in ("from_dataset", "draws", "private_names", "backup")
+    ]
+    call(python, "-m", "pytest", "-q", "-m", "not slow", *quick, cwd=tmp_path)
+    workers = [f"tests/test_{name}.py" for name in ("from_dataset", "backup_processes", "training")]
+    chosen = "two_workers and not keras_2 or text-2 or even_batches and workers and not 3"
+    call(python, "-m", "pytest", "-q", "-k", chosen, *workers, cwd=tmp_path)
     shutil.rmtree(tmp_path / "env")
 
 

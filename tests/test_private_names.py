@@ -61,6 +61,7 @@ def test_a_local_variable_is_not_mirrored():
         assert not isinstance(building.local_variable([3]), tf.distribute.DistributedValues)
 
 
+@pytest.mark.slow
 def test_a_pass_starts_on_any_device():
     printed = printed_by("""
         import tensorflow as tf, tfra

@@ -192,6 +192,7 @@ def test_no_proxy_is_honoured(served, site, monkeypatch):
     assert contents(resolve(f"{site}/a")) == [b"a"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_job_whose_server_is_silent(served):
     for name in ("silent.npy", "sound.npy"):
         np.save(name, np.ones((4000, 500)))

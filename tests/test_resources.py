@@ -255,6 +255,7 @@ def test_a_forked_child_leaves_the_file_to_its_parent():
         assert (file["x"][:].tolist(), file["name"][-1]) == (list(range(1001)), b"last")
 
 
+@pytest.mark.slow
 def test_a_process_with_live_iterators_ends():
     write_h5("a.h5", x=np.arange(10**5))
     code = """

@@ -240,6 +240,7 @@ extern "C" int fsync(int descriptor) {
 """
 
 
+@pytest.mark.slow
 def test_a_file_system_that_refuses_locks_and_flushing_folders():
     command = ["g++", "-x", "c++", "-shared", "-fPIC", "-o", "shim.so", "-"]
     subprocess.run(command, input=SHIM, text=True, check=True, timeout=100)

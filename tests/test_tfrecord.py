@@ -156,6 +156,7 @@ def test_a_compressed_file_that_was_flushed_but_not_closed():
         assert listed(data.ignore_errors()) == listed(theirs) == RECORDS
 
 
+@pytest.mark.slow
 def test_one_request_for_more_files_than_a_process_can_map():
     names = [write(f"{n}", [b"%d" % n * n]) for n in range(7)]
     data = tfra.TFRecordDataset(names * 10_000)  # Each mention of a file has its own map.

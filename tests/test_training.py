@@ -15,6 +15,8 @@ from support import write_h5
 
 import tfra
 
+pytestmark = pytest.mark.slow
+
 EXACT = ["even", "weighted_dicts", "steps_without_repeat", "fixed_size_map", "twice"]
 ALONE = [*EXACT, "counted_reads", "inference", "plain_arrays"]
 
