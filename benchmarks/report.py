@@ -14,22 +14,12 @@ Results = dict[str, Any]
 
 _BEGIN, _END = "<!-- results -->", "<!-- /results -->"
 _NOTES = f"""\
-- Each run is a Python `for` loop in a fresh process. Ids are checked over the first epoch, and
-  content in up to four batches. A peer's set-up is the fastest of those tried just before.
-- **Warm** is whole epochs from the page cache, timed from the first batch. On compressed data
-  tfra's figure is its first epoch, first batch included, with no chunk decoded beforehand.
-  Its chunk cache holds all of the automatic chunks, or an eighth of the others. In **later
-  epochs**, tfra and h5py have each read one epoch into a cache of 1 GiB, which is tfra's default.
-  A warm run that met the disk is tried again, twice at most.
-- **Cold** is the first {COLD_SHARE:.0%} of an epoch after the files are dropped from the page
-  cache. It includes the first batch, except where a shuffle buffer of {SHUFFLE_BUFFER:,} must
-  fill. A cache below the operating system, such as a hypervisor's, is not dropped.
-- † Stopped by the time limit before the end of the epoch, or of its cold part.
-- **Mixing** is how much of the file an epoch's first records come from; a random permutation
-  scores 1. **Memory** is peak anonymous memory above that after imports, worker processes
-  included and page cache not. These, the first batch and the set-up are the warm run's.
-- A reader is absent where it lacks the format: variable-length arrays in tensorflow-io, gzip
-  in ArrayRecord, zstd in TFRecord and tensorflow-io, and any compression in YogaDL."""
+- Each run is a Python `for` loop in a fresh process, with its ids and content checked. A peer's
+  set-up is the fastest of those tried. † marks a run that the time limit stopped.
+- **Warm** is whole epochs from the page cache, timed from the first batch; for compressed data, the
+  first epoch. **Cold** is the first {COLD_SHARE:.0%} of an epoch from the disk.
+- **Mixing** is how much of the file an epoch's first records come from: a permutation scores 1,
+  and buffers hold {SHUFFLE_BUFFER:,}. **Memory** is peak anonymous memory above that after imports."""
 
 
 def reader_title(name: str) -> str:
