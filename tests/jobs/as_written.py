@@ -26,7 +26,7 @@ def write_files(folder):
 
 def images(folder, strategy):
     photos = keras.utils.image_dataset_from_directory(
-        folder / "photos", image_size=(6, 6), batch_size=8, seed=0, verbose=False
+        folder / "photos", image_size=(6, 6), batch_size=8, seed=1, verbose=False
     )
     flip, rotate = layers.RandomFlip(), layers.RandomRotation(0.2)
 
@@ -37,9 +37,10 @@ def images(folder, strategy):
 
 
 def _text(folder, repeats):
-    lines = tf.data.TextLineDataset(str(folder / "text.txt")).shuffle(10).repeat(repeats)
+    lines = tf.data.TextLineDataset(str(folder / "text.txt")).shuffle(10, seed=1).repeat(repeats)
     words = lines.map(lambda line: tf.strings.to_number(tf.strings.split(line), tf.int32))
-    kept = words.filter(lambda x: tf.size(x) > 1).map(lambda x: (tf.random.shuffle(x), x[0] % 2))
+    kept = words.filter(lambda x: tf.size(x) > 1)
+    kept = kept.map(lambda x: (tf.random.shuffle(x), x[0] % 2))
     batches = kept.bucket_by_sequence_length(lambda x, _: tf.size(x), [4], [6, 8])
     start = [keras.Input((None,), dtype="int32"), layers.Embedding(9, 3), layers.GlobalMaxPool1D()]
     return tfra.from_dataset(batches), start

@@ -55,7 +55,6 @@ class FileInfo:
     bytes: int
     records: int | None = None
     columns: list[ColumnInfo] = field(default_factory=list)
-    more_columns: bool = False  # never true, but scripts read it
     python: str | None = None
     advice: str | None = None
     notes: list[str] = field(default_factory=list)

@@ -50,11 +50,14 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
         return ", ".join(f"`{line}`" for line in lines) or "nothing"
 
     changes = difflib.SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
-    return "; ".join(
+    found = "; ".join(
         f"{first_name} has {quoted(first[a:b])} where {second_name} has {quoted(second[c:d])}"
         for kind, a, b, c, d in changes
         if kind != "equal"
     )
+    if found.count("shuffle(seed=") > 1:
+        found += " (Keras's loaders make up a seed unless they are given one)"
+    return found
 
 
 def follow_chief(cluster: Cluster, plan: Node) -> None:
