@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from releases import programs, programs_0_2
+from releases import programs, programs_0_2, programs_0_3
 from support import listed
 
 import tfra
@@ -37,7 +37,7 @@ def as_json(value):
 
 def test_orders_stay():
     tf.random.set_seed(None)
-    now = as_json(programs.orders() | programs_0_2.orders())
+    now = as_json(programs.orders() | programs_0_2.orders() | programs_0_3.orders())
     for release in RELEASES.values():
         before = pinned(release, "orders")
         assert {name: now[name] for name in before} == before
@@ -105,8 +105,8 @@ def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
         assert records_read() == count
 
 
-def backups(names):
-    found = [(each, name) for each in RELEASES for name in pinned(RELEASES[each], "resumed")]
+def backups(names, releases=RELEASES):
+    found = [(each, name) for each in releases for name in pinned(RELEASES[each], "resumed")]
     return [(release, name) for release, name in found if name in names]
 
 
@@ -118,7 +118,7 @@ def resumed(release, name, make):
     return as_json(programs.train(make, "backup")), pinned(release, "resumed")[name]
 
 
-UNCHANGED = programs.TRAINED_ON | programs_0_2.TRAINED_ON
+UNCHANGED = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_3.TRAINED_ON
 
 
 @pytest.mark.filterwarnings("ignore:.*earlier release")
@@ -127,6 +127,14 @@ def test_backups_resume_as_they_did(release, name):
     outcome, expected = resumed(release, name, UNCHANGED[name])
     assert outcome["steps"] == expected["steps"]
     np.testing.assert_allclose(outcome["weights"], expected["weights"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"), backups(programs_0_2.CORRECTED, SINCE_0_2[1:]), indirect=["release"]
+)
+def test_corrected_pipelines_resume_from_later_backups(release, name):
+    outcome, expected = resumed(release, name, programs_0_2.CORRECTED[name])
+    assert outcome["steps"] == expected["steps"]
 
 
 @pytest.mark.parametrize("release", ["release-0.2"], indirect=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from support import listed
 
 import tfra
-from releases import programs, programs_0_2
+from releases import programs, programs_0_2, programs_0_3
 
 
 def save(name, value):
@@ -21,7 +21,7 @@ def save(name, value):
 
 target = Path(sys.argv[1]).resolve()
 (target / "written").mkdir(parents=True)
-save("orders.json", programs.orders() | programs_0_2.orders())
+save("orders.json", programs.orders() | programs_0_2.orders() | programs_0_3.orders())
 for kind, found in programs.signatures().items():
     save(f"{kind}.json", found)
 for compression in programs.COMPRESSIONS:
@@ -46,6 +46,7 @@ with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
     programs_0_2.write_training_files(Path())
     outcomes = {}
     pipelines = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_2.CORRECTED
+    pipelines |= programs_0_3.TRAINED_ON
     for name, make in pipelines.items():
         with contextlib.suppress(programs.CrashError):
             programs.train(make, name, crash=True)
