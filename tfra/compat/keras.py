@@ -22,7 +22,7 @@ from tfra.compat.building import no_autograph
 def is_peeking() -> bool:
     """Whether Keras itself, and not a layer that it builds, takes a batch to learn its shapes."""
     callers = itertools.takewhile(_is_trainers, _outside_tfra())
-    return any(frame.f_code is _peeking_code() for frame in callers)
+    return any(frame.f_code in _peeking_code() for frame in callers)
 
 
 def _is_trainers(frame: FrameType) -> bool:
@@ -31,13 +31,13 @@ def _is_trainers(frame: FrameType) -> bool:
 
 
 @functools.cache
-def _peeking_code() -> Any:
-    """That of the method in which the back end's trainer looks at a first batch."""
+def _peeking_code() -> list[Any]:
+    """That of the methods in which a trainer looks at a first batch. Some back ends have both."""
     import keras
 
-    name = "_maybe_symbolic_build" if keras.backend.backend() == "tensorflow" else "_symbolic_build"
-    require_names(keras.Model, name)
-    return inspect.unwrap(getattr(keras.Model, name)).__code__
+    require_names(keras.Model, "_symbolic_build")
+    methods = keras.Model._symbolic_build, getattr(keras.Model, "_maybe_symbolic_build", None)
+    return [inspect.unwrap(each).__code__ for each in methods if each]
 
 
 def is_the_caller() -> bool:
