@@ -19,7 +19,7 @@ _NOTES = f"""\
 - **Warm** is whole epochs from the page cache, timed from the first batch; for compressed data, the
   first epoch. **Cold** is the first {COLD_SHARE:.0%} of an epoch from the disk.
 - **Mixing** is how much of the file an epoch's first records come from: a permutation scores 1,
-  and buffers hold {SHUFFLE_BUFFER:,}. **Memory** is peak anonymous memory above that after imports."""
+  and buffers hold {SHUFFLE_BUFFER:,}. **Memory** is the peak above that after imports."""
 
 
 def reader_title(name: str) -> str:
