@@ -232,8 +232,8 @@ def test_a_buffer_that_is_the_only_shuffle_warns(leave):
         lambda: numbers(100).shuffle(seed=0).at_epoch(1),
     ],
 )
-@pytest.mark.filterwarnings("ignore:`cache` after")
 def test_a_checkpoint_of_an_iterator_restores_its_place_and_the_later_epochs(make):
+    warnings.filterwarnings("ignore", "`cache` after")
     tf.random.set_seed(None)
     data, restarted = make(), make()
     listed(data)

@@ -163,3 +163,10 @@ def test_netcdf4s_variables_are_masked_and_read_one_at_a_time():
         assert "chunks of 40 rows" in a.explain()
         for rows, read in tfra.zip(a, b).enumerate().shuffle().batch(64):
             np.testing.assert_array_equal(read, [values[rows]] * 2)
+
+
+def test_a_keras_that_shards_in_the_graph_is_refused():
+    """As `DataParallel` does up to Keras 3.14: it rebatches, and then takes the tensor."""
+    rebatched = eval("data.rebatch(2)", {"__name__": "keras.old", "data": numbers(8).batch(4)})
+    with pytest.raises(RuntimeError, match=r"Keras 3\.15"):
+        tf.data.experimental.to_variant(rebatched)
