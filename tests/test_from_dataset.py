@@ -324,6 +324,16 @@ def test_nor_does_a_cut_by_enumerate():
     assert sum(x >= 300 for _, x in listed(tfra.from_dataset(stock))) < 8
 
 
+@pytest.mark.parametrize("method", ["filter", "take_while"])
+@pytest.mark.parametrize(
+    "positions", [Dataset.counter, lambda: Dataset.from_tensor_slices(range(400))]
+)
+def test_nor_does_any_other_cut_by_position(positions, method):
+    pairs = Dataset.zip(positions(), Dataset.from_tensor_slices(np.arange(400)).shuffle(5))
+    kept = listed(tfra.from_dataset(getattr(pairs, method)(lambda i, _: i < 300)))
+    assert len(kept) == 300 and sum(x >= 300 for _, x in kept) < 8
+
+
 def test_one_cache_holds_one_order():
     frozen = Dataset.range(100).shuffle(100).cache()
     assert all(a == b for a, b in listed(tfra.from_dataset(Dataset.zip(frozen, frozen.map(abs)))))

@@ -32,7 +32,7 @@ from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
-from tfra.plan.source import Source, sources_in
+from tfra.plan.source import Source
 from tfra.plan.stream import FOREIGN, Stream, functions_of, is_step, treats_each_alone
 from tfra.plan.zip import Zip, zip_plans
 from tfra.sources.memory import MemoryReader, RangeReader
@@ -319,14 +319,11 @@ def _cut(step: Step, plan: Node) -> Node:
     return again(shuffle.with_children(without_overlap(cut(records, count))))
 
 
-@_rule("filter")
+@_rule("filter", "take_while")
 def _filter(step: Step, plan: Node) -> Node:
-    """After `enumerate`, it may cut by position too."""
+    """After a `zip` with numbers or a mask, as in `enumerate`, it may cut by position too."""
     below, _ = peeled(plan, treats_each_alone)
-    is_numbered = isinstance(below, Zip) and any(
-        x.reader.kind == "range" for x in sources_in(below)
-    )
-    if is_numbered and _has_small_buffers(below):
+    if (isinstance(below, Zip) or is_step(below, "zip")) and _has_small_buffers(below):
         plan = plan_of(step.inputs[0], keep_buffers=True)
     return _stream(step, plan)
 
