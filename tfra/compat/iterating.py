@@ -97,16 +97,7 @@ class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
     """Calls `on_step(number)` with each step, also as an argument of a `tf.function`."""
 
     def __init__(self, inner: Any, number: tf.Tensor, on_step: Callable[[tf.Tensor], None]) -> None:
-        self._inner, self.number, self.on_step = inner, number, on_step
-
-    def end(self, reason: str) -> None:
-        self._inner = reason  # which frees TensorFlow's iterator, and so stops its threads
-
-    @property
-    def inner(self) -> Any:
-        if isinstance(self._inner, str):
-            raise RuntimeError(self._inner)
-        return self._inner
+        self.inner, self.number, self.on_step = inner, number, on_step
 
     @property
     def element_spec(self) -> Any:
