@@ -25,7 +25,15 @@ hypothesis.settings.load_profile("seeded")
 pytest_plugins = ["servers"]
 
 # These start first, so that neither core waits for the other at the end.
-_SLOWEST = ["training", "docs", "install", "backup_processes", "from_dataset", "backup", "chains"]
+_SLOWEST = [
+    "training",
+    "docs",
+    "install",
+    "backup_processes",
+    "random_pipelines",
+    "backup",
+    "chains",
+]
 
 
 def pytest_collectstart():

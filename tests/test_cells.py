@@ -67,7 +67,6 @@ def test_loom_gives_cells(capsys):
     for how in WAYS:
         data = tfra.HDF5Dataset("a.loom", columns, axis=-1, **how)
         assert_reads(data, cells)
-        assert data._reader.corrected
     told = info(capsys, "a.loom")
     assert_reads(eval(told["python"]), cells)
     assert main(shlex.split(told["advice"].partition("Repack it: tfra")[2])) == 0

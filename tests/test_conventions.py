@@ -83,7 +83,6 @@ def test_stored_values_are_an_option_and_have_a_cache_of_their_own(capsys):
     for decode, expected in ((False, stored), (None, meant), (True, meant)):
         data = tfra.HDF5Dataset("a.nc", "t", decode=decode)
         assert_reads(data.cache("cached"), expected)
-        assert data._reader.corrected == (decode is None)
     told = info(capsys, "a.nc")
     assert (told["records"], told["python"]) == (9, "tfra.HDF5Dataset('a.nc', 't')")
 
@@ -104,7 +103,6 @@ def test_a_variable_that_is_called_like_a_dimension(capsys):
             group["label"].gain = 2
     data = tfra.HDF5Dataset("a.nc", ("label", "g/label", "g/label@gain"))
     assert listed(data) == [(n, n, [2]) for n in (5, 6, 7, 8)]
-    assert data._reader.corrected
     assert "_nc4" not in str(info(capsys, "a.nc")["candidates"])
     with pytest.raises(ValueError, match=r"a.nc.*a netCDF dimension, and has no values"):
         tfra.HDF5Dataset("a.nc", "sample")
@@ -132,7 +130,6 @@ def test_variables_that_are_shorter_than_their_unlimited_dimension(how):
     for name, values in first.items():
         data = tfra.HDF5Dataset("?.nc", name, **how)
         assert_reads(data, np.concatenate([values, second[name]]))
-        assert data._reader.corrected == (name != "full")
     whole = tfra.HDF5Dataset("a.nc", "plain", records="files", **how)
     assert_reads(whole, first["plain"][None])
     assert_reads(tfra.HDF5Dataset("a.nc", "plain", axis=1, **how), first["plain"].T)
@@ -173,7 +170,6 @@ def test_a_frames_columns_come_before_its_bookkeeping(how):
     frame.to_hdf("a.h5", key="df", **how)
     data = tfra.HDF5Dataset("a.h5", [f"df/{name}" for name in names])
     assert_reads(data, tuple(frame[name].to_numpy() for name in names))
-    assert data._reader.corrected
 
 
 def test_packed_files_of_the_corpus_equal_xarrays(corpus):

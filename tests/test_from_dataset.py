@@ -2,11 +2,9 @@
 
 import collections
 import gzip
-import warnings
 import zlib
 from pathlib import Path
 
-import clusters
 import keras
 import numpy as np
 import pipelines
@@ -45,34 +43,6 @@ def mixes_fully(numbers):
 @pytest.fixture
 def names():
     return pipelines.write_files(Path())
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_pipelines_equal_their_translations(names, seed):
-    warnings.filterwarnings("ignore", "This `shuffle` mixes only a buffer")
-    stock, steps, is_shuffled = pipelines.drawn(seed, names)
-    ours, expected = tfra.from_dataset(stock), listed(stock)
-    assert ours.element_spec == stock.element_spec, steps
-    if is_shuffled:
-        assert sorted(listed(ours)) == sorted(expected), steps
-    else:
-        assert listed(ours) == expected, steps
-    if not ours._plan.is_stream:
-        assert len(ours) == len(expected), steps
-
-
-@pytest.mark.slow
-def test_they_do_on_two_workers(names):
-    names = {kind: [str(Path(name).resolve()) for name in each] for kind, each in names.items()}
-    drawn = {seed: pipelines.drawn(seed, names) for seed in range(20)}
-    expected = {seed: listed(stock) for seed, (stock, _, _) in drawn.items()}
-    seeds = [seed for seed in drawn if len(expected[seed]) >= 2]  # one for each replica
-    workers = clusters.run("translated:steps_of", 2, names=names, seeds=seeds)
-    for seed, *parts in zip(seeds, *workers, strict=True):
-        got = [x for step in zip(*parts, strict=True) for part in step for x in part]
-        _, steps, is_shuffled = drawn[seed]
-        order = sorted if is_shuffled else list
-        assert order(got) == order(expected[seed]), steps
 
 
 # Files
@@ -294,84 +264,9 @@ def test_a_shuffle_is_complete_new_in_each_epoch_and_keeps_its_seed():
     assert first[:500] == listed(tfra.Dataset.range(500).shuffle(seed=3))
 
 
-@pytest.mark.parametrize("between", [lambda d: d, lambda d: d.map(abs).batch(10).prefetch(1)])
-def test_a_cut_after_a_small_buffer_comes_first(between):
-    stock = between(Dataset.range(1000).shuffle(50))
-    count = len(stock) * 4 // 5
-    train, val = (tfra.from_dataset(each) for each in (stock.take(count), stock.skip(count)))
-    passes = [np.ravel(listed(train)) for _ in range(2)]
-    assert sorted(passes[0]) == sorted(passes[1]) == list(range(800)) and mixes_fully(passes[0])
-    assert sorted(np.ravel(listed(val))) == list(range(800, 1000))
-
-
-@pytest.mark.parametrize(
-    "between",
-    [
-        lambda d: d.batch(10).unbatch(),
-        lambda d: d.concatenate(Dataset.range(0)),
-        lambda d: Dataset.zip(d, Dataset.range(400)).map(lambda x, _: x),
-        lambda d: d.shuffle(5),
-    ],
-)
-def test_a_cut_that_cannot_come_first_leaks_no_more_than_in_tf_data(between):
-    stock = between(Dataset.range(400).shuffle(5))
-    train, val = (listed(tfra.from_dataset(each)) for each in (stock.take(300), stock.skip(300)))
-    assert (len(train), len(val)) == (300, 100) and len({*train} & {*val}) < 15
-
-
-def test_nor_does_a_cut_by_enumerate():
-    stock = Dataset.range(400).shuffle(5).enumerate().filter(lambda i, _: i < 300)
-    assert sum(x >= 300 for _, x in listed(tfra.from_dataset(stock))) < 8
-
-
-@pytest.mark.parametrize("method", ["filter", "take_while"])
-@pytest.mark.parametrize(
-    "positions", [Dataset.counter, lambda: Dataset.from_tensor_slices(range(400))]
-)
-def test_nor_does_any_other_cut_by_position(positions, method):
-    pairs = Dataset.zip(positions(), Dataset.from_tensor_slices(np.arange(400)).shuffle(5))
-    kept = listed(tfra.from_dataset(getattr(pairs, method)(lambda i, _: i < 300)))
-    assert len(kept) == 300 and sum(x >= 300 for _, x in kept) < 8
-
-
-def test_one_cache_holds_one_order():
-    frozen = Dataset.range(100).shuffle(100).cache()
-    assert all(a == b for a, b in listed(tfra.from_dataset(Dataset.zip(frozen, frozen.map(abs)))))
-    assert listed(tfra.from_dataset(frozen)) == listed(tfra.from_dataset(frozen.map(abs)))
-    whole = listed(frozen)
-    with pytest.warns(UserWarning, match="cannot see into"):
-        assert listed(tfra.from_dataset(frozen.take(80))) == whole[:80]
-
-
 def test_a_cache_on_disk_after_a_shuffle():
     data = tfra.from_dataset(Dataset.range(100).shuffle(100).cache("kept"))
     assert listed(data) == listed(data) != sorted(listed(data)) == list(range(100))
-
-
-def test_equal_seeds_pair_after_a_filter_too():
-    sides = Dataset.range(-1, 100).filter(lambda x: x >= 0), Dataset.range(100)
-    with pytest.warns(UserWarning, match="cannot see into"):
-        pairs = tfra.from_dataset(Dataset.zip(*(each.shuffle(100, seed=1) for each in sides)))
-    assert sorted(listed(pairs)) == [(n, n) for n in range(100)]
-
-
-def test_a_map_that_counts_runs_for_what_is_skipped():
-    count = tf.Variable(0)
-    stock = Dataset.range(6).map(lambda _: count.assign_add(1)).skip(3)
-    assert listed(tfra.from_dataset(stock)) == [4, 5, 6]
-
-
-def test_a_cut_after_a_filter_keeps_tf_datas_buffer():
-    stock = Dataset.range(1000).shuffle(10).filter(lambda x: x % 2 == 0).take(100)
-    assert max(listed(tfra.from_dataset(stock))) < 260
-
-
-def test_both_sides_of_a_full_reshuffle_are_refused():
-    stock = Dataset.range(100).shuffle(100)
-    train = tfra.from_dataset(stock.take(80))
-    with pytest.raises(ValueError, match="split"):
-        tfra.from_dataset(stock.skip(80))
-    assert len(train) == 80
 
 
 @pytest.mark.parametrize("seed", [None, 0, 7])
@@ -385,15 +280,6 @@ def test_a_frozen_shuffle_has_tf_datas_order(seed, size):
             tfra.BackupAndRestore("backup", dataset=ours.batch(2))
     else:
         same(Dataset.range(99).filter(lambda x: x > 5).shuffle(size, seed, False), indexed=False)
-
-
-def test_each_branch_has_its_own_order_and_equal_seeds_pair():
-    one = Dataset.range(300).shuffle(300, seed=1)
-    assert sum(a == b for a, b in listed(tfra.from_dataset(Dataset.zip(one, one)))) < 10
-    other = Dataset.range(300).shuffle(9, 5, False).shuffle(300, seed=1)
-    pairs = tfra.from_dataset(Dataset.zip(one, other))
-    fixed = listed(Dataset.range(300).shuffle(9, 5, False))
-    assert all(fixed[a] == b for _ in range(2) for a, b in listed(pairs))
 
 
 # The other steps

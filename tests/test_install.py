@@ -95,10 +95,20 @@ def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tm
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)  # for pytest's settings
     quick = [
-        f"tests/test_{name}.py" for name in ("from_dataset", "draws", "private_names", "backup")
+        f"tests/test_{name}.py"
+        for name in (
+            "from_dataset",
+            "random_pipelines",
+            "same_records",
+            "draws",
+            "private_names",
+            "backup",
+        )
     ]
     call(python, "-m", "pytest", "-q", *quick, cwd=tmp_path)
-    workers = [f"tests/test_{name}.py" for name in ("from_dataset", "backup_processes", "training")]
+    workers = [
+        f"tests/test_{name}.py" for name in ("random_pipelines", "backup_processes", "training")
+    ]
     chosen = "two_workers and not keras_2 or text-2 or even_batches and workers and not 3"
     call(python, "-m", "pytest", "-q", "-m", "slow", "-k", chosen, *workers, cwd=tmp_path)
     shutil.rmtree(tmp_path / "env")

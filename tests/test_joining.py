@@ -68,13 +68,11 @@ def test_categories_have_one_numbering(write, capsys):
     for how in WAYS:
         data = tfra.HDF5Dataset("?.h5", column, **how)
         assert_reads(data, expected)
-        assert data._reader.corrected
     stored = np.concatenate([each.codes for each in both])
     assert_reads(tfra.HDF5Dataset("?.h5", column, decode=False), stored)
     if write is cells:
         whole = tfra.HDF5Dataset("?.h5", column, records="files", variable_shape=True)
         assert listed(whole) == [expected[:3].tolist(), expected[3:].tolist()]
-    assert not tfra.HDF5Dataset(["a.h5", "a.h5"], column)._reader.corrected
 
     assert main(["convert", "a.h5", "b.h5", "out.h5"]) == 1
     assert "`tfra.write`" in capsys.readouterr().err
@@ -243,7 +241,6 @@ def test_ordinary_files_that_agree_are_joined():
     expected = [xr.load_dataset(name)["t"].values for name in ("a.nc", "b.nc")]
     data = tfra.HDF5Dataset("?.nc", "t")
     assert_reads(data, np.concatenate(expected))
-    assert not data._reader.corrected
     assert_reads(tfra.HDF5Dataset("?.nc", "t", records="files"), np.stack(expected))
 
 

@@ -16,7 +16,7 @@ from tfra.compat.building import no_autograph
 from tfra.compat.steps import automatic_cycle_length
 from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
-from tfra.plan.node import Hint, Node, require_index_level
+from tfra.plan.node import Node, require_index_level
 from tfra.plan.source import Source, sequence
 from tfra.plan.stream import foreign_steps
 from tfra.plan.zip import zip_plans
@@ -43,8 +43,9 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
 
         train = tfra.from_dataset(keras.utils.image_dataset_from_directory("photos"))
 
-    It reads the steps that tf.data made. With no shuffle, the elements and their order are the
-    same. What tfra does not know, such as a generator, tf.data goes on running.
+    It reads the steps that tf.data made, and keeps their records. A shuffle becomes complete if
+    every later step ignores order, and else keeps tf.data's order. What tfra does not know, such
+    as a generator, tf.data goes on running.
 
     Args:
         dataset: It is not changed. Its public attributes, such as `class_names`, are copied.
@@ -56,8 +57,8 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
             f"`from_dataset` needs a tf.data.Dataset, but got {type(dataset).__name__}. Give it "
             "each dataset of a tuple or dict by itself. For arrays, use `tfra.from_tensor_slices`."
         )
-    translated = Dataset(plan_of(dataset), dataset.element_spec)
-    for step in dict.fromkeys(foreign_steps(translated._plan)):
+    translated = Dataset(plan_of(dataset, counts_global_seed=True), dataset.element_spec)
+    for step in foreign_steps(translated._plan):
         warn(
             f"tfra cannot see into `{step}`, so tf.data runs it and all before it: with no full "
             "shuffle, no `ds[i]`, no sharded reads and no resuming. `tfra.cache` stores its "
@@ -92,12 +93,26 @@ class _FileDataset(Dataset):
                 )
             return
         if isinstance(files, tf.data.Dataset):
-            super().__init__(translating.source_over(plan_of(files), open_files, cycle))
+            super().__init__(_records_of_names(plan_of(files), open_files, cycle))
             return
         source = file_source(open_files, _as_names(files))
         self._reader, starts = source.reader, source.reader.names().starts
-        plan = interleave(source, starts, cycle, 1, None)
-        super().__init__(plan if plan is source else Hint(plan, note="corrected"))
+        super().__init__(interleave(source, starts, cycle, 1))
+
+
+def _records_of_names(names: Node, open_files: Open, cycle: int) -> Node:
+    if plan := translating.source_over(names, open_files, cycle):
+        return plan
+
+    def open_one(name: tf.Tensor) -> tf.data.Dataset:
+        if (records := translating.opened_in_a_function(open_files, name)) is None:
+            raise ValueError(
+                "Only reading tells which names this dataset of names gives. Pass a list of the "
+                "files, and shuffle, shard and repeat the records."
+            )
+        return records
+
+    return Dataset(names).interleave(no_autograph(open_one), cycle)._plan
 
 
 class HDF5Dataset(_FileDataset):

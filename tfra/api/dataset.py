@@ -36,14 +36,22 @@ from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
 from tfra.plan.source import Source
-from tfra.plan.stream import ENDLESS, Stream, cardinality, foreign_steps, is_step, treats_each_alone
+from tfra.plan.stream import (
+    ENDLESS,
+    Stream,
+    cardinality,
+    foreign_nodes,
+    is_step,
+    treats_each_alone,
+)
 from tfra.plan.zip import zip_plans
 from tfra.sources.access import Pattern
 from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.storage.diskcache.entries import digest
 from tfra.translate import files, steps
-from tfra.translate.datasets import plan_of, zip_shortest
-from tfra.translate.guards import require_pairing, without_overlap
+from tfra.translate.datasets import plan_of
+from tfra.translate.guards import require_pairing
+from tfra.translate.parts import note_parts
 from tfra.translate.planned import Placeholder, Planned
 
 _SEED_SPEC = tf.TensorSpec([2], tf.int64)
@@ -200,7 +208,7 @@ class Dataset(Planned):
         is_usual = isinstance(nest, (tuple, dict)) and not (args and datasets)
         if not is_usual or len(plans) < len(inputs) or any(plan.is_stream for plan in plans):
             return _translated(tf.data.Dataset.zip, *args, datasets=datasets)
-        return Dataset(zip_shortest(tf.nest.pack_sequence_as(nest, plans)))
+        return Dataset(steps.zip_shortest(tf.nest.pack_sequence_as(nest, plans)))
 
     @staticmethod
     @no_autograph
@@ -214,9 +222,9 @@ class Dataset(Planned):
 
             records = tfra.list_files("train-*").interleave(tfra.TFRecordDataset).shuffle()
 
-        Given to a source, directly or by `interleave` or `flat_map`, it makes one dataset of all
-        the files. Its `shard` and `repeat` then act on their records, and its `take`, `skip` and
-        `filter` choose files. Its shuffle moves whole files, so shuffle the records too.
+        It is tf.data's, with one extra: a later `shard` needs no seed. Given to a source, directly
+        or by `interleave` or `flat_map`, it makes one dataset of all the files. Its shuffle moves
+        whole files, so shuffle the records too.
 
         Args:
             file_pattern: A glob or a URL, or several.
@@ -225,8 +233,8 @@ class Dataset(Planned):
         """
         if is_symbolic(file_pattern, seed):
             return tf.data.Dataset.list_files(file_pattern, shuffle, seed, name)
-        names = _FileNames(listing.matching(file_pattern))
-        return names if shuffle is not None and not shuffle else names.shuffle(seed=seed)
+        is_shuffled = shuffle is None or bool(shuffle)
+        return Dataset(listing.list_files(file_pattern, is_shuffled, seed_or_none(seed)))
 
     # tf.data's methods
 
@@ -290,7 +298,7 @@ class Dataset(Planned):
         Args:
             count: How many, at most; -1 for all.
         """
-        return Dataset(without_overlap(steps.take(self._plan, integer(count, "count"))))
+        return Dataset(note_parts(steps.take(self._plan, integer(count, "count"))))
 
     @or_stock
     def skip(self, count: int, name: str | None = None) -> Dataset:
@@ -301,7 +309,7 @@ class Dataset(Planned):
         Args:
             count: How many; -1 for all.
         """
-        return Dataset(without_overlap(steps.skip(self._plan, integer(count, "count"))))
+        return Dataset(note_parts(steps.skip(self._plan, integer(count, "count"))))
 
     @or_stock
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
@@ -540,11 +548,13 @@ class Dataset(Planned):
         Args:
             transformation_func: Takes a dataset and gives one.
         """
-        result = super().apply(transformation_func)
+        result = transformation_func(self)
+        if not isinstance(result, tf.data.Dataset):
+            raise TypeError(f"The function given to `apply` must return a dataset, not {result!r}.")
         if isinstance(result, Dataset) or not tf.executing_eagerly():
             return result
         plan = plan_of(result)
-        is_known = len(foreign_steps(plan)) <= len(foreign_steps(self._plan))
+        is_known = foreign_nodes(plan) <= foreign_nodes(self._plan)
         return Dataset(plan, result.element_spec) if is_known else result
 
     # New methods
@@ -788,60 +798,6 @@ class _Rebatched(Dataset):
         )
 
 
-class _FileNames(Dataset):
-    """Its methods keep the names in a form from which their records can be opened at once."""
-
-    def __init__(self, names: listing.Listing) -> None:
-        self._listing = names
-        super().__init__(names.plan())
-
-    @or_stock
-    def shuffle(
-        self,
-        buffer_size: Any = None,
-        seed: int | None = None,
-        reshuffle_each_iteration: bool | None = True,
-        name: str | None = None,
-    ) -> Dataset:
-        if buffer_size is not None and buffer_size == 1:
-            return self
-        by_epoch = reshuffle_each_iteration is not False
-        return _FileNames(self._listing.shuffled(seed_or_none(seed), by_epoch))
-
-    @or_stock
-    def shard(
-        self, num_shards: int, index: int, name: str | None = None, *, drop_remainder: bool = False
-    ) -> Dataset:
-        own = integer(num_shards, "num_shards"), integer(index, "index"), bool(drop_remainder)
-        return _FileNames(self._listing._replace(shards=(*self._listing.shards, own)))
-
-    @or_stock
-    def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
-        count = None if count is None else integer(count, "count")
-        return _FileNames(self._listing._replace(repeats=(*self._listing.repeats, count)))
-
-    @or_stock
-    def take(self, count: int, name: str | None = None) -> Dataset:
-        some = self._listing.cut("take", integer(count, "count"))
-        return _FileNames(some) if some else super().take(count)
-
-    @or_stock
-    def skip(self, count: int, name: str | None = None) -> Dataset:
-        some = self._listing.cut("skip", integer(count, "count"))
-        return _FileNames(some) if some else super().skip(count)
-
-    @no_autograph
-    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
-        some = self._listing.filtered(predicate)
-        return _FileNames(some) if some else super().filter(predicate)
-
-    def cache(self, filename: str = "", name: str | None = None) -> Dataset:
-        return self
-
-    def prefetch(self, buffer_size: int | None, name: str | None = None) -> Dataset:
-        return self
-
-
 def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:
     """Keras's, at the shapes. It uses up no epoch."""
     return lower_for_iterator(plan, start_pass=fixed_at({}), peeking=True)
@@ -867,7 +823,7 @@ def _translated(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     token = files.NAMES.set(next(iter(given), None))
     try:
         plan = plan_of(result := method(*placeholders, **named))
-        if len(foreign_steps(plan)) > sum(len(foreign_steps(each)) for each in given) and given:
+        if given and foreign_nodes(plan) - frozenset().union(*map(foreign_nodes, given)):
             plan = plan_of(result := method(*args, **kwargs))  # which tf.data will really run
     finally:
         files.NAMES.reset(token)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
+from tfra.api.weak_orders import weak_orders
 from tfra.common.specs import describe_spec, fixed_bytes
 from tfra.compat.functions import operations_of
 from tfra.execute import costs
 from tfra.plan.access import accesses
 from tfra.plan.batch import Batch
-from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
 from tfra.plan.patches import Cut
 from tfra.plan.replicas import gives_ready_batches, last_batches
 from tfra.plan.source import sources_in
-from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, is_step
+from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
 
 _MOST_STEPS, _MOST_INPUTS, _MOST_LISTED = 8, 3, 12
 _LEAST_CROPPED_BYTES, _SMALL_SHARE = 64 << 10, 1 / 8
@@ -41,7 +41,7 @@ def explanation(plan: Node) -> str:
         "Maps": [
             f"{each.label()}: {_how_it_runs(each)}" for each in nodes if isinstance(each, Map)
         ],
-        "Order": list(_weak_orders(nodes)),
+        "Order": list(dict.fromkeys(weak_orders(plan))),
         "Slow by construction": list(dict.fromkeys([*slow, *_slow_steps(plan, nodes)]))
         or ["nothing"],
     }
@@ -70,18 +70,6 @@ def _chain(plan: Node, nested: bool) -> str:
     if len(steps) > most:
         steps[most:] = ["…"]
     return " → ".join([start, *reversed(steps)])
-
-
-def _weak_orders(nodes: list[Node]) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, Interleave) and node.randomness:
-            yield "Only the files are shuffled. Add `.shuffle()` once they are open."
-        elif is_step(node, FOREIGN):
-            yield f"tf.data runs `{node.label()}` and all before it, so no backup can replay it."
-        elif is_step(node, "shuffle"):
-            yield f"{node.label()} mixes only a buffer, since it comes after a stream."
-        elif node.is_stream and not any(child.is_stream for child in node.children):
-            yield f"From {node.label()} on it is a stream, of which every worker reads everything."
 
 
 def _how_it_runs(node: Map) -> str:

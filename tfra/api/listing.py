@@ -1,79 +1,38 @@
-"""`tfra.list_files`: names of files, whose shards and repeats pass on to their records."""
+"""The names that `tfra.list_files` gives."""
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.common.messages import warn
-from tfra.execute.opening import values_of
-from tfra.plan import slice as slices
-from tfra.plan.epochs import randomness_in
-from tfra.plan.node import Hint, Node
-from tfra.plan.randomness import Randomness
-from tfra.plan.repeat import repeat
+from tfra.plan.node import Node
+from tfra.plan.randomness import LISTED, Randomness
 from tfra.plan.shuffle import Shuffle
+from tfra.plan.source import Source
 from tfra.sources.memory import MemoryReader
 from tfra.storage.files import names_matching
-from tfra.translate.datasets import plan_of
-from tfra.translate.files import Listed
-from tfra.translate.steps import LISTED
+from tfra.storage.remote.listing import has_a_client
+from tfra.storage.remote.urls import is_url
 
 
-class Listing(NamedTuple):
-    names: list[bytes]
-    shards: tuple[tuple[int, int, bool], ...] = ()
-    order: Randomness | None = None
-    repeats: tuple[int | None, ...] = ()
-    is_unseeded: bool = False  # An order with no seed has chosen the names.
-
-    def plan(self) -> Node:
-        """Shards come first, so that they are disjoint even if the shuffle has no seed."""
-        plan: Node = Listed(MemoryReader(np.array(self.names, object)))
-        if self.is_unseeded:
-            plan = Hint(plan, note="unseeded")
-        for each in self.shards:
-            plan = slices.shard(plan, *each)
-        if self.order:
-            plan = Shuffle(plan, self.order)
-        return functools.reduce(repeat, self.repeats, plan)
-
-    def shuffled(self, seed: int | None, by_epoch: bool) -> Listing:
-        if self.order and self.order.by_epoch and not by_epoch:
-            return self
-        return self._replace(order=Randomness(LISTED, seed, 0, by_epoch))
-
-    def cut(self, method: str, count: int) -> Listing | None:
-        """The names of the first epoch, so that `take` and `skip` never overlap."""
-        if self.shards or self.repeats:
-            return None
-        chooses = self.order is not None and 0 < count < len(self.names)
-        if self.order and chooses and self.order.by_epoch:
-            warn(
-                f"`{method}` of shuffled names keeps the same files in every epoch, where tf.data "
-                "would draw others. To say that you want this, pass `shuffle=False`, or "
-                "`reshuffle_each_iteration=False` to a `shuffle` of the names."
-            )
-        is_unseeded = self.is_unseeded or bool(chooses and self.order and self.order.is_own)
-        return self._replace(is_unseeded=is_unseeded)._of(
-            getattr(slices, method)(self.plan(), count)
+def list_files(file_pattern: Any, shuffle: bool, seed: int | None) -> Node:
+    patterns = list(map(os.fsdecode, np.asarray(file_pattern, object).ravel()))
+    names = sorted(name for pattern in patterns for name in _matches(pattern))
+    if not names:
+        raise FileNotFoundError(
+            f"{', '.join(patterns)}: no file matches this pattern (the working folder is "
+            f"{os.getcwd()})."
         )
-
-    def filtered(self, predicate: Callable[..., Any]) -> Listing | None:
-        kept = plan_of(tf.data.Dataset.from_tensor_slices(self.names).filter(predicate))
-        return None if randomness_in(kept) else self._of(kept)
-
-    def _of(self, names: Node) -> Listing | None:
-        (kept,) = values_of(names)
-        return self._replace(names=sorted(kept, key=os.fsdecode)) if len(kept) else None
+    plan = Source(MemoryReader(np.array(names, object)))
+    return Shuffle(plan, Randomness(LISTED, seed, upstream=0)) if shuffle else plan
 
 
-def matching(file_pattern: Any) -> Listing:
-    patterns = np.asarray(file_pattern, object).ravel().tolist()
-    names = sorted(name for each in patterns for name in names_matching(each))
-    return Listing(list(map(os.fsencode, names)))
+def _matches(pattern: str) -> list[bytes]:
+    """As tf.data finds them, but that tfra's own clients list the URLs that they can read."""
+    if is_url(pattern) and (pattern.startswith("file://") or has_a_client(pattern)):
+        return list(map(os.fsencode, names_matching(pattern)))
+    path = pattern if os.path.lexists(pattern) else os.path.expanduser(pattern)
+    return tf.io.matching_files(os.fsencode(path)).numpy().tolist()

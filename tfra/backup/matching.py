@@ -10,21 +10,20 @@ from tfra.common.messages import warn
 from tfra.distribution.handshake import differences
 from tfra.execute.fingerprint import VERSION, fingerprint
 from tfra.execute.fingerprint_1 import fingerprint_1
+from tfra.plan.buffer_shuffle import stock_orders
 from tfra.plan.epochs import randomness_in
-from tfra.plan.node import Node, has_note
+from tfra.plan.node import Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
-from tfra.plan.source import sources_in
 
 States = list[dict[str, Any]]
 
-_LAST_UNCORRECTED = 2  # the fingerprint's version in release 0.2
-_ORDERS = ("shuffle", "list_files", "interleave", "runs", "map")
+_FIRST_WITH_DRAWS = _FIRST_TO_DECODE_AS_TODAY = 3  # versions of the fingerprint
 
 
 class Match(enum.Enum):
     SAME = enum.auto()
     RESIZED = enum.auto()  # Only the batch size is new.
-    CORRECTED = enum.auto()  # The same script, to which this release gives other elements.
+    CORRECTED = enum.auto()  # An older release has described the steps on this data otherwise.
 
 
 def match(plan: Node, saved: dict[str, Any]) -> Match | str:
@@ -33,33 +32,49 @@ def match(plan: Node, saved: dict[str, Any]) -> Match | str:
     if version > VERSION:
         return f"its fingerprint has version {version}, for which you must upgrade tfra"
     own = fingerprint_1(plan, len(lines) + 100) if version == 1 else fingerprint(plan)
-    if lines == own:
+    has_other_draws = _FIRST_WITH_DRAWS <= version < VERSION and len(saved["draws"]) != len(
+        of_draws(plan)
+    )
+    if lines == own and not has_other_draws:
         return Match.SAME
-    if _resized(lines, own) == own:
+    if _resized(lines, own) == own and not has_other_draws:
         return Match.RESIZED
-    changed: tuple[str, ...] = ()
-    if has_note(plan, "corrected") or of_draws(plan):
-        changed = _ORDERS
-    if any(source.reader.corrected for source in sources_in(plan)):
-        changed = *_ORDERS, "files", "items", "select"
-    if (
-        version <= _LAST_UNCORRECTED
-        and changed
-        and _without(changed, lines) == _without(changed, own)
-    ):
+    if version < VERSION and _has_the_same_data(lines, own, version):
         return Match.CORRECTED
     return what_differs(plan, saved)
+
+
+def correction(plan: Node) -> str:
+    """What to tell the user of a `CORRECTED` match."""
+    has_parts = any(order.parts for node in walk(plan) for order in stock_orders(node))
+    what = "the records that `take` and `skip` pick" if has_parts else "the order or the values"
+    return f"this release has corrected {what} (see CHANGELOG.md)"
+
+
+def _has_the_same_data(first: list[str], second: list[str], version: int) -> bool:
+    """By their files. If only one plan opens its files by itself, nothing can be compared."""
+    for kinds in (("files",), ("arrays", "items", "range")):
+        one, other = (
+            [line for line in lines if line.startswith(kinds)] for lines in (first, second)
+        )
+        if one and other:
+            return _sources(one, version) == _sources(other, version)
+        if one or other:
+            return True
+    return True
+
+
+def _sources(lines: list[str], version: int) -> set[tuple[str, ...]]:
+    """How many records each has and, if both releases decode them alike, their digest."""
+    counts = r"(\d+) (?:records|items)|records=(\d+)"
+    compared = counts if version < _FIRST_TO_DECODE_AS_TODAY else counts + r"|content=(\w+)"
+    return {tuple(map("".join, re.findall(compared, line))) for line in lines}
 
 
 def what_differs(plan: Node, saved: dict[str, Any]) -> str:
     lines = saved["dataset"]
     own = fingerprint(plan) if "fingerprint" in saved else fingerprint_1(plan, len(lines) + 100)
     return differences(lines, own, "the backup", "the dataset")
-
-
-def _without(kinds: tuple[str, ...], lines: list[str]) -> list[str]:
-    kept = (line for line in lines if not line.startswith(kinds))
-    return [re.sub(r", lines_back=\[.*?\]", "", line) for line in kept]
 
 
 def _resized(lines: list[str], like: list[str]) -> list[str]:

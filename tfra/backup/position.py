@@ -31,7 +31,14 @@ from tfra.plan.replicas import (
     records_before,
 )
 from tfra.plan.source import seed_random_starts, sources_in
-from tfra.plan.stream import ENDLESS, cardinality, foreign_steps, functions_of, is_step
+from tfra.plan.stream import (
+    ENDLESS,
+    cardinality,
+    foreign_steps,
+    functions_of,
+    has_steps_in_order,
+    is_step,
+)
 from tfra.sources.sequence import SequenceReader
 from tfra.translate.planned import Planned
 
@@ -140,8 +147,8 @@ class Position:
         self._adopt(saved)
         change = self._resume_sequences(saved["probes"])
         if match is Match.CORRECTED:
-            change = "this release has corrected the dataset's order or values (see CHANGELOG.md)"
-        if change and saved["records"]:
+            change = matching.correction(plan)
+        if match is Match.CORRECTED or (change and saved["records"]):
             warn(
                 f"{folder}: epoch {self.epoch + 1} starts again from the saved model, as {change}."
             )
@@ -167,7 +174,8 @@ class Position:
         plan = self.feed.plan
         repeats = any(cardinality(node) == ENDLESS for node in walk(plan))
         is_shared = not isinstance(self.feed, WorkerFeed)
-        return plan.is_stream and repeats and is_shared and bool(self.fit.steps_per_epoch)
+        can_be_saved = plan.is_stream and not has_steps_in_order(plan)
+        return can_be_saved and repeats and is_shared and bool(self.fit.steps_per_epoch)
 
     def _start_pass(self) -> None:
         """Keras would do so by itself, but with no bookmarks."""

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.experimental.ops.distribute import compute_batch_size
 from tensorflow.python.data.ops import debug_mode
+from tensorflow.python.data.ops.zip_op import _ZipDataset
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
@@ -150,6 +151,10 @@ class LazyDataset(tf.data.Dataset):
     def _lowered(self) -> tf.data.Dataset:
         raise NotImplementedError
 
+    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+        """As one of the inputs of `tf.data.Dataset.zip`."""
+        raise NotImplementedError
+
     def _inputs(self) -> list[tf.data.Dataset]:
         return []
 
@@ -165,9 +170,13 @@ class LazyDataset(tf.data.Dataset):
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
+        callers = [frame for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 3)]
+        for frame in callers:
+            if frame.f_code is _ZipDataset.__init__.__code__:
+                sides = tf.nest.flatten(frame.f_locals["datasets"])
+                return tf.data.experimental.to_variant(self._lowered_beside(sides))
         # Keras's `DataParallel` refuses a dataset in whose graph this function finds no `batch`.
-        callers = itertools.islice(traceback.walk_stack(sys._getframe()), 2)
-        is_counting = any(frame.f_code is compute_batch_size.__code__ for frame, _ in callers)
+        is_counting = any(frame.f_code is compute_batch_size.__code__ for frame in callers[:2])
         if is_counting and (size := self._rows_a_batch()):
             return tf.data.experimental.to_variant(tf.data.Dataset.range(0).batch(size))
         return tf.data.experimental.to_variant(self._lowered())

@@ -27,7 +27,10 @@ class Function:
         self.input_spec, self.output_spec = wrapper._input_structure, wrapper.output_structure
         self.name, self._concrete = name, wrapper.function
         self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
-        self._held = wrapper, origin  # whose Python callbacks would otherwise be freed
+        self._held: tuple[Any, ...] = (
+            wrapper,
+            origin,
+        )  # whose Python callbacks would otherwise be freed
 
     @classmethod
     def of_step(cls, wrapper: Any) -> Function:
@@ -53,6 +56,12 @@ class Function:
         """
         wrapper = _wrapped(taking_whole_elements(input_spec, body), input_spec, as_is)
         return cls(wrapper, origin.name if origin else "tfra", origin)
+
+    def holding(self, dataset: tf.data.Dataset) -> Function:
+        """It keeps a dataset alive, at whose end its Python code may stop working."""
+        other = copy.copy(self)
+        other._held = *self._held, dataset
+        return other
 
     def with_captured(self, captured: Sequence[tf.Tensor]) -> Function:
         other = copy.copy(self)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 from tfra.compat.building import bare_options, batched_spec, dataset_of
 from tfra.compat.functions import Function, element_of
@@ -70,6 +71,7 @@ _STEPS = {
         "record_defaults=_record_defaults field_delim=_field_delim na_value=_na_value "
         "use_quote_delim=_use_quote_delim select_cols=_select_cols exclude_cols=_exclude_cols"
     ),
+    # With blocks of several elements, its order depends on its threads' timing.
     "ParallelInterleaveDataset": f"{_INTERLEAVE} num_parallel_calls=_cycle_length",
 }
 
@@ -85,6 +87,7 @@ _WRAPPERS = {
 _REPEATABLE = {"Const", "_Retval", "Range", "Tensor", "TensorSlice"}
 _REPEATABLE |= {"Repeat", "Map", "FlatMap", "Take", "Concatenate"}
 _MOST_NUMBERS = 2**20
+_CONSTANT_WEIGHTS = "select_dataset_constant_logits"  # the selector of `sample_from_datasets`
 
 
 class Step(NamedTuple):
@@ -109,8 +112,19 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
     method, *named = row.split()
     fields = (pair.split("=") for pair in named)
     arguments = {name: _plain(getattr(dataset, attribute)) for name, attribute in fields}
-    inputs, spec = list(dataset._inputs()), dataset.element_spec
-    if method in ("unbatch", "rebatch"):  # which map their input to flat tensors, and relabel them
+    inputs, spec = inputs_of(dataset), dataset.element_spec
+    if method in ("shuffle", "shuffle_and_repeat"):
+        arguments["reshuffles"] = arguments.get("reshuffles") is not False
+    elif method == "random":
+        arguments["reshuffles"] = bool(arguments["reshuffles"])
+    elif method == "choose_from_datasets":
+        selector = getattr(inputs[0], "_map_func", None)
+        is_constant = selector and Function.of_step(selector).name == _CONSTANT_WEIGHTS
+        arguments["samples"] = bool(is_constant)
+    elif method in (
+        "unbatch",
+        "rebatch",
+    ):  # which map their input to flat tensors, and relabel them
         inputs = inputs[0]._inputs()[0]._inputs()
     elif method == "batch" and type(inputs[0]).__name__ == "_DenseToRaggedDataset":
         method, inputs = "ragged_batch", inputs[0]._inputs()
@@ -177,7 +191,25 @@ def choose_from_datasets(
 
 
 def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
-    return list(dataset._inputs())
+    if hasattr(dataset, "_dataset_to_concatenate"):  # whose list of inputs `apply` overwrites
+        return [dataset._input_dataset, dataset._dataset_to_concatenate]
+    return [given for given in dataset._inputs() if given is not dataset]
+
+
+def notes_on(dataset: tf.data.Dataset) -> dict[str, Any]:
+    """What all translations of it share. It lives as long as the dataset."""
+    return vars(dataset).setdefault("_tfra_notes", {})
+
+
+def definitions_in(variant: tf.Tensor) -> list[Any] | None:
+    """The definition of each op of a dataset and its functions, if it can be written down."""
+    try:
+        text = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)
+    except tf.errors.OpError:
+        return None
+    graph = tf.compat.v1.GraphDef.FromString(text.numpy())
+    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+    return [op for name in {node.op for node in nodes} if (op := op_def_registry.get(name))]
 
 
 def _is_tensorflows(kind: type) -> bool:

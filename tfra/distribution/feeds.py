@@ -81,7 +81,7 @@ class ReplicaFeed(Feed):
         agree_on(cluster, plan)
         self.length = self._split()
         # Counters of its own, or a worker that looks at the dataset alone would get ahead.
-        self._counters = {each: each.follower() for each in self._counters}
+        self._counters = {each: each.follower(each.epoch) for each in self._counters}
         self._built: tuple[Any, Any, Any] = (None, None, None)
         self._digests = None
         if plan.is_stream and cluster.size > 1:

@@ -17,12 +17,13 @@ import tensorflow as tf
 from tfra.compat import functions
 from tfra.compat.building import local_variable
 from tfra.compat.functions import Function, operations_of
+from tfra.execute.effects import changed_resources, changes_state
 from tfra.execute.fingerprint import fingerprint
 from tfra.execute.narrowing import tensors_of
 from tfra.plan.batch import Group
 from tfra.plan.epochs import AtEpoch
 from tfra.plan.map import Map
-from tfra.plan.node import Node, rebuilt, walk
+from tfra.plan.node import Node, derived, rebuilt, walk
 from tfra.plan.select import select
 from tfra.plan.source import Source
 from tfra.plan.stream import Stream, functions_of, treats_each_alone
@@ -48,19 +49,28 @@ def content_key(plan: Node) -> list[Any]:
 
 
 def captured_state(plan: Node) -> list[str]:
-    """Of the tensors, variables and tables that its functions use."""
+    """Of the tensors, variables and tables that its functions use, and do not change."""
+    changed = _changed_resources(plan)
     return [
-        digest_tensors([_value_of(each, function) for each in function.captured])
+        digest_tensors([_value_of(x, function) for x in function.captured if id(x) not in changed])
         for node in walk(plan)
         for function in functions_of(node)
     ]
+
+
+@derived
+def _changed_resources(node: Node) -> frozenset[int]:
+    own = (id(x) for function in functions_of(node) for x in changed_resources(function))
+    return frozenset(own).union(*map(_changed_resources, node.children))
 
 
 def with_variables_copied(plan: Node) -> Node:
     """So that what it computes later still belongs to the state that it has now."""
 
     def copy_of(tensor: tf.Tensor) -> tf.Tensor:
-        value = functions.variable_value(tensor) if tensor.dtype == tf.resource else None
+        if tensor.dtype != tf.resource or id(tensor) in _changed_resources(plan):
+            return tensor
+        value = functions.variable_value(tensor)
         return tensor if value is None else local_variable(value).handle
 
     def copied(each: Any) -> Any:
@@ -81,6 +91,8 @@ def with_variables_copied(plan: Node) -> Node:
 
 def observed(plan: Node, run: Run) -> list[Any]:
     """What no hash of the steps can see: the files that they open, and a sample of the elements."""
+    if any(changes_state(function) for node in walk(plan) for function in functions_of(node)):
+        return ["A look would move its state"]
     stamps = [
         _stamps(run(names))
         for node in walk(plan)

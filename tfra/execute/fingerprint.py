@@ -26,8 +26,8 @@ from tfra.sources.digests import digest_tensors
 from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
 
-VERSION = 3
-"""Version 2 has the same lines. But its releases, up to 0.2, gave some of them other orders."""
+VERSION = 4
+"""It rises with each release that corrects a result. Versions 2 to 4 write a node alike."""
 
 _WHOLE_BYTES, _SAMPLE_BYTES = 4 << 20, 64 << 20
 _CONTENT: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()

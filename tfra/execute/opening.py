@@ -64,7 +64,8 @@ def open_caches(plan: Node) -> dict[Node, Any]:
 
 def graph_key(plan: Node) -> tuple[Any, ...]:
     """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
-    return *(each.key for each in randomness_in(plan)), *open_caches(plan).values()
+    keys = ((order.key, order.by_epoch) for order in randomness_in(plan))
+    return *keys, *open_caches(plan).values()
 
 
 def first_pass(plan: Node) -> tf.data.Dataset:

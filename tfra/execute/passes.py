@@ -16,10 +16,10 @@ from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, wit
 from tfra.execute.opening import open_plan, originals_of, require_whole_files
 from tfra.execute.streams import pass_over, positions_of
 from tfra.plan.batch import Batch
-from tfra.plan.epochs import epochs_a_pass, twins, unseeded_order
+from tfra.plan.epochs import Cache, epochs_a_pass, twins, unseeded_order
 from tfra.plan.node import Hint, Node, has_note, walk
 from tfra.plan.randomness import Randomness
-from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
+from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, foreign_nodes, is_step
 
 StartPass = Callable[[Randomness, int], Any]
 """A transform's key and first epoch, for a pass that uses so many epochs."""
@@ -93,7 +93,7 @@ def lower(
         count = cardinality(plan)
         if count >= 0:
             count = max(0, count - start) * len(parts)
-        return _with_cardinality(given, count).with_options(_options(plan))
+        return _with_cardinality(plan, given, count).with_options(_options(plan))
 
 
 def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
@@ -120,21 +120,31 @@ def fixed_at(epochs: Mapping[Randomness, int]) -> StartPass:
 
 def _gains_from_rewrites(plan: Node) -> bool:
     """tf.data's rewrites speed up its own `batch`, and take most of an iterator's start."""
+    if foreign_nodes(plan):  # whose random orders depend on them
+        return True
     return len(plan.leaves) <= _MOST_TENSORS_TO_OPTIMIZE and any(
         not costs.reads_stacks(node) if isinstance(node, Batch) else costs.maps_by_record(node)
         for node in walk(plan)
     )
 
 
-def _with_cardinality(given: tf.data.Dataset, count: int) -> tf.data.Dataset:
+def _with_cardinality(plan: Node, given: tf.data.Dataset, count: int) -> tf.data.Dataset:
     """Makes the cardinality known, and adds no element.
 
     `assert_cardinality` would, but once `ignore_errors` has dropped an element it fails for ever.
     """
     if count == UNKNOWN:
         return given
+    if count >= 0 and any(map(_acts_at_its_end, walk(plan))):
+        return given.apply(tf.data.experimental.assert_cardinality(count))
     endless = given.concatenate(given.take(0).repeat())
     return endless if count == ENDLESS else endless.take(count)
+
+
+def _acts_at_its_end(node: Node) -> bool:
+    """`take` would never read that far."""
+    is_tf_datas_cache = isinstance(node, Cache) and not node.by_position
+    return is_tf_datas_cache or is_step(node, FOREIGN, "assert_cardinality")
 
 
 def _has_own_order(plan: Node) -> bool:

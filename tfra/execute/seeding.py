@@ -7,7 +7,6 @@ generators are never touched. The values are a stored format, version 1.
 from __future__ import annotations
 
 import collections
-import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -15,19 +14,19 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfra.common.scramble import FIRST, wrapped
-from tfra.common.specs import TensorNotes
 from tfra.compat import functions
-from tfra.compat.building import dataset_of
+from tfra.compat.building import dataset_of, flat_arguments, no_autograph
 from tfra.compat.functions import Function, called_graphs, named_inputs, operations_of, replay
+from tfra.execute import effects
+from tfra.plan.node import Node, derived
 from tfra.plan.randomness import DRAWS, Randomness
 
 _STEP = 0x9E3779B1
-_SEEDS = tf.TensorSpec([None], tf.int64)
+_SEEDS, _NUMBER = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.int64)
 _UNSEEDED = ("unseeded",)
-_SHUFFLES = ("RandomDataset", "RandomDatasetV2", "ShuffleDataset", "ShuffleDatasetV3")
+_SHUFFLES = {"RandomDataset", "RandomDatasetV2", "ShuffleDataset", "ShuffleDatasetV3"}
+_SHUFFLES |= {"ShuffleAndRepeatDataset"}
 _PER_ELEMENT = re.compile(r"(Parallel|LegacyParallel)?(Map|FlatMap|Interleave|Filter)Dataset(V\d)?")
-
-_USES: TensorNotes[Any] = TensorNotes()  # how many maps each generator has been in
 
 
 class _Generator(NamedTuple):
@@ -40,10 +39,14 @@ class _Generator(NamedTuple):
 class Seeder:
     """The keys of one map. A `random_map` has its own seed to derive all draws from."""
 
-    def __init__(self, of_random_map: bool = False) -> None:
-        self._of_random_map = of_random_map
+    def __init__(
+        self, before: Node, of_random_map: bool = False, counts_global_seed: bool = False
+    ) -> None:
+        """With `counts_global_seed`, a `shuffle` that has only the global seed keeps that."""
+        self._before, self._of_random_map = before, of_random_map
+        self._counts_global_seed = counts_global_seed
         self._keys: dict[Hashable, Randomness] = {}
-        self._uses: dict[int, int] = {}
+        self._generators: dict[Hashable, int] = {}
 
     @property
     def draws(self) -> tuple[Randomness, ...]:
@@ -51,7 +54,8 @@ class Seeder:
 
     def seeded(self, function: Function) -> Function:
         """If it draws, it then takes an element and two numbers for each of `draws`."""
-        captured = [self._captured(each) for each in function.captured]
+        changed = set(map(id, effects.changed_resources(function)))
+        captured = [x if id(x) in changed else self._captured(x) for x in function.captured]
         if not (_needs_rewriting(function.graph) or _has_generators(captured)):
             return function
         original = function.with_captured(captured)
@@ -65,10 +69,12 @@ class Seeder:
                 if identity not in self._keys:
                     seed = None if identity == _UNSEEDED else identity
                     self._keys[identity] = Randomness(DRAWS, seed, upstream=0)
+                    self._keys[identity].generator = self._generators.get(identity)
                 place = 2 * list(self._keys).index(identity)
                 return tf.gather(seeds, [place, place + 1]) + count * _STEP
 
-            return original.inline(element, _Rewriter(seed_for, collections.Counter(), None))
+            rule = _Rewriter(seed_for, collections.Counter(), None, self._counts_global_seed)
+            return original.inline(element, rule)
 
         spec = function.input_spec
         if self._of_random_map:
@@ -82,23 +88,27 @@ class Seeder:
         if not (functions.is_keras_seed(tensor) or functions.is_generator_state(tensor)):
             return tensor
         # A layer in two maps draws other numbers in each, as it would by its state.
-        if id(tensor) not in self._uses:
-            self._uses[id(tensor)] = next(_USES.setdefault(tensor, itertools.count()))
-        state = functions.variable_value(tensor).numpy().tolist()  # type: ignore[union-attr]
-        seed = state[:1] if functions.is_keras_seed(tensor) else state
-        return _Generator(id(tensor), (*seed, self._uses[id(tensor)]))
+        identity = *effects.generator_seed(tensor), generator_uses(self._before)[id(tensor)]
+        self._generators[identity] = id(tensor)
+        return _Generator(id(tensor), identity)
+
+
+@derived
+def generator_uses(node: Node) -> collections.Counter[int]:
+    """For each generator's variable, the number of its next use after this plan."""
+    uses: collections.Counter[int] = collections.Counter()
+    for child in node.children:
+        uses |= generator_uses(child)
+    for draws in node.random:
+        if draws.generator is not None:
+            uses[draws.generator] = max(uses[draws.generator], draws.seed[-1] + 1)
+    return uses
 
 
 def draws_with_state(function: Function) -> bool:
-    """Whether it still has a random op that no seed of tfra's reaches."""
-    return any(
-        op.op_def.is_stateful and (_has_seeds(op) or op.type.startswith(("Rng", "StatefulUni")))
-        for op in operations_of(function.graph)
-    ) or any(map(functions.is_keras_seed, function.captured))
-
-
-def _has_seeds(op: tf.Operation) -> bool:
-    return "seed2" in op.node_def.attr
+    """Whether it still has a draw that a new pass does not repeat."""
+    drawing = filter(effects.draws, effects.operations(function))
+    return any(one.resources or not any(effects.seeds_of(one.op)) for one in drawing)
 
 
 def _lets_elements_overtake(op: tf.Operation) -> bool:
@@ -120,15 +130,20 @@ class _Rewriter:
     """The rule for `replay`. `turn` tells the turns of the loops around it apart."""
 
     def __init__(
-        self, seed_for: Callable[[Hashable, int], tf.Tensor], counts: Any, turn: tf.Tensor | None
+        self,
+        seed_for: Callable[[Hashable, int], tf.Tensor],
+        counts: Any,
+        turn: tf.Tensor | None,
+        counts_global_seed: bool,
     ) -> None:
         self._seed_for, self._counts, self._turn = seed_for, counts, turn
+        self._counts_global_seed = counts_global_seed
         self._read: set[int] = set()
 
     def __call__(self, op: tf.Operation, inputs: list[Any]) -> Sequence[Any] | None:
         if op.type in _TWINS:
             return tf.nest.flatten(_TWINS[op.type](op, self._seed_of(op), *inputs))
-        if op.type in _SHUFFLES:
+        if op.type in _SHUFFLES and not self._keeps_its_seeds(op):
             named = named_inputs(op, inputs)
             named["seed"], named["seed2"] = tf.unstack(self._seed_of(op), 2)
             return functions.copy_of(op, list(named.values())).outputs
@@ -150,16 +165,19 @@ class _Rewriter:
         seed = self._seed_for(identity, count)
         return seed if self._turn is None else seed + self._turn
 
+    def _keeps_its_seeds(self, shuffle: tf.Operation) -> bool:
+        """With a seed it gives the same in every call, and a split may rest on that."""
+        if effects.seeds_of(shuffle) == (0, 0):
+            return False
+        return self._counts_global_seed or not effects.has_automatic_seeds(shuffle)
+
     def _seed_of(self, op: tf.Operation) -> tf.Tensor:
         """Ops that were given one seed agree. All others differ."""
-        seeds = _seeds_of(op)
-        others = (each for each in op.graph.get_operations() if each is not op)
-        number = 0 if seeds == (0, tf.int32.max) else seeds[1]  # as TensorFlow writes (0, 0)
-        is_automatic = number < functions.automatic_seeds(op.graph) and not any(
-            _has_seeds(each) and _seeds_of(each) == seeds for each in others
-        )
-        if seeds != (0, 0) and not is_automatic:
-            return self._seed(("op", *seeds), 0)
+        if given := effects.seed_of_draw(effects.Operation(op, [])):
+            return self._seed(given, 0)
+        return self._unseeded()
+
+    def _unseeded(self) -> tf.Tensor:
         self._counts[_UNSEEDED] += 1
         return self._seed(_UNSEEDED, self._counts[_UNSEEDED])
 
@@ -180,7 +198,8 @@ class _Rewriter:
     def _inside(self, graph: Any, inputs: Sequence[Any], turn: Any = None) -> list[Any]:
         if turn is not None:
             turn = (turn + 1 if self._turn is None else turn + 1 + self._turn) * wrapped(FIRST)
-        rule = _Rewriter(self._seed_for, self._counts, self._turn if turn is None else turn)
+        turn = self._turn if turn is None else turn
+        rule = _Rewriter(self._seed_for, self._counts, turn, self._counts_global_seed)
         return replay(graph, inputs, rule=rule)
 
     def _with_functions(self, op: tf.Operation, graphs: list[Any], inputs: list[Any]) -> Any:
@@ -233,22 +252,41 @@ class _Rewriter:
             return (*results, *pair[1]) if is_filter else tuple(results)
 
         numbered = source.enumerate()
+        if not _is_opened_once(op):  # Each iterator then needs other numbers.
+            numbers = tf.raw_ops.RandomDatasetV2(
+                **dict(zip(("seed", "seed2"), tf.unstack(self._unseeded(), 2), strict=True)),
+                seed_generator=tf.raw_ops.DummySeedGenerator(),
+                rerandomize_each_iteration=True,
+                **flat_arguments(_NUMBER),
+            )
+            turns = dataset_of(numbers, _NUMBER).batch(2).map(no_autograph(_as_one_number))
+            numbered = tf.data.Dataset.zip(turns, source)
         results = Function.own(call, numbered.element_spec).apply(numbered, None)
         if is_filter:
             results = results.filter(lambda keep, *_: keep).map(lambda _, *rest: rest)
         elif "MapDataset" not in op.type or "Flat" in op.type:
             shapes, types = op.get_attr("output_shapes"), op.get_attr("output_types")
             spec = tuple(map(tf.TensorSpec, map(tf.TensorShape, shapes), types))
-            turns = named.get("cycle_length", 1), named.get("block_length", 1)
-            results = results.interleave(lambda variant: dataset_of(variant, spec), *turns)
+            lengths = named.get("cycle_length", 1), named.get("block_length", 1)
+            results = results.interleave(lambda variant: dataset_of(variant, spec), *lengths)
         return tf.data.experimental.to_variant(results)
 
 
-def _seeds_of(op: tf.Operation) -> tuple[int, int]:
-    if _has_seeds(op):
-        return op.get_attr("seed"), op.get_attr("seed2")
-    seed, seed2 = (tf.get_static_value(named_inputs(op)[name]) for name in ("seed", "seed2"))
-    return (0, 0) if seed is None or seed2 is None else (int(seed), int(seed2))
+def _is_opened_once(op: tf.Operation) -> bool:
+    """Whether the dataset that it makes has one iterator for each call of its function."""
+    while consumers := op.outputs[0].consumers():
+        (op, *others), given = consumers, op.outputs[0]
+        is_input = op.inputs[0] is given or op.type in ("ConcatenateDataset", "ZipDataset")
+        is_twice = sum(tensor is given for tensor in op.inputs) > 1
+        if others or is_twice or not is_input or "Repeat" in op.type:
+            return False
+        if not op.outputs or op.outputs[0].dtype != tf.variant:
+            break
+    return True
+
+
+def _as_one_number(halves: tf.Tensor) -> tf.Tensor:
+    return halves[0] * 2**31 + halves[1]
 
 
 # The twins

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.machine import cores
 from tfra.common.scramble import wrapped
-from tfra.compat.building import dataset_of, flat_arguments
+from tfra.compat.building import bare_options, no_autograph
 from tfra.compat.functions import Function, taking_whole_elements
+from tfra.compat.orders import random_numbers, shuffled
 from tfra.execute.costs import request_size
 from tfra.execute.elements import elements
 from tfra.execute.graph import (
@@ -26,9 +28,10 @@ from tfra.execute.graph import (
 )
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Request
+from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.epochs import Cache, epochs_a_pass, seeds_at
-from tfra.plan.node import Hint, Node, Transform
-from tfra.plan.stream import FOREIGN, Stream, foreign_steps, functions_of
+from tfra.plan.node import Hint, Node, Transform, allow_recursion
+from tfra.plan.stream import FOREIGN, Stream, foreign_steps, functions_of, has_steps_in_order
 
 Dataset: TypeAlias = tf.data.Dataset
 
@@ -39,6 +42,7 @@ def pass_over(node: Node, xp: TensorArithmetic, epoch: Any = 0) -> Dataset:
     """`epoch` counts from the first of the pass that `xp` belongs to."""
     if not node.is_stream:
         return positions_of(node, xp, epoch)
+    allow_recursion(node)
     if isinstance(node, Stream):
         return with_spec(_applied(node, xp, epoch), node.spec)
     if isinstance(node, Cache):
@@ -95,7 +99,7 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
         return Dataset.zip(tf.nest.pack_sequence_as(arguments["structure"], inputs))
     if method == "choose_from_datasets":
         choices = with_spec(inputs[0], tf.TensorSpec([], tf.int64))
-        return Dataset.choose_from_datasets(inputs[1:], choices, **arguments)
+        return Dataset.choose_from_datasets(inputs[1:], choices, arguments["stop_on_empty_dataset"])
     if method == "assert_cardinality":
         return inputs[0].apply(tf.data.experimental.assert_cardinality(arguments["count"]))
     return _called(method, inputs, arguments)
@@ -116,18 +120,20 @@ def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Da
 
 
 def _seeded(node: Stream, inputs: list[Dataset], xp: TensorArithmetic, epoch: Any) -> Dataset:
-    """By the raw ops, which take their two seeds as they are."""
-    seeds = node.arguments.get("seeds") or map(only, seeds_at(_at(0, epoch), node.random, xp))
-    arguments = dict(zip(("seed", "seed2"), seeds, strict=True)) | flat_arguments(node.spec)
+    order, asked = node.randomness, _at(0, epoch)
+    if order is None:
+        seeds = node.arguments["seeds"]
+    elif isinstance(order, StockRandomness):
+
+        def seeds_in(state: tuple[int, int]) -> Any:
+            return np.array(order.seeds(*state)).__getitem__
+
+        seeds = tf.unstack(xp.by_epoch(seeds_in, [order], request_at(int64([0, 1]), epoch)), 2)
+    else:
+        seeds = list(map(only, seeds_at(asked, node.random, xp)))
     if node.method == "random":
-        return dataset_of(tf.raw_ops.RandomDataset(**arguments), node.spec)
-    variant = tf.raw_ops.ShuffleDataset(
-        input_dataset=tf.data.experimental.to_variant(inputs[0]),
-        buffer_size=node.arguments["buffer_size"],
-        reshuffle_each_iteration=False,
-        **arguments,
-    )
-    return dataset_of(variant, node.spec, inputs)
+        return random_numbers(seeds)
+    return shuffled(inputs[0], node.arguments["buffer_size"], seeds)
 
 
 def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
@@ -142,9 +148,17 @@ def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     if count >= 0:
         return flat_mapped(Dataset.range(count), repetition)
     # An empty child must end it, as in tf.data, and not keep it looking for ever.
-    if foreign_steps(child):  # A look would use up a generator.
-        numbers = Dataset.random(seed=1, rerandomize_each_iteration=True)
-        return flat_mapped(numbers.take(1), repetition).repeat()
+    if foreign_steps(child) or has_steps_in_order(child):  # A look would move their state.
+
+        def counted(_: tf.Tensor) -> Dataset:
+            numbers = iter(Dataset.range(_NEVER).with_options(bare_options()))
+            return (
+                Dataset.range(1)
+                .flat_map(no_autograph(lambda _: repetition(next(numbers))))
+                .repeat()
+            )
+
+        return Dataset.range(1).flat_map(no_autograph(counted))
     opened = Function.own(repetition, tf.TensorSpec([], tf.int64), as_is=True)
 
     def repetitions(count: int) -> Dataset:

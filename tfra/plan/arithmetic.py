@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -66,20 +66,25 @@ class Arithmetic:
         return permute(positions, lengths, int(self.key(randomness)), epochs)
 
     def by_epoch(
-        self, order: Callable[[int, int], Any], randomness: Randomness | None, asked: Request
+        self, order: Callable[..., Any], transforms: Sequence[Randomness], asked: Request
     ) -> Vector:
-        """For an order that takes tables: `order(key, epoch)` gives a function of NumPy's."""
-        if randomness is None:
-            return self.call(lambda positions: order(0, 0)(positions), asked.position)
+        """For an order that takes tables.
 
-        def locate(positions: np.ndarray, key: Any, epochs: np.ndarray) -> np.ndarray:
+        `order` gets the key and the epoch of each transform, and gives a function of NumPy's.
+        """
+
+        def locate(positions: np.ndarray, offsets: np.ndarray, *states: np.ndarray) -> np.ndarray:
+            keys, epochs = states[: len(transforms)], states[len(transforms) :]
             found = np.empty_like(positions)
-            for epoch in np.unique(epochs).tolist():
-                found[epochs == epoch] = order(int(key), epoch)(positions[epochs == epoch])
+            for first in np.unique(offsets, return_index=True)[1]:
+                own = [(int(k), int(e[first])) for k, e in zip(keys, epochs, strict=True)]
+                same = offsets == offsets[first]
+                found[same] = order(*own)(positions[same])
             return found
 
-        epochs = asked.position * 0 + self.epochs(randomness, asked)
-        return self.call(locate, asked.position, self.key(randomness), epochs)
+        keys = map(self.key, transforms)
+        epochs = (asked.position * 0 + self.epochs(one, asked) for one in transforms)
+        return self.call(locate, asked.position, asked.epoch_offset, *keys, *epochs)
 
     def call(self, function: Callable[..., np.ndarray], *arguments: Any) -> Vector:
         return function(*arguments)

@@ -7,11 +7,13 @@ import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
@@ -49,37 +51,61 @@ class Interleave(Transform):
     cycle: int
     block: int
     randomness: Randomness | None  # orders the files
+    buffers: tuple[BufferShuffle, ...] = ()  # or tf.data's shuffles do, of which the last is first
+
+    @property
+    def random(self) -> tuple[Randomness, ...]:
+        return (*super().random, *(shuffle.randomness for shuffle in self.buffers))
 
     def identity(self) -> Identity:
-        fields = {"cycle_length": self.cycle, "block_length": self.block, "files": self.starts}
-        seed = {"seed": self.randomness.seed} if self.randomness else {}
-        return Identity("interleave", fields | seed)
+        fields: dict[str, Any] = {
+            "cycle_length": self.cycle,
+            "block_length": self.block,
+            "files": self.starts,
+        }
+        if self.randomness:
+            fields["seed"] = self.randomness.seed
+        if self.buffers:
+            fields["buffers"] = [shuffle.identity().fields for shuffle in self.buffers]
+        return Identity("interleave", fields)
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return asked.moved(xp.by_epoch(self._order, self.randomness, asked))
+        return asked.moved(xp.by_epoch(self._order, self.random, asked))
+
+    def _order(self, *states: tuple[int, int]) -> Locate:
+        is_split = tuple(bool(shuffle.randomness.split) for shuffle in self.buffers)
+        return self._schedules(states, is_split)
 
     @cached_property
-    def _order(self) -> Callable[[int, int], Locate]:
-        starts, cycle, block, shuffled = self.starts, self.cycle, self.block, bool(self.randomness)
+    def _schedules(self) -> Callable[..., Locate]:
+        starts, cycle, block, buffers = self.starts, self.cycle, self.block, self.buffers
 
         @functools.lru_cache(maxsize=4)
-        def order(key: int, epoch: int) -> Locate:
+        def schedule(states: tuple[tuple[int, int], ...], _is_split: tuple[bool, ...]) -> Locate:
             files = np.arange(len(starts) - 1)
-            if shuffled:
-                files = permute(files, len(files), key, epoch)
+            if buffers:
+                for shuffle, state in zip(buffers, states, strict=True):
+                    files = shuffle.places(*state, files)
+            elif states:
+                files = permute(files, len(files), *states[0])
             return _schedule(starts[files], np.diff(starts)[files], cycle, block)
 
-        return order
+        return schedule
 
 
 def interleave(
-    plan: Node, starts: np.ndarray, cycle: int, block: int, randomness: Randomness | None
+    plan: Node,
+    starts: np.ndarray,
+    cycle: int,
+    block: int,
+    randomness: Randomness | None = None,
+    buffers: tuple[BufferShuffle, ...] = (),
 ) -> Node:
     if len(starts) <= 2 or not plan.length:
         cycle = 1
-    if cycle == 1 and not randomness:
+    if cycle == 1 and not (randomness or buffers):
         return plan
-    return Interleave(plan, starts, min(cycle, len(starts) - 1), block, randomness)
+    return Interleave(plan, starts, min(cycle, len(starts) - 1), block, randomness, buffers)
 
 
 def _schedule(firsts: np.ndarray, lengths: np.ndarray, cycle: int, block: int) -> Locate:

@@ -13,8 +13,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
+from tfra.common.limits import MAX_LENGTH
+from tfra.compat.functions import Function
+from tfra.compat.orders import ListedOrders, Seeds, random_numbers
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.interleave import Locate
 from tfra.plan.node import Choice, Identity, Node
 from tfra.plan.randomness import Randomness
@@ -31,7 +36,7 @@ class Merge(Choice):
 
     inputs: tuple[Node, ...]
     count: int | None
-    order: Callable[[int, int], Locate]
+    order: Callable[..., Locate]  # of the key and the epoch, if it is random
     call: Identity
     randomness: Randomness | None = None
 
@@ -47,16 +52,18 @@ class Merge(Choice):
         return self.count
 
     def identity(self) -> Identity:
+        if isinstance(self.randomness, StockRandomness):
+            return Identity(self.call.kind, self.call.fields | self.randomness.fields())
         return self.call
 
     def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
-        picks = xp.by_epoch(self.order, self.randomness, asked)
+        picks = xp.by_epoch(self.order, self.random, asked)
         return picks % len(self.inputs), asked.moved(picks // len(self.inputs))
 
 
 def sampled(
     inputs: Sequence[Node], weights: np.ndarray, stops: bool, randomness: Randomness
-) -> Node | None:
+) -> Merge | None:
     """Independent picks by weight. None where the length would depend on them."""
     lengths: list[Any] = [each.length for each in inputs]
     if set(lengths) == {None}:
@@ -68,6 +75,25 @@ def sampled(
     shares = np.round(weights / weights.sum(), 6).tolist()
     call = Identity("sample_from_datasets", {"weights": shares, "seed": randomness.seed})
     return Merge(tuple(inputs), count, functools.lru_cache(2)(order), call, randomness)
+
+
+def with_tf_datas_picks(merge: Merge, select: Function) -> Merge:
+    """`select` is the function by which `sample_from_datasets` picks, from two random numbers."""
+    randomness, width = merge.randomness, len(merge.inputs)
+    assert isinstance(randomness, StockRandomness)
+    ends = [MAX_LENGTH if plan.length is None else plan.length * width for plan in merge.inputs]
+
+    def picks(seeds: Seeds) -> tf.data.Dataset:
+        numbers = [tf.data.Dataset.range(first, end, width) for first, end in enumerate(ends)]
+        choices = select.apply(random_numbers(seeds).batch(2), None, inline=True)
+        return tf.data.Dataset.choose_from_datasets(numbers, choices, stop_on_empty_dataset=False)
+
+    orders = ListedOrders(picks, merge.count)
+
+    def order(state: tuple[int, int]) -> Locate:
+        return functools.partial(orders.at, randomness.seeds(*state))
+
+    return dataclasses.replace(merge, order=order)
 
 
 def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: bool) -> Node | None:
@@ -83,7 +109,7 @@ def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: boo
             cycle, at = np.divmod(positions, len(picks))
             return picks[at] + cycle * steps[at]
 
-        return Merge(tuple(inputs), None, lambda key, epoch: locate, call)
+        return Merge(tuple(inputs), None, lambda: locate, call)
     if cycles:
         needed = ends[choices] // per_cycle[choices] + 1
         times = needed.min() if stops else needed.max()
@@ -93,7 +119,7 @@ def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: boo
     listed = _numbered(choices, width)
     exists = is_endless[choices] | (listed // width < ends[choices])
     listed = listed[np.logical_and.accumulate(exists) if stops else exists]
-    return Merge(tuple(inputs), len(listed), lambda key, epoch: listed.__getitem__, call)
+    return Merge(tuple(inputs), len(listed), lambda: listed.__getitem__, call)
 
 
 def _numbered(choices: np.ndarray, width: int, before: Any = 0) -> np.ndarray:
@@ -109,22 +135,22 @@ def _generator(*numbers: int) -> np.random.RandomState:
     return np.random.RandomState(np.array(numbers, np.int64).view(np.uint32))
 
 
-def _finite_picks(weights: np.ndarray, lengths: list[int], key: int, epoch: int) -> Locate:
+def _finite_picks(weights: np.ndarray, lengths: list[int], state: tuple[int, int]) -> Locate:
     """Each input gives its next element after an exponential wait, which is a pick by weight."""
-    generator = _generator(key, epoch)
+    generator = _generator(*state)
     waits = zip(weights, lengths, strict=True)
     times = np.concatenate([generator.standard_exponential(n).cumsum() / w for w, n in waits])
     choices = np.arange(len(lengths)).repeat(lengths)[times.argsort(kind="stable")]
     return _numbered(choices, len(lengths)).__getitem__
 
 
-def _endless_picks(shares: np.ndarray, key: int, epoch: int) -> Locate:
+def _endless_picks(shares: np.ndarray, state: tuple[int, int]) -> Locate:
     @functools.lru_cache(maxsize=4)
     def block(number: int) -> np.ndarray:
         """The counts of all blocks up to it are drawn, but the picks only of its own."""
-        counts = _generator(key, epoch).multinomial(_BLOCK, shares, number + 1)
+        counts = _generator(*state).multinomial(_BLOCK, shares, number + 1)
         inputs = np.arange(len(shares)).repeat(counts[-1])
-        choices = _generator(key, epoch, number).permutation(inputs)
+        choices = _generator(*state, number).permutation(inputs)
         return _numbered(choices, len(shares), counts[:-1].sum(axis=0))
 
     def locate(positions: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,9 @@ from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.randomness import Randomness
 
 Value = TypeVar("Value")
+Note = Literal["unseeded", "one name"]
+
+_SHALLOW, _FRAMES_A_NODE = 100, 5
 
 
 class Identity(NamedTuple):
@@ -122,13 +126,13 @@ class Aligned(Transform):
 class Hint(Aligned):
     """It changes no element: `prefetch`, `with_options`, or a note about the steps before it.
 
-    "corrected" says that releases up to 0.2 gave another order here. "unseeded" says that an order
-    with no seed was fixed when the plan was made, so that no other process can take it on.
+    "unseeded" says that an order with no seed was fixed when the plan was made, so that no other
+    process can take it on. "one name" says that a shuffle has only one element to move.
     """
 
     prefetch: int | None = None
     options: Any = None
-    note: Literal["corrected", "unseeded"] | None = None
+    note: Note | None = None
 
     def identity(self) -> None:
         return None
@@ -225,7 +229,13 @@ def rebuilt(
     return done[plan]
 
 
-def has_note(plan: Node, note: str) -> bool:
+def allow_recursion(plan: Node) -> None:
+    """For a pass that calls itself for each child."""
+    if plan.depth > _SHALLOW:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_A_NODE * plan.depth))
+
+
+def has_note(plan: Node, note: Note) -> bool:
     return any(isinstance(node, Hint) and node.note == note for node in walk(plan))
 
 

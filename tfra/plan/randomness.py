@@ -16,6 +16,9 @@ from tfra.compat.building import has_global_seed, local_variable, next_since_glo
 DRAWS = "draws"
 """The kind of those that a plain `map` draws from. They count in no other's key."""
 
+LISTED = "list_files"
+"""The kind of the shuffle of `tfra.list_files`."""
+
 
 class Randomness:
     """Belongs to one transform, and is shared by every dataset derived from it.
@@ -32,16 +35,23 @@ class Randomness:
         self._epoch = 0
         self._variable: tf.Variable | None = None  # the key and the epoch, once a graph needs them
         self._leader: Randomness | None = None
-        self.cuts: dict[Any, Any] = {}  # what `take` and `skip` have kept of its orders
+        self.parts: list[Any] = []  # what `take` and `skip` have kept of its orders
+        self.generator: int | None = None  # the identity of the variable that its draws stand for
 
-    def again(self) -> Randomness:
-        """For another use of the same draws, which agrees with this one only by a given seed."""
-        return Randomness(self.kind, self.seed, upstream=0)
+    def again(self, uses_before: int = 0) -> Randomness:
+        """For another use of the same draws, which agrees with this one only by a given seed.
 
-    def follower(self) -> Randomness:
+        A generator's seed ends with the number of its use, which moves on by `uses_before`.
+        """
+        seed = (*self.seed[:-1], self.seed[-1] + uses_before) if uses_before else self.seed
+        other = Randomness(self.kind, seed, upstream=0)
+        other.generator = self.generator
+        return other
+
+    def follower(self, epoch: int) -> Randomness:
         """A copy with a counter of its own. Its passes move this one's, but not the reverse."""
         follower = copy.copy(self)
-        follower._variable, follower._leader = None, self
+        follower._epoch, follower._variable, follower._leader = epoch, None, self
         return follower
 
     @property

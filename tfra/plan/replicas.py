@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
-import sys
 from dataclasses import dataclass
 
 from tfra.plan.arithmetic import Arithmetic, Request
@@ -12,15 +11,13 @@ from tfra.plan.batch import Batch, Group, joining
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Node, derived, walk
+from tfra.plan.node import Aligned, Node, allow_recursion, derived, walk
 from tfra.plan.patches import Patches
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
 from tfra.plan.source import Sequence, Source
 from tfra.plan.zip import Zip
-
-_SHALLOW, _FRAMES_A_NODE = 100, 5
 
 
 class UnbatchedError(ValueError):
@@ -89,7 +86,7 @@ def records_before(node: Node, position: int) -> int:
 
     Where batches come in another order than they were made, short ones count as full.
     """
-    _allow_recursion(node)
+    allow_recursion(node)
     if isinstance(node, Batch):
         extra = node.last_size - node.size if 0 < position == node.length else 0
         return position * node.size + extra
@@ -133,12 +130,6 @@ def _within(node: Node, position: int) -> int:
     return position if node.length is None else min(position, node.length)
 
 
-def _allow_recursion(plan: Node) -> None:
-    """Counting and splitting both recurse, down to the last `batch`."""
-    if plan.depth > _SHALLOW:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_A_NODE * plan.depth))
-
-
 # Splitting
 
 
@@ -152,7 +143,7 @@ def split_for(plan: Node, replicas: int, in_runs: bool = False) -> Node:
             "this dataset has left tfra's index level, as after `filter` or `unbatch`. Pick "
             "records with `select`"
         )
-    _allow_recursion(plan)
+    allow_recursion(plan)
     cuts_after_reading = any(batch.collate.needs_whole_batch for batch in last_batches(plan))
     # Replicas read fewer blocks if each takes every n-th record of a batch.
     has_blocks = any(isinstance(each, BlockShuffle) for each in walk(plan))

@@ -13,7 +13,6 @@ from tfra.plan.randomness import Randomness
 @dataclass(frozen=True, eq=False, repr=False)
 class Shuffle(Transform):
     randomness: Randomness
-    buffer_size: int | None = None  # of the shuffle of tf.data's that it stands for
 
     def __post_init__(self) -> None:
         super().__post_init__()

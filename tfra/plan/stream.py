@@ -10,8 +10,9 @@ from typing import Any
 
 from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.compat.functions import Function, operations_of
+from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Identity, Node, derived, walk
+from tfra.plan.node import Hint, Identity, Node, derived
 from tfra.plan.randomness import Randomness
 
 ENDLESS, UNKNOWN = -1, -2  # as tf.data counts
@@ -35,6 +36,7 @@ class Stream(Node):
     draws: tuple[Randomness, ...] = ()  # as a map's
     captures: Mapping[int, int] = field(default_factory=dict)  # an input for a captured tensor
     unordered: Node | None = None  # the same elements in another order, at the index level
+    in_order: bool = False  # Its function has state, and so has to get every element in turn.
 
     length, is_stream = None, True
 
@@ -62,12 +64,19 @@ class Stream(Node):
     def identity(self) -> Identity:
         fields = {name: each for name, each in self.arguments.items() if _is_plain(each)}
         fields.pop("num_parallel_calls", None)
-        if self.randomness:
+        fields.pop("parts", None)
+        if isinstance(self.randomness, StockRandomness):
+            fields |= self.randomness.fields()
+        elif self.randomness:
             fields["seed"] = self.randomness.seed
         return Identity(self.method, fields | {"to": self.spec})
 
     def label(self) -> str:
-        return self.arguments["name"] if self.method == FOREIGN else super().label()
+        if self.method == FOREIGN:
+            return self.arguments["name"]
+        if self.method == "shuffle":
+            return f"shuffle(buffer_size={self.arguments['buffer_size']})"
+        return super().label()
 
 
 def _is_plain(value: Any) -> bool:
@@ -86,7 +95,15 @@ def is_step(node: Node, *methods: str) -> bool:
 
 def treats_each_alone(node: Node) -> bool:
     """Whether a shuffle gives the same distribution before it as after it."""
-    return isinstance(node, (Map, Hint)) or is_step(node, "map", "filter", "ignore_errors")
+    if isinstance(node, Stream):
+        return node.method in ("map", "filter", "ignore_errors") and not node.in_order
+    return isinstance(node, (Map, Hint))
+
+
+@derived
+def has_steps_in_order(node: Node) -> bool:
+    is_one = isinstance(node, Stream) and node.in_order
+    return is_one or any(map(has_steps_in_order, node.children))
 
 
 @derived
@@ -99,9 +116,15 @@ def cardinality(node: Node) -> int:
     return ENDLESS if node.length is None else node.length
 
 
-def foreign_steps(plan: Node) -> list[str]:
+@derived
+def foreign_nodes(node: Node) -> frozenset[Node]:
     """Those that tf.data runs unseen, and that nothing can replay."""
-    nodes = walk(plan)
-    ops = (op for node in nodes for f in functions_of(node) for op in operations_of(f.graph))
-    generators = ["from_generator" for op in ops if op.type == "GeneratorDataset"]
-    return [node.label() for node in nodes if is_step(node, FOREIGN)] + generators
+    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
+    is_one = is_step(node, FOREIGN) or any(op.type == "GeneratorDataset" for op in ops)
+    return frozenset([node] if is_one else []).union(*map(foreign_nodes, node.children))
+
+
+def foreign_steps(plan: Node) -> list[str]:
+    """Their names."""
+    nodes = foreign_nodes(plan)
+    return sorted({node.label() if is_step(node, FOREIGN) else "from_generator" for node in nodes})

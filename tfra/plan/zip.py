@@ -40,7 +40,7 @@ class Zip(Node):
         return tf.nest.pack_sequence_as(self.structure, sides)
 
 
-def zip_plans(plans: Any) -> Node:
+def zip_plans(plans: Any) -> Zip:
     inputs = tuple(tf.nest.flatten(plans))
     lengths = [plan.length for plan in inputs]
     if len(set(lengths)) != 1:

@@ -34,7 +34,6 @@ class ItemReader(ColumnarReader):
         self.items, self._workers = items, workers
         examples = self._examples(length) if spec is None else []
         examples += self._typed_examples(examples, length)
-        self.corrected = any(map(_is_untyped, tf.nest.flatten(examples)))
         kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {

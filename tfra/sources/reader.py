@@ -72,9 +72,6 @@ class Reader:
     problems: Sequence[str] = ()
     """Files that give only the records before some damage, which takes `ignore_errors`."""
 
-    corrected = False
-    """Whether its records may differ from those that release 0.2 gave for the same call."""
-
     def read(self, indices: np.ndarray) -> Rows:
         raise NotImplementedError
 

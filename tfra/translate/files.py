@@ -3,98 +3,112 @@
 from __future__ import annotations
 
 import contextvars
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.messages import warn
 from tfra.common.specs import is_fixed
-from tfra.compat.functions import (
-    Function,
-    element_of,
-    operations_of,
-)
+from tfra.compat.functions import Function, element_of
 from tfra.compat.steps import automatic_cycle_length
 from tfra.execute.graph import TensorArithmetic, with_spec
 from tfra.execute.opening import open_plan, values_of
 from tfra.execute.streams import positions_of
 from tfra.plan import slice as slices
+from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.epochs import randomness_in, reorders_by_epoch
 from tfra.plan.interleave import interleave
-from tfra.plan.node import Hint, Node, has_note, peeled
+from tfra.plan.node import Hint, Node, Note, peeled, walk
+from tfra.plan.randomness import LISTED
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
-from tfra.plan.source import Source, sources_in
-from tfra.plan.stream import ENDLESS, Stream, cardinality, foreign_steps, is_step, treats_each_alone
+from tfra.plan.stream import (
+    ENDLESS,
+    Stream,
+    cardinality,
+    foreign_steps,
+    has_steps_in_order,
+    is_step,
+    treats_each_alone,
+)
 from tfra.plan.zip import zip_plans
 from tfra.translate import steps
-from tfra.translate.inner import NO_END, OPENED, READERS, Scope, starts_of, through_identities
-from tfra.translate.readers import Open, UnreadableError, file_source
+from tfra.translate.inner import NO_END, OPENED, Scope, opens_files, starts_of, through_identities
+from tfra.translate.readers import NoClientError, Open, UnreadableError, file_source
 
 NAMES: contextvars.ContextVar[Node | None] = contextvars.ContextVar("names", default=None)
 """The elements that a function is being traced for, by `flat_map` or `interleave`."""
 
 
-class Listed(Source):
-    """The names of `tfra.list_files`, whose shards and repeats pass on to their records."""
+@dataclass(frozen=True)
+class Names:
+    """A dataset of names: fixed values, and the steps after those, with the last step first."""
+
+    values: list[np.ndarray]
+    notes: list[Note]  # which pass on to their records
+    shuffles: list[Any]
+    shards: list[Slice]  # of what the shuffles give
+    repeats: list[int]  # their counts, with -1 for no end
 
 
-def records_of(names: Node, function: Function, cycle: int, block: int) -> tuple[Any, Any]:
-    """The plan in tf.data's order, if there is one; else perhaps one in another order."""
-    kinds = {op.type for op in operations_of(function.graph)}
-    if not (function.graph.get_collection(OPENED) or any(x.startswith(READERS) for x in kinds)):
-        return None, None
+@dataclass(frozen=True)
+class Records:
+    plan: Node
+    has_tf_datas_order: bool  # If not, it will do only before a shuffle.
+
+
+def records_of(names: Node, function: Function, cycle: int, block: int) -> Records | None:
+    """None if the function does something that has to stay with tf.data."""
+    if not opens_files(function):
+        return None
     result = through_identities(function.graph.outputs[0])
     forgives = result.op.type == "IgnoreErrorsDataset"
     try:
-        order = _Order(names)
-        scope = Scope(function.graph, order.values, function.captured)
+        files = _names_in(names)
+        scope = Scope(function.graph, files.values, function.captured)
         inner = scope.dataset(result.op.inputs[0] if forgives else result)
+    except NoClientError as error:
+        warn(f"{error}, so tf.data reads these files: in sequence, and on every worker.")
+        return None
     except UnreadableError:
-        return None, None
+        return None
     if not (len(inner.lengths) and (inner.lengths < NO_END // 2).all()):
-        return None, None
+        return None
 
-    def finished(plan: Node | None) -> Node | None:
-        if plan is None:
-            return None
-        spec = function.output_spec.element_spec
-        if inner.tensors or plan.spec != spec:
-            tensors = inner.tensors or list
-            plan = steps.map_with(
-                plan, lambda x: element_of(spec, tensors(tf.nest.flatten(x))), function
-            )
-        plan = Hint(order.repeated(plan), note="corrected")
-        if order.is_unseeded:
-            plan = Hint(plan, note="unseeded")
-        return Stream("ignore_errors", (plan,), {}, plan.spec) if forgives else plan
+    def with_maps(plan: Node) -> Node:
+        spec, tensors = function.output_spec.element_spec, inner.tensors or list
+        if not inner.tensors and plan.spec == spec:
+            return plan
+        return steps.map_with(
+            plan, lambda x: element_of(spec, tensors(tf.nest.flatten(x))), function
+        )
 
     sources = inner.sources(inner.lengths * 0, inner.lengths)
-    records = sources[0] if len(sources) == 1 else zip_plans(tuple(sources))
-    exact, unordered = order.applied_to(records, starts_of(inner.lengths), cycle, block)
-    if forgives and cycle > 1:  # A bad record would have used up its file's turn.
-        exact, unordered = None, exact or unordered
-    return finished(exact), finished(unordered)
+    stored = sources[0] if len(sources) == 1 else zip_plans(tuple(sources))
+    records = _in_turns(files, stored, starts_of(inner.lengths), cycle, block, with_maps)
+    if not forgives:
+        return records
+    # In tf.data, a bad record does not use up its file's turn.
+    plan = Stream("ignore_errors", (records.plan,), {}, records.plan.spec)
+    return Records(plan, records.has_tf_datas_order and cycle == 1)
 
 
-def source_over(names: Node, open_files: Open, cycle: int = 1) -> Node:
+def source_over(names: Node, open_files: Open, cycle: int = 1) -> Node | None:
     """`names.interleave(open one file)`, for a source that is given a dataset of names."""
     try:
-        order = _Order(names)
+        files = _names_in(names)
     except UnreadableError:
-        order = None
-    if order and len(order.values) == 1 and order.values[0].dtype == object:
-        source = file_source(open_files, order.values[0], from_a_glob=order.is_listed)
-        exact, _ = order.applied_to(source, source.reader.names().starts, cycle, 1)
-        if exact:
-            plan = Hint(order.repeated(exact), note="corrected")
-            return Hint(plan, note="unseeded") if order.is_unseeded else plan
-    raise ValueError(
-        "Only reading tells which names this dataset of names gives. Pass a list of the files, "
-        "and shuffle, shard and repeat the records."
-    )
+        return None
+    if len(files.values) != 1 or files.values[0].dtype != object:
+        return None
+    source = file_source(open_files, files.values[0], from_a_glob=True)
+    records = _in_turns(files, source, source.reader.names().starts, cycle, 1, lambda plan: plan)
+    return records.plan if records.has_tf_datas_order else None
 
 
 def opened_in_a_function(open_files: Open, name: tf.Tensor) -> tf.data.Dataset | None:
@@ -103,7 +117,7 @@ def opened_in_a_function(open_files: Open, name: tf.Tensor) -> tf.data.Dataset |
     try:
         if (names := NAMES.get()) is None:
             return None
-        values = _Order(names).values
+        values = _names_in(_without_cuts(names)).values
         known = Scope(graph, values, graph.external_captures).names(name)
     except (UnreadableError, ValueError):
         return None
@@ -125,66 +139,87 @@ def turns_of(arguments: Mapping[str, Any]) -> tuple[int, int]:
     return cycle, arguments["block_length"]
 
 
-class _Order:
-    """The steps of a dataset of names that differ from pass to pass, and the names below them."""
+def _names_in(plan: Node) -> Names:
+    """Raises an `UnreadableError` unless every pass has the same names."""
+    plan, repeats = _taken_out(
+        plan, lambda node: isinstance(node, Repeat) or is_step(node, "repeat")
+    )
+    plan, shards = _taken_out(plan, lambda node: _is_shard(node) and reorders_by_epoch(node))
+    plan, shuffles = _taken_out(plan, _is_shuffle_of_files)
+    orders = randomness_in(plan)
+    is_known = cardinality(plan) != ENDLESS and is_fixed(plan.spec) and not foreign_steps(plan)
+    if not is_known or has_steps_in_order(plan) or any(order.by_epoch for order in orders):
+        raise UnreadableError
+    values = values_of(plan)
+    buffers = [node for node in shuffles if isinstance(node, BufferShuffle)]
+    if buffers and (shards or {node.length for node in shuffles} != {len(values[0])}):
+        raise UnreadableError  # as when a `filter` comes after the shuffle
+    if not len(values[0]) or len(buffers) not in (0, len(shuffles)):
+        raise UnreadableError
+    notes = [node.note for node in walk(plan) if isinstance(node, Hint) and node.note]
+    if any(order.is_own for order in orders):
+        notes.append("unseeded")
+    counts = [node.arguments["count"] if node.is_stream else node.count for node in repeats]
+    return Names(values, notes, shuffles, shards, [-1 if n is None else n for n in counts])
 
-    def __init__(self, names: Node) -> None:
-        self.is_listed = any(isinstance(each, Listed) for each in sources_in(names))
-        self._names, self._alone = names, list[Callable[[Node], Node]]()
-        self._repeats = self._peel(lambda node: isinstance(node, Repeat) or is_step(node, "repeat"))
-        self._late_shards = self._peel(lambda node: _is_shard(node) and reorders_by_epoch(node))
-        self._shuffles = self._peel(
-            lambda node: isinstance(node, Shuffle) and (self.is_listed or node.random[0].by_epoch)
-        )
-        self._shards = self._peel(lambda node: self.is_listed and _is_shard(node))
-        fixed = self._names
-        for again in reversed(self._alone):
-            fixed = again(fixed)
-        is_known = cardinality(fixed) != ENDLESS and is_fixed(fixed.spec)
-        orders = randomness_in(fixed)
-        if not is_known or any(each.by_epoch for each in orders):
-            raise UnreadableError
-        if foreign_steps(fixed):
-            raise UnreadableError
-        self.is_unseeded = has_note(fixed, "unseeded") or any(each.is_own for each in orders)
-        self.values = values_of(fixed)
-        if not len(self.values[0]):
-            raise UnreadableError
 
-    def _peel(self, wanted: Callable[[Node], bool]) -> list[Any]:
-        """Takes such steps off the top, and the maps and filters among them."""
-        found = []
-        while wanted((below := peeled(self._names, treats_each_alone))[0]):
-            self._alone.append(below[1])
-            found.append(below[0])
-            (self._names,) = below[0].children
-        return found
+def _taken_out(plan: Node, is_wanted: Callable[[Node], bool]) -> tuple[Node, list[Any]]:
+    """The plan without such steps at its end, and those steps. Its maps and filters stay."""
+    found: list[Node] = []
+    while True:
+        below, again = peeled(plan, treats_each_alone)
+        if not is_wanted(below):
+            return plan, found
+        found.append(below)
+        plan = again(below.children[0])
 
-    def applied_to(self, records: Node, starts: np.ndarray, cycle: int, block: int) -> Any:
-        """One repetition, in tf.data's order or else in another."""
-        for shard in reversed(self._shards):
-            records = slices.shard(records, *shard.call.fields.values())
-            starts = np.clip(-((shard.start - starts) // shard.step), 0, records.length)
-        randomness = self._shuffles[0].randomness if self._shuffles else None
-        if self._late_shards:  # A worker's files change by epoch, and so would its length.
-            records = Shuffle(records, self._shuffles[0].randomness)
-            for shard in reversed(self._late_shards):
-                records = slices.shard(records, *shard.call.fields.values())
-            return None, records
-        # Files of the next repetition open while the last ones of this are still being read.
-        if self._repeats and cycle > 1 and not (randomness or self.is_listed):
-            if any(each.length is None for each in self._repeats):
-                return None, records
-            times = int(np.prod([each.count for each in self._repeats]))
-            records, self._repeats = Repeat(records, times), []
-            starts = starts_of(np.tile(np.diff(starts), times))
-        return interleave(records, starts, cycle, block, randomness), None
 
-    def repeated(self, plan: Node) -> Node:
-        for node in reversed(self._repeats):
-            plan = steps.repeat(plan, node.arguments["count"] if node.is_stream else node.count)
-        return plan
+def _without_cuts(names: Node) -> Node:
+    """All the names that any pass may pick."""
+    picks = (BufferShuffle, Repeat, Shuffle, Slice)
+    return _taken_out(names, lambda node: isinstance(node, picks) and reorders_by_epoch(node))[0]
 
 
 def _is_shard(node: Node) -> bool:
     return isinstance(node, Slice) and node.call.kind == "shard"
+
+
+def _is_shuffle_of_files(node: Node) -> bool:
+    if not isinstance(node, (BufferShuffle, Shuffle)):
+        return False
+    return node.randomness.by_epoch or node.randomness.kind == LISTED
+
+
+def _in_turns(
+    files: Names,
+    stored: Node,
+    starts: np.ndarray,
+    cycle: int,
+    block: int,
+    with_maps: Callable[[Node], Node],
+) -> Records:
+    """`stored` has the files end to end, from their `starts` on."""
+    repeats, has_order = files.repeats, True
+    buffers = tuple(node for node in files.shuffles if isinstance(node, BufferShuffle))
+    randomness = files.shuffles[0].randomness if files.shuffles and not buffers else None
+    # Files of the next repetition open while the last ones of this are still being read.
+    repetitions_overlap = bool(repeats) and cycle > 1 and randomness is None
+    if files.shards:  # A worker's files change by epoch, and so would its length.
+        plan: Node = Shuffle(stored, files.shuffles[0].randomness)
+        has_order = False
+        for shard in reversed(files.shards):
+            plan = slices.shard(plan, *shard.call.fields.values())
+    elif repetitions_overlap and (buffers or -1 in repeats):
+        plan, has_order = stored, False
+    elif repetitions_overlap:
+        times, repeats = math.prod(repeats), []
+        starts = starts_of(np.tile(np.diff(starts), times))
+        plan = interleave(Repeat(stored, times), starts, cycle, block)
+    else:
+        plan = interleave(stored, starts, cycle, block, randomness, buffers)
+    plan = with_maps(plan)
+    for count in reversed(repeats):
+        plan = steps.repeat(plan, count)
+    for note in files.notes:
+        plan = Hint(plan, note=note)
+    return Records(plan, has_order)

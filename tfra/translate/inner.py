@@ -21,13 +21,14 @@ from tfra.compat.functions import (
     flat_tensors,
     named_inputs,
     needed_ops,
+    operations_of,
     replay,
 )
 from tfra.plan.interleave import Runs
 from tfra.plan.node import Node
 from tfra.plan.source import Source
 from tfra.sources.memory import MemoryReader, RangeReader
-from tfra.translate.readers import UnreadableError, file_source, opener
+from tfra.translate.readers import UnreadableError, opener, stock_source
 
 OPENED = "tfra_sources"  # a graph's collection
 READERS = ("CSVDataset", "FixedLengthRecordDataset", "TextLineDataset", "TFRecordDataset")
@@ -51,6 +52,12 @@ def constant_in(function: Function, op_number: int) -> np.ndarray:
     graph = function.graph
     scope = Scope(graph, [None] * (len(graph.inputs) - len(function.captured)), function.captured)
     return scope.shared(graph.get_operations()[op_number].inputs[0])
+
+
+def opens_files(function: Function) -> bool:
+    if function.graph.get_collection(OPENED):
+        return True
+    return any(op.type.startswith(READERS) for op in operations_of(function.graph))
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
@@ -146,7 +153,7 @@ class Scope:
             settings = {
                 name: self._setting(each) for name, each in inputs.items() if name != "filenames"
             }
-            return _whole(file_source(opener(kind, settings), self.names(inputs["filenames"])))
+            return _whole(stock_source(opener(kind, settings), self.names(inputs["filenames"])))
         if kind == "FlatMapDataset":
             return self._one_file(op, inputs)
         if kind == "RangeDataset" and self.shared(inputs["step"]) == 1:

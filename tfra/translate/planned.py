@@ -13,8 +13,12 @@ from tfra.compat.building import LazyDataset, dataset_of, traced_even_in_debug_m
 from tfra.compat.functions import Function
 from tfra.execute.opening import graph_key
 from tfra.execute.passes import lower
+from tfra.plan.epochs import twins
 from tfra.plan.node import Node
+from tfra.plan.randomness import Randomness
 from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
+from tfra.plan.zip import Zip
+from tfra.translate.guards import require_pairing, require_separate_shuffles
 
 HANDED_OVER: TensorNotes[tf.data.Dataset] = TensorNotes()
 """By its tensor, which is all that a function keeps of a dataset that it uses."""
@@ -25,6 +29,7 @@ class Planned(LazyDataset):
         """`spec` may leave sizes open that the plan knows."""
         self._plan, self._spec = plan, plan.spec if spec is None else spec
         self._graphs: dict[Callable[[Node], Any], tuple[Any, Any]] = {}
+        self._in_zips: list[tf.data.Dataset] = []  # whose Python callbacks would be freed
         super().__init__()
 
     @property
@@ -41,9 +46,30 @@ class Planned(LazyDataset):
     def _lowered(self) -> tf.data.Dataset:
         return self._built(_for_tf_data)
 
+    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+        """Equal seeds stay paired, since each side counts the passes of this `zip` by itself."""
+        plans = tuple(side._plan for side in sides if isinstance(side, Planned))
+        if len(plans) < 2:
+            return self._lowered()
+        require_pairing(plans)
+        require_separate_shuffles(plans)
+        counters = {}
+        for order, twin in twins(Zip(plans, (0,) * len(plans))).items():
+            counters[order] = order.follower(twin.epoch)
+
+        def start_pass(order: Randomness, epochs: int) -> Any:
+            return counters[order].start_pass(epochs)
+
+        with tf.init_scope():
+            self._in_zips.append(lower(self._plan, start_pass=start_pass))
+        return self._in_zips[-1]
+
 
 class Placeholder(Planned):
     """The input of one of tf.data's methods whose result is only translated, and never runs."""
+
+    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+        return self._lowered()
 
     def _lowered(self) -> tf.data.Dataset:
         count = cardinality(self._plan)

@@ -19,13 +19,26 @@ from tfra.sources.staging import setting
 from tfra.sources.text import FixedLengthReader, TextLineReader
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.storage.files import DataFile, resolve
-from tfra.storage.remote.urls import MatchedName
+from tfra.storage.remote.listing import has_a_client
+from tfra.storage.remote.urls import MatchedName, is_url, name_of
 
 Open = Callable[[list[DataFile]], FileReader]
+
+_KNOWN_SETTINGS = {
+    "buffer_size",
+    "compression_type",
+    "footer_bytes",
+    "header_bytes",
+    "record_bytes",
+}
 
 
 class UnreadableError(Exception):
     """The function does something that has to stay with tf.data."""
+
+
+class NoClientError(UnreadableError):
+    """Only TensorFlow can open the files."""
 
 
 def file_source(open_files: Open, names: Any, from_a_glob: bool = False) -> Source:
@@ -49,13 +62,23 @@ def file_source(open_files: Open, names: Any, from_a_glob: bool = False) -> Sour
 
 
 def csv_records(arguments: Mapping[str, Any]) -> Node:
-    names = np.array(arguments["filenames"], object)
-    return file_source(_csv_opener(arguments), names)
+    return stock_source(_csv_opener(arguments), np.array(arguments["filenames"], object))
+
+
+def stock_source(open_files: Open, names: np.ndarray) -> Source:
+    """For a reader of tf.data's, which has file systems of its own, such as `ram://`."""
+    urls = [name for name in map(os.fsdecode, names.ravel()) if is_url(name)]
+    for url in {url.partition("://")[0]: url for url in urls}.values():
+        if not (url.startswith("file://") or has_a_client(url)):
+            raise NoClientError(f"fsspec has no package here that opens {name_of(url)}")
+    return file_source(open_files, names)
 
 
 def opener(op: str, settings: Mapping[str, Any]) -> Open:
     if op == "CSVDataset":
         return _csv_opener(settings)
+    if any(np.size(value) for name, value in settings.items() if name not in _KNOWN_SETTINGS):
+        raise UnreadableError
     how = _compression(settings), setting("auto")
     if op == "FixedLengthRecordDataset":
         sizes = {name: settings[name] for name in ("record_bytes", "header_bytes", "footer_bytes")}

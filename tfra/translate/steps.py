@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from tfra.common.messages import warn
 from tfra.compat.functions import Function
-from tfra.execute.seeding import Seeder
+from tfra.execute.seeding import Seeder, generator_uses
 from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
 from tfra.plan import slice as slices
@@ -19,7 +20,7 @@ from tfra.plan.epochs import Cache, randomness_in, unseeded_order
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Node, derived, has_note, peeled, rebuilt, walk
-from tfra.plan.randomness import DRAWS, Randomness
+from tfra.plan.randomness import DRAWS, LISTED, Randomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.repeat import repeat as repeat_positions
 from tfra.plan.replicas import last_batches, split_for
@@ -34,10 +35,8 @@ from tfra.plan.stream import (
     is_step,
     treats_each_alone,
 )
+from tfra.plan.zip import Zip, zip_plans
 from tfra.storage.remote.urls import is_url
-
-LISTED = "list_files"
-"""The kind of the shuffle of `tfra.list_files`."""
 
 
 def mapped(
@@ -47,9 +46,10 @@ def mapped(
     parallel_calls: int | None = None,
     attributes: Mapping[str, bool] | None = None,
     randomness: Randomness | None = None,
+    counts_global_seed: bool = False,
 ) -> Node:
     """`retrace` gives the function for another spec: that of a part of a batch of a fixed size."""
-    seeder = Seeder(of_random_map=bool(randomness))
+    seeder = Seeder(plan, bool(randomness), counts_global_seed)
     whole = seeder.seeded(function)
     if plan.is_stream:
         arguments = {
@@ -93,8 +93,8 @@ def shuffle(
 ) -> Node:
     """Complete wherever it can be moved to a finite dataset at the index level."""
     if buffer_size == 1:
-        return Hint(plan, note="corrected")
-    below, again = peeled(plan, lambda each: each.length is None and _commutes(each))
+        return plan
+    below, again = peeled(plan, lambda each: each.length is None and commutes_with_a_shuffle(each))
     if isinstance(below, Stream) and below.unordered:
         return again(shuffle(below.unordered, randomness, buffer_size, make))
     if below.length is not None:
@@ -117,7 +117,7 @@ def buffer_shuffle(plan: Node, randomness: Randomness, buffer_size: int) -> Node
     return Stream("shuffle", (plan,), arguments, plan.spec, cardinality(plan), randomness)
 
 
-def _commutes(node: Node) -> bool:
+def commutes_with_a_shuffle(node: Node) -> bool:
     """Of an endless repeat, a shuffle permutes each repetition."""
     return treats_each_alone(node) or isinstance(node, Repeat) or is_step(node, "repeat")
 
@@ -128,7 +128,7 @@ def _live(plan: Node) -> list[Node]:
 
 def _with_records_shuffled(plan: Node) -> Node:
     """Before a shuffle, one of the files may as well permute their records, which is quicker."""
-    below, again = peeled(plan, _commutes)
+    below, again = peeled(plan, commutes_with_a_shuffle)
     if isinstance(below, Interleave) and below.randomness:
         return again(Shuffle(below.child, below.randomness))
     return plan
@@ -175,6 +175,14 @@ def skip(plan: Node, count: int) -> Node:
 
 
 def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> Node:
+    names, again = peeled(plan, commutes_with_a_shuffle)
+    if isinstance(names, Shuffle) and (names.randomness.kind, names.randomness.seed) == (
+        LISTED,
+        None,
+    ):
+        # With no seed, shards are disjoint only if they are cut before the shuffle.
+        own = names.with_children(shard(names.child, shards, index, drop_remainder))
+        return rebuilt(again(own), _uncounted)
     if shards > 1:
         if order := unseeded_order(plan, lambda _: True):
             step = "random step" if order.kind == DRAWS else f"`{order.kind}`"
@@ -193,6 +201,15 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> 
     known = cardinality(plan)
     left = known if known < 0 else len(range(index, known, shards))
     return Stream("shard", (plan,), {"num_shards": shards, "index": index}, plan.spec, left)
+
+
+def zip_shortest(plans: Any) -> Zip:
+    lengths = [plan.length for plan in tf.nest.flatten(plans) if plan.length is not None]
+
+    def cut(plan: Node) -> Node:
+        return take(plan, min(lengths)) if lengths and plan.length != min(lengths) else plan
+
+    return zip_plans(tf.nest.map_structure(cut, plans))
 
 
 def _overlap(step: str) -> str:
@@ -235,16 +252,23 @@ def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
     if not any(map(_has_draws, inputs[1:])):
         return list(inputs)
     seen: set[Randomness] = set()
+    uses: collections.Counter[int] = collections.Counter()
 
     def renewed(node: Node) -> Node:
-        if seen.isdisjoint(draws := getattr(node, "draws", ())):
+        draws = getattr(node, "draws", ())
+        if not seen.isdisjoint(draws):
+            draws = tuple(one.again() for one in draws)
+        elif any(uses[one.generator] for one in draws):  # as a layer would by its state
+            draws = tuple(one.again(uses[one.generator]) for one in draws)
+        else:
             return node
-        return dataclasses.replace(node, draws=tuple(each.again() for each in draws))  # type: ignore[call-arg]
+        return dataclasses.replace(node, draws=draws)  # type: ignore[call-arg]
 
     separate = []
     for plan in inputs:
-        separate.append(rebuilt(plan, renewed, stop=lambda each: not _has_draws(each)))
-        seen.update(each for node in walk(separate[-1]) for each in getattr(node, "draws", ()))
+        separate.append(rebuilt(plan, renewed, stop=lambda node: not _has_draws(node)))
+        seen.update(one for node in walk(separate[-1]) for one in getattr(node, "draws", ()))
+        uses |= generator_uses(separate[-1])
     return separate
 
 

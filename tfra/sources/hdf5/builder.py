@@ -64,7 +64,7 @@ class IndexBuilder:
         self._formats: dict[Format, int] = {}
         self._tables: list[np.ndarray] = [np.empty(0, np.int64)]
         self._table_words = 0
-        self.is_whole = self.corrected = False
+        self.is_whole = False
         self._may_join = len(files) > 1 or any("*" in name for name in query.names)
         self._group_starts = array.array("q", [0])
         self._names: list[bytes] = []
@@ -194,7 +194,6 @@ class IndexBuilder:
             self._note_packing(growing.column, stored.dataset, stored)
             growing.column.is_padded |= stored.is_padded
             growing.column.is_turned = stored.axis != self.query.axis % len(stored.shape)
-            self.corrected |= stored.is_padded or growing.column.is_turned
             _count_costs(growing.column, stored)
             try:
                 if dtype.hasobject and not home.has_long_addresses:
@@ -264,7 +263,6 @@ class IndexBuilder:
             self.is_whole,
             Strings.of(self._names),
             Strings.of(self._captures),
-            self.corrected,
         )
 
     def _compare(
@@ -314,7 +312,6 @@ class IndexBuilder:
         packing = stated = netcdf.packing_of(dataset)
         if stored and stored.has_gaps:
             packing = netcdf.masking_default_fill(dataset, stated)
-            self.corrected |= packing != stated
         if packing:
             column.packings.append((len(self._group_starts) - 1, packing))
 

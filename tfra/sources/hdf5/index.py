@@ -21,7 +21,7 @@ from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storage.diskcache.indexes import Index, cached_index
 from tfra.storage.files import DataFile, fetch_heads
 
-_VERSION = 6
+_VERSION = 7
 _WORTH_STORING_WORDS = 10_000
 _WORTH_STORING_DATASETS = 32
 
@@ -228,8 +228,7 @@ def _add_column(
     found: Found,
     stored: dict[str, StoredDataset],
 ) -> None:
-    place, node, pick, shadows = found
-    builder.corrected |= shadows
+    place, node, pick = found
     default = builder.defaults.get(builder.query.names[asked])
     if place.attribute is not None:
         if place.attribute not in node.attrs and default is None:

@@ -60,7 +60,6 @@ class Found(NamedTuple):
     place: Place
     node: Any  # a dataset, an attribute's owner, or the group of a sparse or nullable column
     pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
-    shadows: bool = False  # whether h5py finds something else by that name
 
 
 def find(file: h5py.File, name: str) -> Found:
@@ -71,13 +70,13 @@ def find(file: h5py.File, name: str) -> Found:
         is_stored = _has(node, part)
         if conventions.is_frame(node):
             if rest in conventions.frame_columns(node):
-                return _in_frame(node, path, rest)._replace(shadows=is_stored and rest != "values")
+                return _in_frame(node, path, rest)
             if not is_stored and "@" not in rest:
                 return _in_frame(node, path, rest)
         owner = rest.rpartition("@")[0] or part
         if _has(node, netcdf.VARIABLE_PREFIX + owner.partition("/")[0]):
             stored_name = normalized(f"{path}/{netcdf.VARIABLE_PREFIX}{rest}")
-            return find(file, stored_name)._replace(shadows=True)
+            return find(file, stored_name)
         if not is_stored:
             break
         node = _opened(node, part)

@@ -95,7 +95,6 @@ class HDF5Index:
     is_whole: bool  # whether each group's whole arrays are one record
     names: Strings  # of `*` matches
     captures: Strings  # what each `*` stands for in them
-    corrected: bool  # whether release 0.2 found other records, even with `decode`
     tables_on_disk: tuple[FileStamp, int] | None = None
     stored: CacheFile | None = None
 
@@ -127,7 +126,7 @@ class HDF5Index:
                 named |= {name: each.text, f"{name} ends": each.ends}
         meta = {"formats": self.formats, "lengths": self.lengths, "needs": self.needs}
         more = {"columns": list(map(vars, self.columns)), "is_whole": self.is_whole}
-        return Index(self.stamps, meta | more | {"corrected": self.corrected}, named)
+        return Index(self.stamps, meta | more, named)
 
     @classmethod
     def from_cached(cls, index: Index) -> HDF5Index:
@@ -154,7 +153,6 @@ class HDF5Index:
             index.meta["is_whole"],
             array("names"),
             array("captures"),
-            index.meta["corrected"],
             index.place_of("tables"),
             index.stored,
         )

@@ -18,7 +18,6 @@ from tfra.native.layout import Format, Storage
 from tfra.sources.access import Access, Pattern
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
-from tfra.sources.decoders import Renumber, Unpack
 from tfra.sources.file_reader import FileReader
 from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, decoders_for
 from tfra.sources.hdf5.fallback import PythonBackend
@@ -36,9 +35,6 @@ _TOLERABLE_WASTE = 10
 
 
 class HDF5Reader(FileReader):
-    corrected: bool
-    """Whether its records may differ from those that release 0.2 gave for the same call."""
-
     def __init__(
         self,
         files: Sequence[DataFile],
@@ -85,10 +81,6 @@ class HDF5Reader(FileReader):
         stage = False if backend == "python" and stage == "auto" else stage
         lengths, decoders = self.index.lengths, decoders_for(self.index, decodes)
         super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
-        new_decoders = (Renumber, Unpack) if decode is None else (Renumber,)
-        self.corrected = self.index.corrected or any(
-            isinstance(each, new_decoders) for each in decoders.values()
-        )
         self._too_large = {n: each.too_large for n, each in enumerate(found) if each.too_large}
         self._assign_backends(backend)
         if (stage is False or not library.load()) and (waste := self._waste()):
@@ -100,10 +92,7 @@ class HDF5Reader(FileReader):
 
     def state(self) -> Any:
         places = [(column.place, column.picked) for column in self.index.columns]
-        state = [*super().state(), places, self._defaults, bool(self._decode)]
-        if self.corrected:  # Release 0.2 stored other records under the state above.
-            state.append({"decode": self._decode})
-        return state
+        return [*super().state(), places, self._defaults, {"decode": self._decode, "version": 2}]
 
     def shapes_of(self, number: int) -> np.ndarray:
         index = self.index

@@ -43,6 +43,18 @@ def files_at(urls: Sequence[str]) -> list[list[RemoteFile]]:
     return found
 
 
+def has_a_client(url: str) -> bool:
+    """Whether fsspec is installed, with the packages for the URL's protocols. It asks no server."""
+    protocols = re.findall(r"([a-zA-Z][\w+.-]*)(?=::|://)", _uncached(url).partition("?")[0])
+    try:
+        fsspec = importlib.import_module("fsspec")
+        for protocol in set(protocols) - {"http", "https"}:
+            fsspec.get_filesystem_class(protocol)
+    except (ImportError, ValueError):
+        return False
+    return True
+
+
 def _client_for(url: str) -> Client | None:
     """None for the web."""
     name = name_of(url)

@@ -1,0 +1,220 @@
+"""Two parts that `take` and `skip` cut from one shuffle.
+
+Each epoch would move records between them. So they become a split, or else they are refused.
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from tfra.common.messages import warn
+from tfra.compat.building import no_autograph
+from tfra.plan.batch import Batch
+from tfra.plan.buffer_shuffle import StockRandomness
+from tfra.plan.node import Node, derived
+from tfra.plan.patches import Patches
+from tfra.plan.randomness import Randomness
+from tfra.plan.repeat import Repeat
+from tfra.plan.slice import Slice
+from tfra.plan.stream import FOREIGN, Stream, cardinality, is_step
+from tfra.plan.windows import Windows
+
+_UNKNOWN_SHARE = Fraction(1, 2**32)  # so small that no span is pushed past the end of its input
+_KEY_OF_UNSEEDED_SPLITS = 1
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions of a node that are read. Spans that are apart stay so in its input."""
+
+    start: Fraction = Fraction(0)
+    stop: Fraction | float = math.inf
+    crosses_repetitions: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return self.start == 0 and self.stop == math.inf
+
+    def scaled(self, factor: Fraction | int) -> Span:
+        return Span(self.start * factor, self.stop * factor, self.crosses_repetitions)
+
+    def within(self, first: int, count: int | None) -> Span:
+        """In the input of a cut, which keeps `count` elements from `first` on."""
+        end = math.inf if count is None else count
+        if self.crosses_repetitions or self.start >= end:
+            return Span(Fraction(first), first + end)
+        return Span(first + self.start, first + min(self.stop, end))
+
+    def is_apart_from(self, other: Span) -> bool:
+        return self.stop <= other.start or other.stop <= self.start
+
+
+@dataclass(frozen=True)
+class Part:
+    span: Span
+    order: Randomness
+    cut: weakref.ref[Node]
+    has_one_element: bool
+
+
+def note_parts(plan: Node) -> Node:
+    """Compares what the plan keeps of each shuffle with what earlier plans kept of it."""
+    parts = list(_parts_in(plan))
+    pairs = [
+        (earlier, part)
+        for part in parts
+        for earlier in part.order.parts
+        if part.span.is_apart_from(earlier.span)
+    ]
+    splits = [pair for pair in pairs if all(isinstance(x.order, StockRandomness) for x in pair)]
+    for earlier, part in pairs:
+        if (earlier, part) not in splits and _would_leak(earlier, part):
+            raise ValueError(
+                "`take` and `skip` cut two parts from a dataset that reshuffles, so each epoch "
+                "would move records between them, and validation records would be trained on. "
+                "Use `train, val = data.split([0.8, 0.2])`, and `shuffle` after it. For parts of "
+                "one epoch, cut `data.at_epoch(0)`."
+            )
+    for earlier, part in splits:
+        _require_unmixed(earlier, part)
+    for earlier, part in splits:
+        _make_split(earlier.order, part.order)  # type: ignore[arg-type]
+    for part in parts:
+        part.order.parts.append(part)
+    return plan
+
+
+def _would_leak(earlier: Part, part: Part) -> bool:
+    """If the earlier one is gone, it was a look at the data, unless the two fit together."""
+    if earlier.span.crosses_repetitions or part.span.crosses_repetitions:
+        return False  # as when a run goes on from a step
+    adjoin = earlier.span.stop == part.span.start or part.span.stop == earlier.span.start
+    if adjoin and not earlier.has_one_element:
+        return True
+    gc.collect()  # A dataset that was iterated over is part of a cycle.
+    return earlier.cut() is not None
+
+
+def _require_unmixed(earlier: Part, part: Part) -> None:
+    if earlier.span.crosses_repetitions or part.span.crosses_repetitions:
+        raise ValueError(
+            "`take` and `skip` cut two parts from a shuffled dataset that repeats, so both would "
+            "get the same records. Call `repeat` after them. `make_csv_dataset` repeats unless "
+            "it gets `num_epochs=1`."
+        )
+    assert isinstance(earlier.order, StockRandomness)
+    if earlier.order.last_use_read:
+        raise ValueError(
+            "`take` and `skip` cut two parts from one shuffle, and the other part has been read "
+            "past its first epoch, so it has had records of this one. Build the pipeline again, "
+            "and give both parts to `tfra.from_dataset` before you read either."
+        )
+
+
+def _make_split(earlier: StockRandomness, later: StockRandomness) -> None:
+    """Both keep the order of tf.data's first pass for good."""
+    key = earlier.key
+    if earlier.is_own and earlier.last_use_read is None:
+        key = _KEY_OF_UNSEEDED_SPLITS
+    elif earlier.is_own:
+        warn(
+            "One part of this shuffle was read before the other was cut, and the shuffle has no "
+            "seed. So each run gets other parts, as in tf.data. For the same parts in every run, "
+            "give both to `tfra.from_dataset` before you read either."
+        )
+    split = list(dict.fromkeys([earlier, later, *earlier.split, *later.split]))
+    for order in split:
+        order.split, order.by_epoch = split, False
+    earlier.adopt(key, 0)
+
+
+def _parts_in(plan: Node) -> Iterator[Part]:
+    waiting, seen = [(plan, Span(), plan)], set()
+    while waiting:
+        node, span, cut = waiting.pop()
+        if (node, span) in seen or not _has_an_order(node) or cardinality(node) == 0:
+            continue
+        seen.add((node, span))
+        if span.is_whole:
+            cut = node
+        elif is_step(node, FOREIGN):
+            _note_foreign_part(node, span)
+        elif node.reorders:
+            for order in filter(_can_leak, node.random):
+                yield Part(span, order, weakref.ref(cut), _count_of(cut) == 1)
+        waiting += [(child, _span_below(node, span), cut) for child in node.children]
+
+
+def _can_leak(order: Randomness) -> bool:
+    return order.by_epoch or (isinstance(order, StockRandomness) and bool(order.split))
+
+
+@derived
+def is_reshuffled_by_tf_data(node: Node) -> bool:
+    is_one = isinstance(node, Stream) and "parts" in node.arguments
+    return is_one or any(map(is_reshuffled_by_tf_data, node.children))
+
+
+@derived
+def _has_an_order(node: Node) -> bool:
+    return node.reorders or is_reshuffled_by_tf_data(node) or any(map(_has_an_order, node.children))
+
+
+def _count_of(cut: Node) -> int | None:
+    return cut.arguments.get("count") if isinstance(cut, Stream) else cut.length
+
+
+def _note_foreign_part(node: Node, span: Span) -> None:
+    """tf.data reshuffles before it. Only a full cache stops that."""
+    assert isinstance(node, Stream)
+    spans = node.arguments["parts"]
+    if any(map(span.is_apart_from, spans)):
+        if node.arguments["cache"] is None:
+            raise ValueError(
+                f"`take` and `skip` cut two parts from `{node.label()}`, before which tf.data "
+                "reshuffles, so each epoch would move records between them. Pass "
+                "`reshuffle_each_iteration=False` to that `shuffle`."
+            )
+        for _ in node.arguments["cache"].map(no_autograph(lambda *_: 0)).batch(1024):
+            pass
+    spans.append(span)
+
+
+def _span_below(node: Node, span: Span) -> Span:
+    if node.epochs_a_pass is None:  # It fixes the epoch of all before it.
+        return Span()
+    if isinstance(node, Repeat) or is_step(node, "repeat"):
+        period = cardinality(node.children[0])
+        if span.is_whole or node.epochs_a_pass == 1 or span.stop <= period:
+            return span
+        return Span(span.start, span.stop, crosses_repetitions=True)
+    if isinstance(node, Slice):
+        if node.call.kind == "shard":
+            return span.scaled(node.step)
+        return span.within(node.start, None if node.call.kind == "skip" else node.count)
+    if isinstance(node, Batch):
+        return span.scaled(node.size)
+    if isinstance(node, Windows):
+        return span.scaled(node.shift)
+    if isinstance(node, Patches):
+        return span.scaled(Fraction(1, node.tiling.total))
+    return _span_below_stream(node, span) if isinstance(node, Stream) else span
+
+
+def _span_below_stream(node: Stream, span: Span) -> Span:
+    if node.method == "take" and node.arguments["count"] >= 0:
+        return span.within(0, node.arguments["count"])
+    if node.method == "skip":
+        return span.within(node.arguments["count"], None)
+    if node.method in ("batch", "padded_batch"):
+        return span.scaled(node.arguments["batch_size"])
+    if node.method == "unbatch" and isinstance(node.inputs[0], Batch):
+        return span.scaled(Fraction(1, node.inputs[0].size))
+    if node.method in ("unbatch", "rebatch", "flat_map", "interleave"):
+        return span.scaled(_UNKNOWN_SHARE)
+    return span

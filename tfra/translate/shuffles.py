@@ -1,0 +1,123 @@
+"""Where the complete shuffle goes that stands for one of tf.data's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tfra.plan import slice as slices
+from tfra.plan.batch import Batch, Group
+from tfra.plan.buffer_shuffle import BufferShuffle, StockRandomness
+from tfra.plan.interleave import Interleave
+from tfra.plan.map import Map
+from tfra.plan.node import Choice, Hint, Node, derived, peeled, walk
+from tfra.plan.randomness import Randomness
+from tfra.plan.repeat import Repeat
+from tfra.plan.select import Select
+from tfra.plan.shuffle import Shuffle
+from tfra.plan.slice import Slice
+from tfra.plan.stream import Stream, is_step
+from tfra.plan.zip import Zip
+from tfra.translate import steps
+
+
+def of_each_repetition(plan: Node, randomness: Randomness, buffer_size: int) -> Node:
+    """tf.data's buffer gives one repetition after another, and so does this."""
+    below, again = peeled(plan, _repeats)
+    if isinstance(below, Interleave) and _repeats(below.child):
+        return again(of_each_repetition(below.child, randomness, buffer_size))
+    if isinstance(below, Stream) and below.unordered:
+        return again(of_each_repetition(below.unordered, randomness, buffer_size))
+    return again(steps.shuffle(below, randomness, buffer_size))
+
+
+@derived
+def _repeats(node: Node) -> bool:
+    """Whether a shuffle after it can be moved before a `repeat`."""
+    if isinstance(node, Repeat) or is_step(node, "repeat"):
+        return node.epochs_a_pass > 1 or _repeats(node.children[0])  # type: ignore[operator]
+    if not (len(node.children) == 1 and steps.commutes_with_a_shuffle(node)):
+        return False
+    (child,) = node.children
+    if isinstance(child, Interleave):
+        return _repeats(child.child)
+    return _repeats(child.unordered if isinstance(child, Stream) and child.unordered else child)
+
+
+# After the last step that depends on order
+
+
+def after_cut(plan: Node, cut: Node, way: int) -> Node:
+    """The records that `take` or `skip` has picked from a buffer, in a complete shuffle."""
+    if not (is_shuffled(plan) and cut.length):
+        return cut
+    records, again = _beneath_batches(plan)
+    start = cut.start if isinstance(cut, Slice) and cut is not plan else 0
+    stop = start + cut.length
+    for size in _batch_sizes(plan, records):
+        start, stop = start * size, stop * size
+    if stop < (records.length or 0):
+        records = slices.take(records, stop)
+    if start:
+        records = slices.skip(records, start)
+    return again(Shuffle(records, _randomness_after(cut, way)))
+
+
+def after_zip(pairs: Zip, way: int) -> Node:
+    """The pairs that `zip` has made of several buffers, in a complete shuffle."""
+    if not (pairs.length and all(map(is_shuffled, pairs.inputs))):
+        return pairs
+    randomness = _randomness_after(pairs, way)
+    sides = [_beneath_batches(side) for side in pairs.inputs]
+    shapes = {
+        (records.length, *_batch_sizes(side, records))
+        for side, (records, _) in zip(pairs.inputs, sides, strict=True)
+    }
+    if len(shapes) > 1 or len(min(shapes)) == 1:
+        return Shuffle(pairs, randomness)
+    return pairs.with_children(*(again(Shuffle(records, randomness)) for records, again in sides))
+
+
+@derived
+def is_shuffled(node: Node) -> bool:
+    """Whether tf.data gives its elements in a random order, and each in one epoch alone."""
+    if isinstance(node, BufferShuffle):
+        return not _repeats(node.child)
+    if isinstance(node, Zip):
+        return any(map(is_shuffled, node.children))
+    if isinstance(node, (Choice, Group, Hint, Map, Select, Slice)):
+        return all(map(is_shuffled, node.children))
+    return False
+
+
+def _beneath_batches(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
+    """Its records, less any that `drop_remainder` leaves out, and what batches them again."""
+
+    def keeps_rows(node: Node) -> bool:
+        if isinstance(node, Map):  # which may have made one element of a batch
+            return all(
+                getattr(leaf, "shape", None) is not None and leaf.shape.rank != 0
+                for leaf in node.leaves
+            )
+        return isinstance(node, (Batch, Hint))
+
+    records, again = peeled(plan, keeps_rows)
+    count = plan.length or 0
+    for size in _batch_sizes(plan, records):
+        count *= size
+    return slices.take(records, count) if count < (records.length or 0) else records, again
+
+
+def _batch_sizes(plan: Node, records: Node) -> list[int]:
+    sizes = []
+    while plan is not records and isinstance(plan, (Batch, Hint, Map)):
+        if isinstance(plan, Batch):
+            sizes.append(plan.size)
+        plan = plan.child
+    return sizes
+
+
+def _randomness_after(plan: Node, way: int) -> Randomness:
+    """It has the seed of the last buffer, so that equal seeds still give equal orders."""
+    buffers = [node for node in walk(plan) if isinstance(node, BufferShuffle)]
+    last: StockRandomness = buffers[-1].randomness
+    return Randomness("shuffle", last.seed, upstream=way)
