@@ -126,7 +126,7 @@ def killed_and_unbroken(folder, name, workers, environment=()):
     [
         ("images", 0),
         ("text", 0),
-        *((name, 2) for name in ("images", "text", "endless_text", "by_function")),
+        *((name, 2) for name in ("images", "text", "endless_text", "with_a_buffer", "by_function")),
     ],
 )
 @pytest.mark.slow

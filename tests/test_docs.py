@@ -20,7 +20,10 @@ def code_of(page):
 @pytest.mark.slow
 def test_the_code_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(code_of(page) + "\nprint('the end')")
-    assert "\nthe end\n" in "\n" + output_of("page.py", cwd=tmp_path)
+    printed = "\n" + output_of("page.py", cwd=tmp_path)
+    assert "\nthe end\n" in printed
+    for shown in re.findall(r"^```\n\n```text\n(.*?)^```", page.read_text(), re.M | re.S):
+        assert "\n" + shown in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

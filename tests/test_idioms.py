@@ -79,24 +79,20 @@ OPENERS = {
 
 
 @pytest.mark.parametrize("opened", OPENERS.values(), ids=OPENERS)
-def test_shards_and_repeats_of_the_names_are_those_of_the_records(files, opened):
+def test_shuffles_shards_and_repeats_of_the_names_move_whole_files(files, opened):
     assert sorted(plain(opened(tfra.list_files(files, shuffle=False).repeat(2))[:1000])) == list(
         range(1000)
     )
     for names in (tfra.list_files(files), tfra.list_files(files, False).shuffle(2)):
-        by_file = (
-            np.reshape(listed(opened(names)), (-1, 250))
-            if opened is not OPENERS["interleave"]
-            else []
-        )
-        assert all((np.diff(rows) == 1).all() for rows in by_file)
+        records = np.array(listed(opened(names)))
+        assert all((np.diff(records[records // 250 == file]) == 1).all() for file in range(4))
         both = listed(opened(names).shuffle().repeat(2))
         assert sorted(both[:1000]) == sorted(both[1000:]) == list(range(1000))
         assert both[:1000] != both[1000:]
         assert is_fully_shuffled(both[:1000])
     shards = [listed(opened(tfra.list_files(files).shard(3, n))) for n in range(3)]
     assert sorted(np.concatenate(shards)) == list(range(1000))
-    assert list(map(len, shards)) == [334, 333, 333]
+    assert list(map(len, shards)) == [500, 250, 250]
     assert "Add `.shuffle()`" in opened(tfra.list_files(files)).explain()
     assert "Add `.shuffle()`" not in opened(tfra.list_files(files)).shuffle().explain()
 
@@ -104,7 +100,7 @@ def test_shards_and_repeats_of_the_names_are_those_of_the_records(files, opened)
 def test_the_names_are_tf_datas(files):
     for pattern in (files, ["part-3", "part-[01]"], tf.constant(files)):
         stock = listed(tf.data.Dataset.list_files(pattern, shuffle=False))
-        assert listed(tfra.list_files(pattern, False)) == [x.removeprefix(b"./") for x in stock]
+        assert listed(tfra.list_files(pattern, False)) == stock
     with pytest.raises(FileNotFoundError, match="no file matches"):
         tfra.Dataset.list_files("absent-*")
 
@@ -148,9 +144,12 @@ def test_files_are_chosen_by_take_skip_and_filter(files):
         stock = choose(tf.data.Dataset.list_files(files, False)).flat_map(tf.data.TFRecordDataset)
         assert plain(ours[:]) == listed(stock)
     names = tfra.list_files(files)
-    with pytest.warns(UserWarning, match="keeps the same files in every epoch"):
-        parts = [tfra.TFRecordDataset(each).map(parse) for each in (names.take(1), names.skip(1))]
-    assert sorted(listed(parts[0]) + listed(parts[1])) == list(range(1000))
+    parts = [tfra.TFRecordDataset(each).map(parse) for each in (names.take(1), names.skip(1))]
+    assert list(map(len, parts)) == [250, 750]
+    assert all(sorted(listed(parts[0]) + listed(parts[1])) == list(range(1000)) for _ in range(3))
+    for cut in (lambda d: d.take(2), lambda d: d.skip(1).take(2)):
+        ours, stock = (cut(of.Dataset.list_files(files, seed=5)) for of in (tfra, tf.data))
+        assert sorted(listed(ours)) == sorted(listed(stock))
 
 
 def test_a_cache_after_a_shuffle_warns_off_the_index_level_too():

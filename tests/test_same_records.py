@@ -635,12 +635,8 @@ def test_its_take_draws_other_files_in_each_epoch():
     some = tfra.HDF5Dataset(names.take(2), "x")
     epochs = [listed(some) for _ in range(9)]
     assert {len(epoch) for epoch in epochs} == {4} and len(set(np.ravel(epochs))) > 2
-    with pytest.raises(ValueError, match="split"):
+    with pytest.raises(ValueError, match="past its first epoch"):
         names.skip(2)
-    parts = tfra.list_files("*.h5", shuffle=False).split([0.8, 0.2])
-    assert sorted(x for part in parts for x in listed(tfra.HDF5Dataset(part, "x"))[::2]) == [
-        *range(9)
-    ]
 
 
 # What once crashed
@@ -679,7 +675,7 @@ def test_a_negative_enumerate(between):
 def test_a_long_chain():
     stock = Dataset.range(400).shuffle(9, seed=1)
     for n in range(300):
-        stock = stock.filter(lambda x, n=n: x != n).skip(0)
+        stock = stock.filter(lambda x, n=n: x != n)
     assert sorted(listed(tfra.from_dataset(stock))) == list(range(300, 400))
 
 

@@ -54,6 +54,14 @@ def endless_text(folder, strategy):
     return *_text(folder, -1), {"steps_per_epoch": 7}
 
 
+def with_a_buffer(folder, strategy):
+    """`enumerate` keeps tf.data's order, of which the seeds are made up anew in each run."""
+    x = np.random.default_rng(0).random((48, 4), np.float32)
+    numbered = tf.data.Dataset.from_tensor_slices(x).shuffle(9, seed=1).enumerate()
+    batches = numbered.map(lambda n, row: (row, n % 2)).batch(8)
+    return tfra.from_dataset(batches), [keras.Input((4,))], {}
+
+
 def by_function(folder, strategy):
     x = np.random.default_rng(0).random((48, 4), np.float32)
 

@@ -298,7 +298,7 @@ class Dataset(Planned):
         Args:
             count: How many, at most; -1 for all.
         """
-        return Dataset(note_parts(steps.take(self._plan, integer(count, "count"))))
+        return Dataset(note_parts(listing.cut(self._plan, "take", integer(count, "count"))))
 
     @or_stock
     def skip(self, count: int, name: str | None = None) -> Dataset:
@@ -309,7 +309,7 @@ class Dataset(Planned):
         Args:
             count: How many; -1 for all.
         """
-        return Dataset(note_parts(steps.skip(self._plan, integer(count, "count"))))
+        return Dataset(note_parts(listing.cut(self._plan, "skip", integer(count, "count"))))
 
     @or_stock
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:

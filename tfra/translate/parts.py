@@ -69,39 +69,49 @@ def note_parts(plan: Node) -> Node:
         (earlier, part)
         for part in parts
         for earlier in part.order.parts
-        if part.span.is_apart_from(earlier.span)
+        if _are_two_parts(earlier, part)
     ]
-    splits = [pair for pair in pairs if all(isinstance(x.order, StockRandomness) for x in pair)]
     for earlier, part in pairs:
-        if (earlier, part) not in splits and _would_leak(earlier, part):
-            raise ValueError(
-                "`take` and `skip` cut two parts from a dataset that reshuffles, so each epoch "
-                "would move records between them, and validation records would be trained on. "
-                "Use `train, val = data.split([0.8, 0.2])`, and `shuffle` after it. For parts of "
-                "one epoch, cut `data.at_epoch(0)`."
-            )
-    for earlier, part in splits:
-        _require_unmixed(earlier, part)
-    for earlier, part in splits:
+        _require_a_split(earlier, part)
+    for earlier, part in pairs:
         _make_split(earlier.order, part.order)  # type: ignore[arg-type]
     for part in parts:
         part.order.parts.append(part)
     return plan
 
 
-def _would_leak(earlier: Part, part: Part) -> bool:
-    """If the earlier one is gone, it was a look at the data, unless the two fit together."""
-    if earlier.span.crosses_repetitions or part.span.crosses_repetitions:
+def _are_two_parts(earlier: Part, part: Part) -> bool:
+    """They are apart, and either fit together or are both in use. Else one was just a look."""
+    if not part.span.is_apart_from(earlier.span):
+        return False
+    if _crosses_repetitions(earlier, part) and not _have_tf_datas_order(earlier, part):
         return False  # as when a run goes on from a step
     adjoin = earlier.span.stop == part.span.start or part.span.stop == earlier.span.start
     if adjoin and not earlier.has_one_element:
         return True
-    gc.collect()  # A dataset that was iterated over is part of a cycle.
+    if earlier.cut() is not None:
+        gc.collect()  # A dataset that was iterated over is part of a cycle.
     return earlier.cut() is not None
 
 
-def _require_unmixed(earlier: Part, part: Part) -> None:
-    if earlier.span.crosses_repetitions or part.span.crosses_repetitions:
+def _crosses_repetitions(*parts: Part) -> bool:
+    return any(part.span.crosses_repetitions for part in parts)
+
+
+def _have_tf_datas_order(*parts: Part) -> bool:
+    return all(isinstance(part.order, StockRandomness) for part in parts)
+
+
+def _require_a_split(earlier: Part, part: Part) -> None:
+    """Refuses the parts that cannot be made one."""
+    if not _have_tf_datas_order(earlier, part):
+        raise ValueError(
+            "`take` and `skip` cut two parts from a dataset that reshuffles, so each epoch "
+            "would move records between them, and validation records would be trained on. "
+            "Use `train, val = data.split([0.8, 0.2])`, and `shuffle` after it. For parts of "
+            "one epoch, cut `data.at_epoch(0)`."
+        )
+    if _crosses_repetitions(earlier, part):
         raise ValueError(
             "`take` and `skip` cut two parts from a shuffled dataset that repeats, so both would "
             "get the same records. Call `repeat` after them. `make_csv_dataset` repeats unless "
@@ -112,7 +122,7 @@ def _require_unmixed(earlier: Part, part: Part) -> None:
         raise ValueError(
             "`take` and `skip` cut two parts from one shuffle, and the other part has been read "
             "past its first epoch, so it has had records of this one. Build the pipeline again, "
-            "and give both parts to `tfra.from_dataset` before you read either."
+            "and make tfra's datasets of both parts before you read either."
         )
 
 
@@ -125,11 +135,13 @@ def _make_split(earlier: StockRandomness, later: StockRandomness) -> None:
         warn(
             "One part of this shuffle was read before the other was cut, and the shuffle has no "
             "seed. So each run gets other parts, as in tf.data. For the same parts in every run, "
-            "give both to `tfra.from_dataset` before you read either."
+            "make tfra's datasets of both before you read either."
         )
     split = list(dict.fromkeys([earlier, later, *earlier.split, *later.split]))
     for order in split:
         order.split, order.by_epoch = split, False
+        if key == _KEY_OF_UNSEEDED_SPLITS:  # All workers have it, so `shard` needs no other.
+            order.seed = key
     earlier.adopt(key, 0)
 
 

@@ -82,10 +82,8 @@ def is_shuffled(node: Node) -> bool:
     """Whether tf.data gives its elements in a random order, and each in one epoch alone."""
     if isinstance(node, BufferShuffle):
         return not _repeats(node.child)
-    if isinstance(node, Zip):
+    if isinstance(node, (Choice, Group, Hint, Map, Select, Slice, Zip)):
         return any(map(is_shuffled, node.children))
-    if isinstance(node, (Choice, Group, Hint, Map, Select, Slice)):
-        return all(map(is_shuffled, node.children))
     return False
 
 
