@@ -61,7 +61,19 @@ def test_the_first_pass_has_tf_datas_records(files, seed):
             assert len(ours) == len(records), recipe
         return records
 
-    assert_same_records(recipe, first_pass, files)
+    try:
+        assert_same_records(recipe, first_pass, files)
+    except AssertionError:
+        if len({tuple(sorted(listed(recipe.built(files)))) for _ in range(30)}) > 1:
+            pytest.skip("tf.data's own threads race for these seeds, so it has no one answer")
+        raise
+
+
+@pytest.mark.parametrize("seed", [176, 223, 224, 262, 440])
+def test_so_has_that_of_shuffles_that_are_repeated_twice_over(files, seed):
+    """How many seeds they use up depends on tf.data's rewrites."""
+    recipe = Recipe.drawn(seed)
+    assert listed(tfra.from_dataset(recipe.built(files))) == listed(recipe.built(files))
 
 
 @pytest.mark.slow

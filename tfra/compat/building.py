@@ -65,6 +65,19 @@ def bare_options() -> tf.data.Options:
     return options
 
 
+def finalized(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """With the rewrites and the tuning that tf.data gives only to the last step of a pipeline.
+
+    They decide its speed, and how many seeds a repeated shuffle uses up.
+    """
+    with tf.init_scope(), tf.device("CPU:0"):
+        spec = dataset.element_spec
+        variant = tf.raw_ops.FinalizeDataset(
+            input_dataset=tf.data.experimental.to_variant(dataset), **flat_arguments(spec)
+        )
+        return dataset_of(variant, spec, dataset)
+
+
 def dataset_of(variant: tf.Tensor, spec: Any, *made_from: Any) -> tf.data.Dataset:
     """It holds what it is `made_from`, whose Python callbacks would otherwise be freed."""
     dataset = tf.data.experimental.from_variant(variant, spec)

@@ -11,9 +11,10 @@ import tensorflow as tf
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.machine import cores
 from tfra.common.scramble import wrapped
-from tfra.compat.building import bare_options, no_autograph
+from tfra.compat.building import bare_options, finalized, no_autograph
 from tfra.compat.functions import Function, taking_whole_elements
 from tfra.compat.orders import random_numbers, shuffled
+from tfra.compat.steps import notes_on
 from tfra.execute.costs import request_size
 from tfra.execute.elements import elements
 from tfra.execute.graph import (
@@ -87,7 +88,10 @@ def _at(position: Any, epoch: Any) -> Request:
 def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     method, arguments = node.method, dict(node.arguments)
     if method == FOREIGN:
-        return arguments["dataset"]
+        notes = notes_on(arguments["dataset"])
+        if "finalized" not in notes:  # Once, since the state of its random ops starts there.
+            notes["finalized"] = finalized(arguments["dataset"])
+        return notes["finalized"]
     if method == "repeat":
         return _repeated(node, xp, epoch)
     if node.draws or node.captures:

@@ -135,6 +135,8 @@ class Survey:
         """The steps whose elements only tf.data knows."""
         for dataset, step in self.steps.items():
             later = self.later[dataset]
+            if step.method == "shuffle_and_repeat":  # Its own `repeat` comes after its shuffle.
+                later = self._passed_down(dataset, later)
             if any(map(_is_unknown_dataset, (x for f in functions_in(step) for x in f.captured))):
                 yield dataset
             elif step.method == "cache":
