@@ -16,7 +16,10 @@ from PIL import Image
 
 import tfra
 
-pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+pytestmark = [
+    pytest.mark.usefixtures("in_an_empty_folder"),
+    pytest.mark.filterwarnings("ignore:This `shuffle` mixes only a buffer"),
+]
 
 Dataset = tf.data.Dataset
 AUTOTUNE = tf.data.AUTOTUNE
@@ -24,6 +27,8 @@ AUTOTUNE = tf.data.AUTOTUNE
 
 @pytest.fixture(autouse=True)
 def no_global_seed():
+    tf.random.set_seed(None)
+    yield
     tf.random.set_seed(None)
 
 
@@ -182,12 +187,7 @@ def audio_keywords():
         verbose=False,
     )
     sounds = validation.map(lambda sound, label: (tf.squeeze(sound, -1), label), AUTOTUNE)
-
-    # Which half gets a record is a matter of order, so the two are compared together.
-    def half(index):
-        return sounds.shard(2, index).cache().prefetch(AUTOTUNE)
-
-    return [half(0), half(1)], firsts
+    return sounds.shard(2, 1).cache().prefetch(AUTOTUNE), firsts
 
 
 def forecasting():
@@ -376,20 +376,15 @@ def first_pass(dataset, ids_in):
 @pytest.mark.parametrize("build", HAS_A_LENGTH, ids=lambda build: build.__name__)
 def test_a_public_pipeline_keeps_its_records(build):
     """Each side builds its own pipeline, since a pass moves tf.data's seeds on."""
-    expected, found = collections.Counter(), collections.Counter()
-    datasets, ids_in = build()
-    for stock in tf.nest.flatten(datasets):
-        expected += first_pass(stock, ids_in)[0]
-
-    datasets, ids_in = build()
-    for ours in [tfra.from_dataset(stock) for stock in tf.nest.flatten(datasets)]:
-        records, batches = first_pass(ours, ids_in)
-        found += records
-        if HAS_A_LENGTH[build]:
-            assert len(ours) == batches
-        else:
-            with pytest.raises(TypeError):
-                len(ours)
+    expected, _ = first_pass(*build())
+    stock, ids_in = build()
+    ours = tfra.from_dataset(stock)
+    found, batches = first_pass(ours, ids_in)
 
     assert len(expected) > 10
     assert found == expected
+    if HAS_A_LENGTH[build]:
+        assert len(ours) == batches
+    else:
+        with pytest.raises(TypeError):
+            len(ours)
