@@ -48,7 +48,7 @@ def main():
         data = tfra.HDF5Dataset(f"{server.url}/sorted.h5", ("0", "1"))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # tfra warns that this is only a buffer.
-            buffered = data.batch(BLOCK).unbatch().shuffle(BLOCK * WINDOW, seed=0)
+            buffered = data.batch(BLOCK).rebatch(BLOCK).unbatch().shuffle(BLOCK * WINDOW, seed=0)
         for name, shuffled in {
             "a buffer": buffered,
             "block_shuffle": data.block_shuffle(BLOCK, WINDOW, seed=0),

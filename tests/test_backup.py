@@ -453,7 +453,9 @@ def jittered(x, y):
 
 STREAMS = {
     "filter": lambda d: d.filter(lambda *_: tf.random.uniform([]) < 0.8).ignore_errors().batch(8),
-    "buffer": lambda d: d.batch(3).unbatch().flat_map(spread).shuffle(6).map(jittered).batch(10),
+    "buffer": lambda d: (
+        d.batch(3).rebatch(3).unbatch().flat_map(spread).shuffle(6).map(jittered).batch(10)
+    ),
     "groups": lambda d: d.group_by_window(lambda _, y: y, lambda _, each: each.batch(6), 6),
     "sampled": lambda d: d.sample_from_datasets([d, d.filter(all_but_one)]).batch(12),
 }

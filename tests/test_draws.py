@@ -198,7 +198,7 @@ def test_a_global_seed_repeats_the_draws_and_they_move_no_order():
         lambda d: d.flat_map(lambda x: tf.data.Dataset.range(3).map(lambda _: uniform())),
         lambda d: d.interleave(lambda _: tf.data.Dataset.range(9).shuffle(9), 2),
         lambda d: d.take(3).flat_map(lambda _, shuffled=numbers(9).shuffle(): shuffled),  # noqa: B008
-        lambda d: d.batch(3).unbatch().shuffle(10),
+        lambda d: d.batch(3).rebatch(3).unbatch().shuffle(10),
         lambda d: d.shuffle().filter(lambda x: x > 5).repeat().take(99),
         lambda d: d.shuffle().map(tf.range).bucket_by_sequence_length(tf.size, [9], [2, 3]),
         lambda d: d.sample_from_datasets([d, d.skip(9)], stop_on_empty_dataset=True),

@@ -206,7 +206,7 @@ def test_these_stay_at_the_index_level(make):
 @pytest.mark.parametrize(
     "leave",
     [
-        lambda d: d.batch(2).unbatch(),
+        lambda d: d.batch(2).rebatch(2).unbatch(),
         lambda d: d.filter(lambda x: x > 0).take(5),
         lambda d: d.repeat().batch(2),
         lambda d: d.window(2).flat_map(lambda each: each),
@@ -226,7 +226,14 @@ def test_a_buffer_that_is_the_only_shuffle_warns(leave):
         lambda: numbers(100).shuffle().batch(5),
         lambda: numbers(100).split([0.9, 0.1], seed=None)[0].shuffle().map(noisy).cache().batch(5),
         lambda: (
-            numbers(100).map(noisy).shuffle().filter(lambda x: x > 9).batch(2).unbatch().shuffle(9)
+            numbers(100)
+            .map(noisy)
+            .shuffle()
+            .filter(lambda x: x > 9)
+            .batch(2)
+            .rebatch(2)
+            .unbatch()
+            .shuffle(9)
         ),
         lambda: numbers(100).shuffle(seed=0).at_epoch(1),
     ],
@@ -310,7 +317,7 @@ USES = {
     "sparse_batch": lambda d: d.map(tf.range).sparse_batch(4, [9]).map(tf.sparse.to_dense),
     "take": lambda d: d.take(3),
     "take_while": lambda d: d.take_while(lambda x: x < 3),
-    "unbatch": lambda d: d.batch(2).unbatch(),
+    "unbatch": lambda d: d.batch(2).rebatch(2).unbatch(),
     "unique": lambda d: d.map(lambda x: x // 2).unique(),
     "window": lambda d: d.window(3).flat_map(lambda each: each.batch(3)),
     "with_options": lambda d: d.with_options(tf.data.Options()),

@@ -79,7 +79,7 @@ def test_epochs_are_counted_on_any_device():
         tf.config.set_logical_device_configuration(cpu, halves)
         data = tfra.Dataset.range(9).shuffle(seed=0)
         with tf.device("CPU:1"):
-            passes = [list(data), list(data.batch(2).unbatch())]
+            passes = [list(data), list(data.batch(2).rebatch(2).unbatch())]
             passes.append(tf.function(lambda: next(iter(data.batch(9))))())
         print([[int(x) for x in each] for each in passes])
     """)
@@ -117,7 +117,7 @@ def test_no_seed_is_fresh_unless_a_global_one_is_set(global_seed):
         lambda d: tfra.mix([d, d], [1, 1]),
         lambda d: d.split([0.5, 0.5], seed=None)[0],
         lambda d: d.filter(lambda x: x > 0).shuffle(3),
-        lambda d: d.shuffle(seed=0).batch(2).unbatch().shuffle(3),
+        lambda d: d.shuffle(seed=0).batch(2).rebatch(2).unbatch().shuffle(3),
         lambda d: d.filter(lambda _: tf.random.uniform([]) < 2),
     ],
 )
@@ -150,7 +150,10 @@ def test_positions_need_a_fixed_order(address):
             lambda s: s.filter(lambda x: x > 0).take(80),
             lambda s: s.filter(lambda x: x > 0).skip(80),
         ),
-        (lambda s: s.batch(2).unbatch().batch(5).take(4), lambda s: s.batch(2).unbatch().skip(20)),
+        (
+            lambda s: s.batch(2).rebatch(2).unbatch().batch(5).take(4),
+            lambda s: s.batch(2).unbatch().skip(20),
+        ),
         (lambda s: tfra.zip(s, s).take(80), lambda s: s.skip(80)),
     ],
 )

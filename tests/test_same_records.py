@@ -69,7 +69,7 @@ AFTER_A_SHUFFLE = {
     "scan": lambda: first_800(small().scan(0, lambda n, x: (n + 1, (n, x)))),
     "enumerate and cache": lambda: first_800(small().enumerate().cache()),
     "enumerate and shuffle": lambda: first_800(small().enumerate().shuffle(5, seed=2)),
-    "enumerate and unbatch": lambda: first_800(small().enumerate().batch(7).unbatch()),
+    "enumerate and unbatch": lambda: first_800(small().enumerate().batch(7).rebatch(7).unbatch()),
     "repeat": lambda: small().repeat().take(800),
     "repeat with several ways": lambda: Dataset.zip(s := small(), s.map(abs)).repeat().take(2500),
     "windows": lambda: (
@@ -723,10 +723,105 @@ def test_it_names_the_other_weak_orders():
         ("moves whole batches", data.batch(100).shuffle(9), data.shuffle(9).batch(100)),
         (
             "after unbatch",
-            data.batch(9).unbatch().shuffle(9),
-            small().batch(9).unbatch().shuffle(9),
+            data.batch(9).rebatch(9).unbatch().shuffle(9),
+            small().batch(9).rebatch(9).unbatch().shuffle(9),
         ),
         ("leave out the seed", keep(1), keep(None)),
     ):
         assert words in advice(weak) and not is_complete(tfra.from_dataset(weak))
         assert is_complete(tfra.from_dataset(cured))
+
+
+# Pairs and parts that later steps could take apart
+
+PICTURE = np.arange(4.0).reshape(2, 2, 1)
+
+
+@pytest.mark.filterwarnings("ignore:This `shuffle` mixes only a buffer")
+@pytest.mark.parametrize("seed", [1, None], ids=["seed", "global seed"])
+@pytest.mark.parametrize(
+    "between",
+    [
+        lambda d: d,
+        lambda d: d.filter(lambda x, y: True),
+        lambda d: d.ignore_errors(),
+        lambda d: d.repeat(2),
+        lambda d: d.take(30),
+    ],
+)
+def test_an_image_and_its_mask_flip_together_in_two_maps(between, seed):
+    tf.random.set_seed(None if seed else 1)
+
+    def flip(picture):
+        return tf.image.random_flip_left_right(picture, seed)
+
+    pairs = Dataset.from_tensor_slices(([PICTURE] * 40, [PICTURE] * 40)).shuffle(9, 1)
+    pairs = between(pairs.map(lambda x, y: (flip(x), y))).map(lambda x, y: (x, flip(y)))
+    flipped = listed(tfra.from_dataset(pairs.shuffle(9)))
+    assert all(x == y for x, y in flipped)
+    assert len({repr(x) for x, _ in flipped}) == 2
+
+
+def test_they_do_on_two_sides_of_a_zip_with_a_global_seed_alone():
+    tf.random.set_seed(1)
+    sides = [Dataset.from_tensor_slices([PICTURE] * 40) for _ in "xy"]
+    pairs = tfra.from_dataset(Dataset.zip(*(x.map(tf.image.random_flip_left_right) for x in sides)))
+    assert len(pairs) == 40
+    assert all(x == y for _ in range(2) for x, y in listed(pairs))
+
+
+@pytest.mark.parametrize("seed", [1, None])
+def test_a_split_holds_under_mixup(seed):
+    shuffled = Dataset.range(100).shuffle(100, seed)
+    sides = [shuffled.take(80).shuffle(80, n).batch(8) for n in (1, 2)]
+    train, val = tfra.from_dataset(Dataset.zip(*sides)), tfra.from_dataset(shuffled.skip(80))
+    assert set(np.ravel([listed(train) for _ in range(3)])).isdisjoint(listed(val))
+
+
+@pytest.mark.filterwarnings("ignore:tfra cannot see into")
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "later",
+    [lambda d: d.cache().repeat().take(160), lambda d: d.repeat(2).shuffle(9, 1).repeat(2)],
+)
+def test_a_part_that_tf_data_has_to_run_is_refused(later, order):
+    shuffled = Dataset.range(100).shuffle(100, 1)
+    with pytest.raises(ValueError, match="right after its `take` or `skip`"):
+        _ = [tfra.from_dataset(x) for x in [later(shuffled.take(80)), shuffled.skip(80)][::order]]
+    shuffled = Dataset.range(100).shuffle(100, 1)
+    train, val = tfra.from_dataset(shuffled.take(80)), tfra.from_dataset(shuffled.skip(80))
+    assert set(listed(train.repeat(3))).isdisjoint(listed(val))
+
+
+def test_parts_of_a_function_that_shuffles_with_no_seed_are_refused():
+    def parts(seed):
+        mixed = Dataset.range(0, 60, 30).flat_map(
+            lambda n: Dataset.range(n, n + 30).shuffle(9, seed)
+        )
+        return tfra.from_dataset(mixed.take(40)), tfra.from_dataset(mixed.skip(40))
+
+    with pytest.raises(ValueError, match="give its draws a seed"):
+        parts(None)
+    train, val = parts(1)
+    assert set(listed(train) + listed(train)).isdisjoint(listed(val))
+
+
+def test_an_earlier_translation_of_a_cache_changes_no_later_one():
+    cached = Dataset.range(40).shuffle(9, 1).cache()
+    tfra.from_dataset(cached)
+    expected = listed(Dataset.range(40).shuffle(9, 1).enumerate())
+    assert listed(tfra.from_dataset(cached.enumerate())) == expected
+
+
+def test_a_seeded_draw_that_fails_or_masks_rows_has_tf_datas_values():
+    def coins(shape):
+        return tf.random.uniform(shape, 0, 2, tf.int64, seed=1)
+
+    same_records(lambda: Dataset.range(30).map(lambda x: x + 0 // coins([])).ignore_errors())
+    same_records(lambda: Dataset.range(50).batch(10).map(lambda x: x[coins(tf.shape(x)) > 0]))
+
+
+def test_batches_of_unequal_inputs_are_mixed_completely():
+    sides = (Dataset.range(n).shuffle(9, seed=n).batch(10) for n in (1000, 1200))
+    first, _ = next(iter(tfra.from_dataset(Dataset.zip(*sides))))
+    assert np.ptp(first) > 200

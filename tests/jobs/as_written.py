@@ -1,6 +1,7 @@
 """Scripts as people write them, with augmentation and filters, to be killed and run again."""
 
 import os
+import random
 import signal
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def write_files(folder):
 
 def images(folder, strategy):
     photos = keras.utils.image_dataset_from_directory(
-        folder / "photos", image_size=(6, 6), batch_size=8, seed=1, verbose=False
+        folder / "photos", image_size=(6, 6), batch_size=8, verbose=False
     )
     flip, rotate = layers.RandomFlip(), layers.RandomRotation(0.2)
 
@@ -55,9 +56,9 @@ def endless_text(folder, strategy):
 
 
 def with_a_buffer(folder, strategy):
-    """`enumerate` keeps tf.data's order, of which the seeds are made up anew in each run."""
-    x = np.random.default_rng(0).random((48, 4), np.float32)
-    numbered = tf.data.Dataset.from_tensor_slices(x).shuffle(9, seed=1).enumerate()
+    """`enumerate` keeps tf.data's order, whose seed is made up anew in each run."""
+    x, seed = np.random.default_rng(0).random((48, 4), np.float32), random.randint(0, 999)
+    numbered = tf.data.Dataset.from_tensor_slices(x).shuffle(9, seed).enumerate()
     batches = numbered.map(lambda n, row: (row, n % 2)).batch(8)
     return tfra.from_dataset(batches), [keras.Input((4,))], {}
 

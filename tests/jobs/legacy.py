@@ -29,8 +29,8 @@ def stock_strategy(path):
     data = tfra.HDF5Dataset(path, "x")
     unseeded = [
         lambda: data.shuffle(),
-        lambda: data.shuffle().batch(2).unbatch(),
-        lambda: data.shuffle(seed=0).batch(2).unbatch().shuffle(9),
+        lambda: data.shuffle().batch(2).rebatch(2).unbatch(),
+        lambda: data.shuffle(seed=0).batch(2).rebatch(2).unbatch().shuffle(9),
         lambda: tf.data.Dataset.zip(data.shuffle(), data),
     ]
     refusals = []
@@ -40,7 +40,9 @@ def stock_strategy(path):
         except tf.errors.OpError as error:
             refusals.append(str(error))
     strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6))
-    strategy.experimental_distribute_dataset(data.shuffle(seed=0).batch(6).unbatch().batch(6))
+    strategy.experimental_distribute_dataset(
+        data.shuffle(seed=0).batch(6).rebatch(6).unbatch().batch(6)
+    )
     distributed = tfra.distribute(data.shuffle().batch(6), strategy)
     passes = [
         [ids_of(*strategy.experimental_local_results(x)) for x in distributed] for _ in range(2)

@@ -128,11 +128,11 @@ def escaped(data, strategy):
 
     rows = data.take(24).map(lambda x, _: x)
     captured, stock = rows.shuffle(), tf.data.Dataset
-    buffered = rows.batch(1).unbatch().shuffle(24, seed=0)
+    buffered = rows.batch(1).rebatch(1).unbatch().shuffle(24, seed=0)
     halves = [rows.take(12), rows.skip(12)]
     pipelines = {
         "buffer": buffered,
-        "unseeded buffer": rows.batch(1).unbatch().shuffle(24),
+        "unseeded buffer": rows.batch(1).rebatch(1).unbatch().shuffle(24),
         "captured buffer": stock.range(1).flat_map(lambda _: buffered),
         "sampled": stock.sample_from_datasets(halves, seed=0, rerandomize_each_iteration=True),
         "captured": stock.range(1).flat_map(lambda _: captured),
@@ -157,7 +157,7 @@ def escaped(data, strategy):
 def counted_alone(data, strategy):
     rows = data.take(24).map(lambda x, _: x)
     passes = []
-    for shuffled in (rows.shuffle(), rows.batch(1).unbatch().shuffle(24, seed=0)):
+    for shuffled in (rows.shuffle(), rows.batch(1).rebatch(1).unbatch().shuffle(24, seed=0)):
         batches = shuffled.filter(lambda _: True).cache().batch(6)
         list(batches)
         distributed = tfra.distribute(batches, strategy)

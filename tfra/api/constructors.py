@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.api.arguments import integer, is_symbolic, parallel_calls, seed_or_none
-from tfra.api.dataset import Dataset
+from tfra.api.dataset import Dataset, copy_attributes
 from tfra.common.messages import warn
 from tfra.common.specs import require_shallow
 from tfra.compat.building import no_autograph
@@ -64,9 +64,7 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
             "shuffle, no `ds[i]`, no sharded reads and no resuming. `tfra.cache` stores its "
             "records once, and has all of those."
         )
-    for name, value in vars(dataset).items():
-        if not name.startswith("_"):
-            setattr(translated, name, value)
+    copy_attributes(dataset, translated)
     return translated
 
 

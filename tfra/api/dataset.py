@@ -8,13 +8,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfra.api import explaining, listing, patching, splitting
+from tfra.api import explaining, listing, patching, splitting, windows
 from tfra.api.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
 from tfra.api.indexing import Indexer
-from tfra.api.keys import Keys, are_keys, positions_of
-from tfra.api.labels import classes_of, mask_of
+from tfra.api.keys import Keys, Origins, are_keys, positions_of
+from tfra.api.labels import classes_of, labels_for, mask_of
+from tfra.api.records import Records, records_of
 from tfra.common.messages import warn
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
@@ -30,7 +32,14 @@ from tfra.plan.access import accesses, blocks
 from tfra.plan.batch import Batch, Collate, stacking
 from tfra.plan.block_shuffle import block_shuffle
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import AtEpoch, FromEpoch, new_randomness, randomness_in, reorders_by_epoch
+from tfra.plan.epochs import (
+    AtEpoch,
+    FromEpoch,
+    choices_in,
+    new_randomness,
+    randomness_in,
+    reorders_by_epoch,
+)
 from tfra.plan.node import Hint, Node, peeled, require_index_level
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import last_batches
@@ -144,7 +153,7 @@ class Dataset(Planned):
 
         It does not see the files that a map opens.
         """
-        keys = [each.key for each in randomness_in(self._plan)]
+        keys = choices_in(self._plan)
         return tf.constant(int(digest([content_key(self._plan), keys])[:16], 16), tf.uint64)
 
     def explain(self) -> str:
@@ -658,7 +667,8 @@ class Dataset(Planned):
 
             train, val = data.split([0.9, 0.1], stratify=labels, groups=patients)
 
-        Unless it is `stable`, adding records moves others from part to part.
+        Unless it is `stable`, adding records moves others from part to part. After `from_dataset`,
+        it splits the records beneath the shuffle and the batches, and applies those to each part.
 
         Args:
             fractions: Each part's share. They sum to 1.
@@ -670,8 +680,10 @@ class Dataset(Planned):
             stable: Makes a record's part depend only on the seed and its group or key. The sizes
                 are then approximate.
         """
-        how = (seed_or_none(seed), stratify, groups, bool(shuffle), integer(gap, "gap", least=0))
-        return tuple(map(Dataset, splitting.split(self._plan, fractions, *how, bool(stable))))
+        gap = integer(gap, "gap", least=0)
+        how = splitting.How(seed_or_none(seed), stratify, groups, bool(shuffle), gap, bool(stable))
+        records = records_of(self._plan)
+        return tuple(self._part(records, part) for part in splitting.split(records, fractions, how))
 
     @no_autograph
     def kfold(
@@ -687,15 +699,26 @@ class Dataset(Planned):
             stratify: As for `split`.
             groups: As for `split`.
         """
-        how = (integer(k, "k", least=2), seed_or_none(seed), stratify, groups)
-        return [(Dataset(a), Dataset(b)) for a, b in splitting.kfold(self._plan, *how)]
+        records, how = records_of(self._plan), splitting.How(seed_or_none(seed), stratify, groups)
+        folds = splitting.kfold(records, integer(k, "k", least=2), how)
+        return [(self._part(records, train), self._part(records, val)) for train, val in folds]
+
+    def _part(self, records: Records, part: Node) -> Dataset:
+        """It has this dataset's attributes, such as `class_names`."""
+        dataset = Dataset(records.loaded(part))
+        copy_attributes(self, dataset)
+        paths = getattr(self, "file_paths", None)  # of Keras's loaders
+        if paths and len(paths) == records.plan.length and not reorders_by_epoch(part):
+            rows = Origins(part).at(np.arange(part.length or 0)) % len(paths)
+            dataset.file_paths = [paths[row] for row in rows]
+        return dataset
 
     def keys(self) -> Sequence[tuple[Any, ...]]:
         """Each element's file; its row there or, for a `*` record, its name; and a patch's corner.
 
             predicted = dict(zip(val.keys(), model.predict(val.batch(256))))
 
-        The order is always that of epoch 0. For another, use `ds.at_epoch(k).keys()`.
+        A dataset that reshuffles has no keys. Fix its order first, with `at_epoch`.
         """
         return Keys(self._plan)
 
@@ -714,10 +737,11 @@ class Dataset(Planned):
             weights: Each class's share, by label.
             seed: Makes the orders the same in every run.
         """
-        classes = classes_of(labels, addressable_length(self._plan, "balance"))
-        splitting.require_matching_labels(self._plan, labels)
-        below, again = steps.below_draws(self._plan)
-        return Dataset(again(draw.balance(below, classes, weights, seed_or_none(seed))))
+        records = records_of(self._plan)
+        length = addressable_length(records.plan, "balance")
+        classes = classes_of(labels_for(records, labels), length)
+        below, again = steps.below_draws(records.plan)
+        return self._part(records, again(draw.balance(below, classes, weights, seed_or_none(seed))))
 
     @no_autograph
     def sliding_windows(
@@ -725,7 +749,8 @@ class Dataset(Planned):
     ) -> Dataset:
         """Stacks of consecutive elements, as in `series.sliding_windows(48).shuffle()`.
 
-        Only full windows are given. Without `within`, they run across the joins between files.
+        Only full windows are given, and none lies across a gap that `select` has left. Without
+        `within`, they run across the joins between files.
 
         Args:
             size: How many elements a window has.
@@ -735,7 +760,7 @@ class Dataset(Planned):
         """
         numbers = {"size": size, "shift": shift, "stride": stride}
         size, shift, stride = (integer(value, name, least=1) for name, value in numbers.items())
-        return Dataset(splitting.sliding_windows(self._plan, size, shift, stride, within))
+        return Dataset(windows.sliding_windows(self._plan, size, shift, stride, within))
 
     @no_autograph
     def patches(
@@ -796,6 +821,12 @@ class _Rebatched(Dataset):
             "This Keras's `DataParallel` shards a dataset behind tfra's back, so processes could "
             "repeat and miss records. Install Keras 3.15 or later."
         )
+
+
+def copy_attributes(source: tf.data.Dataset, target: Dataset) -> None:
+    for name, value in vars(source).items():
+        if not name.startswith("_"):
+            setattr(target, name, value)
 
 
 def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:

@@ -15,6 +15,7 @@ from tfra.execute.routes import visits
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group, records_an_element
 from tfra.plan.classes import PIECE
+from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.node import Choice, Node, require_index_level, walk
 from tfra.plan.patches import Patches
 from tfra.plan.source import Source, sources_in
@@ -71,7 +72,7 @@ class Origins:
                 numbers = node.locate(visit.asked, visit.xp).part.tolist()
                 visit.rows = given[0] + objects([(tuple(node.tiling.corner(n)),) for n in numbers])
             elif isinstance(node, Source):
-                visit.rows = firsts[node] + visit.asked.position
+                visit.rows = firsts[node] + node.arguments(visit.asked, visit.xp)[0]
             elif isinstance(node, Group):
                 visit.rows = given[0][visit.shares.cumsum() - visit.shares]
             elif isinstance(node, Choice):
@@ -83,6 +84,13 @@ class Origins:
     def in_pieces(self) -> Iterator[np.ndarray]:
         length, step = self._plan.length or 0, max(1, PIECE // records_an_element(self._plan))
         return (self.at(np.arange(a, min(length, a + step))) for a in range(0, length, step))
+
+    def numbers_of(self, unit: str) -> Iterator[np.ndarray]:
+        """In pieces, each element's file or group."""
+        if unit not in ("file", "group"):
+            raise ValueError(f'Expected "file", "group" or labels, but got {unit!r}.')
+        starts = self.file_starts if unit == "file" else self.group_starts
+        return (group_at(starts, piece) for piece in self.in_pieces())
 
     def sources_of(self, records: np.ndarray) -> np.ndarray:
         return group_at(self._firsts, records)
@@ -110,7 +118,14 @@ class Keys(Sequence[Key]):
         require_index_level(plan, "`keys`")
         if any(isinstance(node, Group) for node in walk(plan)):
             raise TypeError(
-                "A batch or a window has several records. Call `keys` before that step."
+                "A batch or a window has several records. Call `keys` before that step, or after "
+                "`unbatch()`."
+            )
+        if reorders_by_epoch(plan):
+            raise ValueError(
+                "This dataset's order changes with every epoch, so its keys would not be those of "
+                "the next pass. Fix the order with `data = data.at_epoch(0)`, and take both the "
+                "keys and the elements from that. Or call `keys` before `shuffle`."
             )
         if plan.length is None:
             raise TypeError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.api.records import Records, records_of
 from tfra.common.messages import progress
 from tfra.execute.costs import largest_read
 from tfra.execute.narrowing import narrowed
@@ -16,6 +17,7 @@ from tfra.plan.classes import PIECE, Classes, find_classes
 from tfra.plan.node import Node
 from tfra.plan.select import addressable_length
 from tfra.translate.datasets import plan_of
+from tfra.translate.guards import require_numeric_order
 from tfra.translate.planned import Planned
 from tfra.translate.steps import take
 
@@ -27,19 +29,48 @@ def classes_of(labels: Any, length: int) -> Classes:
     return find_classes(lambda: (values[at : at + PIECE] for at in range(0, length, PIECE)), length)
 
 
+def labels_for(records: Records, labels: Any) -> Any:
+    """For the positions of `records.plan`. None and the names of groups stay as they are."""
+    if labels is None or isinstance(labels, str):
+        return labels
+    length = records.plan.length or 0
+    if not isinstance(labels, tf.data.Dataset):
+        require_numeric_order(records.plan, "An array of labels")
+    if not (isinstance(labels, Planned) and (own := records_of(labels._plan)).steps):
+        return records.in_order(labels_of(labels, length))
+    _require_one_column(labels)
+    _require_count(addressable_length(own.plan, "labels"), length)
+    if own.listing and not records.listing:
+        raise ValueError(
+            "The labels come from a loader that shuffles, and the data does not. Map the data "
+            "itself to its labels, as in `data.map(lambda x, y: y)`."
+        )
+    values = _read(own.mapped(), "Reading labels")
+    if own.is_batched and length:
+        values = values.reshape(-1, *values.shape[2:])[:length]
+    return values if own.listing else records.in_order(values)
+
+
 def labels_of(labels: Any, length: int) -> np.ndarray:
     if isinstance(labels, tf.data.Dataset):
-        if not isinstance(labels, Planned) or len(labels._plan.leaves) != 1:
-            raise TypeError("Labels must be an array, or a tfra dataset of one column.")
-        count = addressable_length(labels._plan, "labels")
-    else:
-        count = len(labels := np.asarray(labels))
+        _require_one_column(labels)
+        _require_count(addressable_length(labels._plan, "labels"), length)
+        return _read(labels._plan, "Reading labels")
+    _require_count(len(labels := np.asarray(labels)), length)
+    return labels
+
+
+def _require_one_column(labels: tf.data.Dataset) -> None:
+    if not isinstance(labels, Planned) or len(labels._plan.leaves) != 1:
+        raise TypeError("Labels must be an array, or a tfra dataset of one column.")
+
+
+def _require_count(count: int, length: int) -> None:
     if count != length:
         raise ValueError(
             f"There are {count} labels for {length} elements. Labels address the positions of the "
             "dataset that they are given to, so `select` or `split` both alike."
         )
-    return labels if isinstance(labels, np.ndarray) else _read(labels._plan, "Reading labels")
 
 
 def mask_of(booleans: tf.data.Dataset, length: int) -> np.ndarray:

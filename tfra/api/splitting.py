@@ -1,4 +1,4 @@
-"""`split`, `kfold` and `sliding_windows`: parts and windows between which nothing leaks."""
+"""`split` and `kfold`: parts between which nothing leaks."""
 
 from __future__ import annotations
 
@@ -6,102 +6,118 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfra.api.keys import Origins, group_at
-from tfra.api.labels import classes_of, labels_of
+from tfra.api.labels import classes_of, labels_for, labels_of
+from tfra.api.records import Records
+from tfra.api.windows import require_whole_windows
 from tfra.common.lookup import Lookup
 from tfra.common.scramble import FIRST, SECOND, STEP
 from tfra.plan import draw, grouping
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.batch import stacking
+from tfra.plan.arrangements import Listing
 from tfra.plan.classes import Classes
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.draw import apportion, checked_weights
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Hint, Node, peeled, require_index_level, walk
+from tfra.plan.node import Hint, Node, peeled, walk
 from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
-from tfra.plan.select import Select, addressable_length
+from tfra.plan.select import Drawn, Select, addressable_length
 from tfra.plan.slice import Slice
-from tfra.plan.source import Source
-from tfra.plan.windows import Windows
 from tfra.translate.guards import require_numeric_order
 
 
-def split(
-    plan: Node,
-    fractions: Sequence[float],
-    seed: int | None,
-    stratify: Any,
-    groups: Any,
-    shuffle: bool = True,
-    gap: int = 0,
-    stable: bool = False,
-) -> list[Node]:
-    length, shares = addressable_length(plan, "split"), checked_weights(fractions, "fractions")
+@dataclass(frozen=True)
+class How:
+    """The arguments of `split`, after the fractions."""
+
+    seed: int | None
+    stratify: Any = None
+    groups: Any = None
+    shuffle: bool = True
+    gap: int = 0
+    stable: bool = False
+
+    def __post_init__(self) -> None:
+        if self.gap and (self.shuffle or self.groups is not None):
+            clash = "`gap` needs `shuffle=False`, and no `groups`"
+        elif not self.shuffle and (self.stable or self.stratify is not None):
+            clash = "`shuffle=False` leaves no choice for `stable` or `stratify`"
+        elif self.stable and self.stratify is not None:
+            clash = "`stable` looks at no other record, so it cannot `stratify`"
+        else:
+            return
+        raise ValueError(f"{clash}. Leave one of them out.")
+
+
+def split(records: Records, fractions: Sequence[float], how: How) -> list[Node]:
+    """Parts of `records.plan`."""
+    plan, shares = records.plan, checked_weights(fractions, "fractions")
+    length = addressable_length(plan, "split")
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"`fractions` must sum to 1, but {shares} sums to {sum(shares):g}.")
-    for clashes, message in (
-        (gap and (shuffle or groups is not None), "`gap` needs `shuffle=False`, and no `groups`"),
-        (
-            not shuffle and (stable or stratify is not None),
-            "`shuffle=False` leaves no choice for `stable` or `stratify`",
-        ),
-        (
-            stable and stratify is not None,
-            "`stable` looks at no other record, so it cannot `stratify`",
-        ),
-    ):
-        if clashes:
-            raise ValueError(f"{message}. Leave one of them out.")
-    if not isinstance(groups, str) and any(
-        isinstance(x, Patches) and x.overlap for x in walk(plan)
-    ):
-        raise ValueError(
-            "These patches overlap, so validation patches would share values with training ones. "
-            'Call `split` before `patches`, as in `split(…, groups="file")`.'
-        )
-    for labels in (stratify, groups):
-        require_matching_labels(plan, labels)
-    if shuffle:
+    if not isinstance(how.groups, str):
+        _require_separate_patches(plan)
+    stratify, groups = (labels_for(records, given) for given in (how.stratify, how.groups))
+    if how.stable and groups is None and records.listing:
+        groups = _short_names(records.listing)
+    if how.shuffle:
         plan, in_that_order = in_stored_order(plan)
         stratify, groups = in_that_order(stratify), in_that_order(groups)
     else:
         require_numeric_order(plan, "`split(shuffle=False)`")
-    if groups is None:
-        _require_whole_windows(plan, None if shuffle else gap)
     # Whatever came before, or augmenting one part alone would move records between the parts.
-    randomness = Randomness("split", seed, upstream=0, by_epoch=False)
+    randomness = Randomness("split", how.seed, upstream=0, by_epoch=False)
     classes = None if stratify is None else classes_of(stratify, length)
-    if groups is None and not stable:
-        return (
-            draw.split(plan, shares, randomness, classes)
-            if shuffle
-            else _in_order(plan, shares, gap)
-        )
-    if groups is None:
-        parts = _by_chance(_key_hashes(plan), shares, randomness.key)
-    else:
-        parts = _by_group(
-            plan, groups, classes, shares, randomness.key if shuffle else None, stable
-        )
-        _require_whole_windows(plan, None, parts)
-    drawn = "records" if groups is None else "groups"
-    chosen = [_selected(plan, parts == n, drawn) for n in range(len(shares))]
-    if length and any(
-        share and not part.length for share, part in zip(shares, chosen, strict=True)
-    ):
+    if groups is not None:
+        key = randomness.key if how.shuffle else None
+        numbers = _by_group(plan, groups, classes, shares, key, how.stable)
+        require_whole_windows(plan, None, numbers)
+        return _numbered_parts(plan, numbers, shares, "groups")
+    require_whole_windows(plan, None if how.shuffle else how.gap)
+    if how.stable:
+        numbers = _by_chance(_key_hashes(plan), shares, randomness.key)
+        return _numbered_parts(plan, numbers, shares, "records")
+    if how.shuffle:
+        return draw.split(plan, shares, randomness, classes)
+    return _in_order(plan, shares, how.gap)
+
+
+def _require_separate_patches(plan: Node) -> None:
+    if any(isinstance(node, Patches) and node.overlap for node in walk(plan)):
         raise ValueError(
-            f"A part of this split is empty: their sizes are {[each.length for each in chosen]}. "
-            "Change the fractions or the seed, or use smaller groups."
+            "These patches overlap, so validation patches would share values with training ones. "
+            'Call `split` before `patches`, as in `split(…, groups="file")`.'
         )
-    return chosen
+
+
+def _short_names(listing: Listing) -> np.ndarray:
+    """With the class's folder and no other, so that moving the data changes no stable part."""
+    names = listing.names.numpy()[listing.rows_by_name.values]
+    if names.dtype != object:
+        return names
+    return np.array([b"/".join(name.split(b"/")[-2:]) for name in names], object)
+
+
+def _numbered_parts(
+    plan: Node, numbers: np.ndarray, shares: list[float], drawn: Drawn
+) -> list[Node]:
+    """`numbers` has the part of each element."""
+    parts = [_selected(plan, numbers == number, drawn) for number in range(len(shares))]
+    sizes = [part.length for part in parts]
+    if plan.length and any(share and not size for share, size in zip(shares, sizes, strict=True)):
+        raise ValueError(
+            f"A part of this split is empty: their sizes are {sizes}. Change the fractions or the "
+            "seed, or use smaller groups."
+        )
+    return parts
 
 
 def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
@@ -120,18 +136,10 @@ def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
     return again(below.child), moved
 
 
-def require_matching_labels(plan: Node, labels: Any) -> None:
-    if not (labels is None or isinstance(labels, (str, tf.data.Dataset))):
-        require_numeric_order(plan, "An array of labels")
-
-
-def kfold(
-    plan: Node, k: int, seed: int | None, stratify: Any, groups: Any
-) -> list[tuple[Node, Node]]:
-    if k > addressable_length(plan, "kfold"):
-        raise ValueError(f"Cannot make {k} folds of {plan.length} elements.")
-    folds = split(plan, [1 / k] * k, seed, stratify, groups)
-    return [(_all_but(each), each) for each in folds]
+def kfold(records: Records, k: int, how: How) -> list[tuple[Node, Node]]:
+    if k > addressable_length(records.plan, "kfold"):
+        raise ValueError(f"Cannot make {k} folds of {records.plan.length} elements.")
+    return [(_all_but(fold), fold) for fold in split(records, [1 / k] * k, how)]
 
 
 def _all_but(part: Node) -> Node:
@@ -151,7 +159,7 @@ def _all_but(part: Node) -> Node:
     return _selected(part.child, mask, part.drawn)
 
 
-def _selected(plan: Node, mask: np.ndarray, drawn: Any) -> Node:
+def _selected(plan: Node, mask: np.ndarray, drawn: Drawn | None) -> Node:
     positions = np.flatnonzero(mask).astype(np.int32 if len(mask) < 2**31 else np.int64)
     return Select(plan, Lookup(positions), drawn)
 
@@ -197,16 +205,9 @@ def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
     files = [PurePath(file).name for file in records.files] if stable else records.files
     names = np.array(records.group_names if groups == "group" else files)
     labels, codes = np.unique(names, return_inverse=True)
-    numbers = np.concatenate([codes[:0], *(codes[each] for each in _numbered(records, groups))])
+    numbers = np.concatenate([codes[:0], *(codes[each] for each in records.numbers_of(groups))])
     found = classes_of(numbers, len(numbers))
     return found._replace(labels=labels[found.labels].tolist())
-
-
-def _numbered(records: Origins, unit: str) -> Iterator[np.ndarray]:
-    if unit not in ("file", "group"):
-        raise ValueError(f'Expected "file", "group" or labels, but got {unit!r}.')
-    starts = records.file_starts if unit == "file" else records.group_starts
-    return (group_at(starts, piece) for piece in records.in_pieces())
 
 
 def _codes(classes: Classes) -> np.ndarray:
@@ -249,73 +250,3 @@ def _by_chance(hashes: Iterable[np.ndarray], shares: list[float], key: int) -> n
             ends.searchsorted((mixed >> np.uint64(11)).astype(np.int64), "right").astype(np.int32)
         )
     return np.concatenate(parts)
-
-
-# Windows
-
-
-def sliding_windows(plan: Node, size: int, shift: int, stride: int, within: Any) -> Node:
-    require_index_level(plan, "`sliding_windows`")
-    if size > 1:
-        _require_neighbours(plan, within)
-    runs = None if within is None else Lookup(_run_starts(plan, within))
-    return Windows(plan, size, stride, stacking(plan), shift, runs)
-
-
-def _require_neighbours(plan: Node, within: Any) -> None:
-    for node in walk(plan):
-        drawn = node.drawn if isinstance(node, Select) else None
-        if isinstance(node, Interleave) and node.cycle > 1:
-            step = "`interleave` mixes the records of several files. Use `flat_map`"
-        elif drawn == "groups" and within is None:
-            step = "`split` has taken out the groups between some. Pass those as `within`"
-        elif drawn == "records" or (
-            node.reorders and node.children and not isinstance(node, Interleave)
-        ):
-            step = (
-                "a step before it picks or orders them at random. Use `split(…, shuffle=False)` or "
-                "`groups` before it, and `shuffle` after it"
-            )
-        elif isinstance(node, Interleave):
-            step = "the files come in a random order. Pass `shuffle=False` to `list_files`"
-        else:
-            continue
-        raise ValueError(f"`sliding_windows` would stack unrelated records, since {step}.")
-    if not isinstance(within, str):
-        require_numeric_order(plan, "`sliding_windows`")
-
-
-def _run_starts(plan: Node, within: Any) -> np.ndarray:
-    """Of each run of equal labels, and of the end."""
-    length, source = addressable_length(plan, "within"), plan
-    while isinstance(source, Aligned):
-        source = source.child
-    if isinstance(within, str) and within == "file" and isinstance(source, Source):
-        return np.unique(source.reader.names().starts)
-    is_named = isinstance(within, str)
-    pieces = _numbered(Origins(plan), within) if is_named else [labels_of(within, length)]
-    starts, done, last = [np.array([0, length])], 0, None
-    for piece in filter(len, pieces):
-        labels = piece.reshape(len(piece), -1)
-        before = np.concatenate([labels[:1] if last is None else last, labels[:-1]])
-        starts.append(done + np.flatnonzero((labels != before).any(axis=1)))
-        done, last = done + len(labels), labels[-1:]
-    return np.unique(np.concatenate(starts))
-
-
-def _require_whole_windows(plan: Node, gap: int | None, parts: np.ndarray | None = None) -> None:
-    """`gap` is None for a random split, and `parts` has the part of each element, if by groups."""
-    top, _ = peeled(plan, lambda each: isinstance(each, Aligned))
-    for windows in (each for each in walk(plan) if isinstance(each, Windows)):
-        needed = (windows.span - 1) // windows.shift
-        if parts is not None and windows is top:
-            cuts = np.flatnonzero(np.diff(parts)) + 1
-            is_apart = bool(np.isin(cuts, windows.firsts.values).all())
-        else:
-            is_apart = parts is not None and bool(windows.within)
-        if (gap or 0) < needed and not is_apart:
-            raise ValueError(
-                "These windows overlap, so validation rows would lie inside training windows. Use "
-                f"`split(…, shuffle=False, gap={needed})`, or `groups` with the windows `within` "
-                "them, or call `split(…, shuffle=False)` before `sliding_windows`."
-            )

@@ -31,7 +31,7 @@ def match(plan: Node, saved: dict[str, Any]) -> Match | str:
     version, lines = saved.get("fingerprint", 1), saved["dataset"]
     if version > VERSION:
         return f"its fingerprint has version {version}, for which you must upgrade tfra"
-    own = fingerprint_1(plan, len(lines) + 100) if version == 1 else fingerprint(plan)
+    own = _fingerprint_like(saved, plan)
     has_other_draws = _FIRST_WITH_DRAWS <= version < VERSION and len(saved["draws"]) != len(
         of_draws(plan)
     )
@@ -72,9 +72,15 @@ def _sources(lines: list[str], version: int) -> set[tuple[str, ...]]:
 
 
 def what_differs(plan: Node, saved: dict[str, Any]) -> str:
-    lines = saved["dataset"]
-    own = fingerprint(plan) if "fingerprint" in saved else fingerprint_1(plan, len(lines) + 100)
-    return differences(lines, own, "the backup", "the dataset")
+    own = _fingerprint_like(saved, plan)
+    return differences(saved["dataset"], own, "the backup", "the dataset")
+
+
+def _fingerprint_like(saved: dict[str, Any], plan: Node) -> list[str]:
+    version = saved.get("fingerprint", 1)
+    if version == 1:
+        return fingerprint_1(plan, len(saved["dataset"]) + 100)
+    return fingerprint(plan, version)
 
 
 def _resized(lines: list[str], like: list[str]) -> list[str]:
@@ -98,16 +104,28 @@ def of_draws(plan: Node) -> list[Randomness]:
 
 def states_of(transforms: list[Randomness]) -> States:
     return [
-        {"kind": each.kind, "seed": each.seed, "key": each.key, "next_epoch": each.epoch}
-        for each in transforms
+        {
+            "kind": order.kind,
+            "seed": order.seed,
+            "translated": order.is_translated,
+            "key": order.key,
+            "next_epoch": order.epoch,
+        }
+        for order in transforms
     ]
+
+
+def _is_state_of(order: Randomness, state: dict[str, Any]) -> bool:
+    if state["kind"] != order.kind:
+        return False
+    return state["seed"] == order.seed or (order.is_translated and state.get("translated", False))
 
 
 def adopt_orders(plan: Node, states: States) -> None:
     """Each takes the next state of its kind and seed. Validation data may have new ones."""
     rest = list(states)
     for each in of_orders(plan):
-        state = next((s for s in rest if (s["kind"], s["seed"]) == (each.kind, each.seed)), None)
+        state = next((state for state in rest if _is_state_of(each, state)), None)
         if state is None:
             continue
         rest.remove(state)

@@ -18,7 +18,8 @@ from tfra.distribution.handshake import require_seeds
 from tfra.distribution.whole_batches import fixed_size
 from tfra.execute.fingerprint import VERSION, fingerprint
 from tfra.execute.seeding import draws_with_state
-from tfra.plan.epochs import epochs_a_pass
+from tfra.plan.arrangements import State
+from tfra.plan.epochs import arrangements_in, epochs_a_pass
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
@@ -118,6 +119,8 @@ class Position:
             "draws": matching.states_of(matching.of_draws(plan)),
             "validation_random": self._validation_states(matching.of_orders),
             "validation_draws": self._validation_states(matching.of_draws),
+            "arrangements": _arrangements_of(self.feed),
+            "validation_arrangements": _arrangements_of(self._validation),
             "probes": self._first_items,
             "replicas": self._replicas,
             "joined": self._joined(),
@@ -193,6 +196,9 @@ class Position:
         next_epoch = self.epoch + bool(saved["records"])
         for feed, prefix in ((self.feed, ""), (self._validation, "validation_")):
             if feed:
+                states = saved.get(f"{prefix}arrangements", [])
+                for order, state in zip(arrangements_in(feed.plan), states, strict=False):
+                    order.adopt(state)
                 matching.adopt_orders(feed.plan, saved[f"{prefix}random"])
                 matching.adopt_draws(feed.plan, saved.get(f"{prefix}draws", []), next_epoch)
 
@@ -291,6 +297,10 @@ def _feed_of(dataset: Any) -> Feed | None:
     if isinstance(dataset, Distributed):
         return dataset._feed
     return Feed(dataset._plan) if isinstance(dataset, Planned) else None
+
+
+def _arrangements_of(feed: Feed | None) -> list[State]:
+    return [order.state() for order in arrangements_in(feed.plan)] if feed else []
 
 
 def _only_maps(plan: Node, origin: Node) -> bool:

@@ -15,6 +15,11 @@ class Lookup:
     def __init__(self, values: Any) -> None:
         self.values = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
 
+    def replace(self, values: np.ndarray) -> None:
+        """Graphs that exist keep the old ones."""
+        self.values = values
+        vars(self).pop("tensor", None)
+
     @functools.cached_property
     def tensor(self) -> tf.Tensor:
         with tf.init_scope(), tf.device("CPU:0"):

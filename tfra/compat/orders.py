@@ -53,6 +53,12 @@ def shuffled(
     return dataset_of(variant, dataset.element_spec, dataset)
 
 
+def shuffled_positions(length: int, buffer_size: int, seeds: Seeds) -> np.ndarray:
+    with tf.init_scope(), tf.device("CPU:0"):
+        blocks = shuffled(tf.data.Dataset.range(length), buffer_size, seeds).batch(_BLOCK)
+        return np.concatenate([np.empty(0, np.int64), *blocks.with_options(bare_options())])
+
+
 def random_numbers(seeds: Seeds | list[tf.Tensor]) -> tf.data.Dataset:
     spec = tf.TensorSpec([], tf.int64)
     variant = tf.raw_ops.RandomDataset(seed=seeds[0], seed2=seeds[1], **flat_arguments(spec))

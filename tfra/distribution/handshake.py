@@ -10,7 +10,7 @@ import difflib
 
 from tfra.distribution.cluster import Cluster
 from tfra.execute.fingerprint import fingerprint
-from tfra.plan.epochs import randomness_in
+from tfra.plan.epochs import arrangements_in, randomness_in
 from tfra.plan.node import Node, has_note
 from tfra.plan.source import sequences_in
 from tfra.sources.sequence import SequenceReader
@@ -19,9 +19,18 @@ from tfra.sources.sequence import SequenceReader
 def agree_on(cluster: Cluster, plan: Node) -> None:
     if cluster.size > 1:
         require_seeds(plan, "the other workers")
-        _require_same(cluster, [*fingerprint(plan), f"{len(randomness_in(plan))} random steps"])
+        count = len(randomness_in(plan)) + len(arrangements_in(plan))
+        _require_same(cluster, [*fingerprint(plan), f"{count} random steps"])
+        _take_the_chiefs_arrangements(cluster, plan)
         for reader in sequences_in(plan):
             _require_same_first_item(cluster, reader)
+
+
+def _take_the_chiefs_arrangements(cluster: Cluster, plan: Node) -> None:
+    orders = arrangements_in(plan)
+    own = [order.state() for order in orders] if cluster.index == 0 else []
+    for order, state in zip(orders, cluster.exchange(own)[0], strict=True):
+        order.adopt(state)
 
 
 def require_seeds(plan: Node, others: str) -> None:
@@ -50,14 +59,11 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
         return ", ".join(f"`{line}`" for line in lines) or "nothing"
 
     changes = difflib.SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
-    found = "; ".join(
+    return "; ".join(
         f"{first_name} has {quoted(first[a:b])} where {second_name} has {quoted(second[c:d])}"
         for kind, a, b, c, d in changes
         if kind != "equal"
     )
-    if found.count("shuffle(seed=") > 1:
-        found += " (Keras's loaders make up a seed unless they are given one)"
-    return found
 
 
 def follow_chief(cluster: Cluster, plan: Node) -> None:

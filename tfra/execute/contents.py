@@ -18,7 +18,7 @@ from tfra.compat import functions
 from tfra.compat.building import local_variable
 from tfra.compat.functions import Function, operations_of
 from tfra.execute.effects import changed_resources, changes_state
-from tfra.execute.fingerprint import fingerprint
+from tfra.execute.fingerprint import exact_fingerprint
 from tfra.execute.narrowing import tensors_of
 from tfra.plan.batch import Group
 from tfra.plan.epochs import AtEpoch
@@ -36,7 +36,7 @@ _SAMPLED = 8
 
 def content_key(plan: Node) -> list[Any]:
     """JSON. Unlike the fingerprint, it changes with the files' times and the functions' code."""
-    key: list[Any] = [*fingerprint(plan), captured_state(plan)]
+    key: list[Any] = [*exact_fingerprint(plan), captured_state(plan)]
     for node in walk(plan):
         key += map(_code_digest, functions_of(node))
         if isinstance(node, Source):

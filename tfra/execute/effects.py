@@ -112,6 +112,14 @@ def seed_of_draw(operation: Operation) -> Hashable | None:
     return None if has_automatic_seeds(op) or not any(seeds_of(op)) else ("op", *seeds_of(op))
 
 
+def automatic_seed_of(op: tf.Operation) -> Hashable | None:
+    """Under a global seed, tf.data gives each function the same numbers, which keeps two flips
+    together. The op's name is a part of this seed, so that a flip and a crop stay unrelated."""
+    if "seed2" in op.node_def.attr and has_automatic_seeds(op):
+        return "global", *seeds_of(op), op.name
+    return None
+
+
 def generator_seed(handle: tf.Tensor) -> tuple[int, ...]:
     state = functions.variable_value(handle).numpy().tolist()  # type: ignore[union-attr]
     return tuple(state[:1] if functions.is_keras_seed(handle) else state)

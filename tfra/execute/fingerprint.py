@@ -22,38 +22,64 @@ from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select
 from tfra.plan.source import Source
+from tfra.plan.stream import Stream
 from tfra.sources.digests import digest_tensors
 from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
 
 VERSION = 4
-"""It rises with each release that corrects a result. Versions 2 to 4 write a node alike."""
+"""It rises with each release that corrects a result."""
+
+_FIRST_WITHOUT_MADE_UP_ORDERS = 4
 
 _WHOLE_BYTES, _SAMPLE_BYTES = 4 << 20, 64 << 20
-_CONTENT: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
+_CONTENT: weakref.WeakKeyDictionary[Node, dict[bool, str]] = weakref.WeakKeyDictionary()
 
 
-def fingerprint(plan: Node) -> list[str]:
+def fingerprint(plan: Node, version: int = VERSION) -> list[str]:
     """A line for each node, after those of its children."""
-    # What lies below `select` or `patches` is sampled through it, so that no more is read.
-    picks = (Select, Patches)
-    sampled = set(walk(plan, below=lambda each: () if isinstance(each, picks) else each.children))
+    return _lines(plan, as_given=version < _FIRST_WITHOUT_MADE_UP_ORDERS)
+
+
+def exact_fingerprint(plan: Node) -> list[str]:
+    """With the seeds and the orders that the plan was made with."""
+    return _lines(plan, as_given=True)
+
+
+def _lines(plan: Node, as_given: bool) -> list[str]:
+    def picks(node: Node) -> bool:
+        """What lies below such a node is sampled through it, so that no more is read."""
+        if isinstance(node, Select):
+            return as_given or node.arrangement is None
+        return isinstance(node, Patches)
+
+    sampled = set(walk(plan, below=lambda node: () if picks(node) else node.children))
     lines: list[str] = []
     numbers: dict[Node, int] = {}
     for node in walk(plan):
         if not (identity := node.identity()):
             numbers[node] = numbers[node.children[0]]
             continue
-        fields = {name: in_words(name, value) for name, value in identity.fields.items()}
+        given = identity.fields if as_given else _without_made_up_orders(node, identity.fields)
+        fields = {name: in_words(name, value) for name, value in given.items()}
         in_memory = isinstance(node, Source) and isinstance(node.reader, MemoryReader)
-        if in_memory or (node in sampled and isinstance(node, (Source, *picks))):
-            fields["content"] = _content(node)
+        if in_memory or (node in sampled and (isinstance(node, Source) or picks(node))):
+            fields["content"] = _content(node, as_given)
         if (back := [len(lines) - numbers[child] for child in node.children]) not in ([], [1]):
             fields["lines_back"] = back
         shown = (f"{name}={value}" for name, value in fields.items() if value is not False)
         numbers[node] = len(lines)
         lines.append(f"{identity.kind}({', '.join(shown)})")
     return lines
+
+
+def _without_made_up_orders(node: Node, fields: dict[str, Any]) -> dict[str, Any]:
+    """And with the seeds that decide which records come, and that no process can take on."""
+    if isinstance(node, Stream) and node.inner_seeds:
+        fields = fields | {"inner_seeds": node.inner_seeds}
+    if getattr(node, "arrangement", None) or any(order.is_translated for order in node.random):
+        return {k: v for k, v in fields.items() if k not in ("seed", "seeds", "positions")}
+    return fields
 
 
 def in_words(name: str, value: Any) -> Any:
@@ -74,38 +100,46 @@ def _spread(length: int, count: int) -> np.ndarray:
     return np.unique([(length - 1) * i // (count - 1) for i in range(count)])
 
 
-def _content(node: Node) -> str:
+def _content(node: Node, as_given: bool) -> str:
     """Of records, not of paths or times, so that it survives a move or a copy."""
-    if node not in _CONTENT:
-        reader = getattr(node, "reader", None)
-        if isinstance(reader, MemoryReader):
-            _CONTENT[node] = digest_tensors(reader.tensors)
+    known = _CONTENT.setdefault(node, {})
+    if as_given not in known:
+        if isinstance(node, Source) and isinstance(node.reader, MemoryReader):
+            listing = node.sorted_by or (None if as_given else node.arrangement)
+            rows = listing.rows_by_name.values if listing else None
+            known[as_given] = digest_tensors(node.reader.tensors, rows)
         else:
-            _CONTENT[node] = _digest_of_files(node, getattr(reader, "starts", None))
-    return _CONTENT[node]
+            starts = getattr(getattr(node, "reader", None), "starts", None)
+            known[as_given] = _digest_of_files(node, starts, _SameEverywhere(as_given=as_given))
+    return known[as_given]
 
 
-def _digest_of_files(node: Node, starts: np.ndarray | None) -> str:
+def _digest_of_files(node: Node, starts: np.ndarray | None, xp: Arithmetic) -> str:
     digest = hashlib.sha256(b"" if starts is None else starts.tobytes())
     if length := node.length:
         first_look = _spread(length, 4)
-        size = sum(map(len, _stored_bytes(node, first_look))) // len(first_look)
+        size = sum(map(len, _stored_bytes(node, first_look, xp))) // len(first_look)
         sample = sample_of(
             length, max(1, size), _spread(length, 1024) if starts is None else starts
         )
-        for piece in _stored_bytes(node, sample):
+        for piece in _stored_bytes(node, sample, xp):
             digest.update(piece)
     return digest.hexdigest()[:12]
 
 
 @dataclasses.dataclass(frozen=True)
 class _SameEverywhere(Arithmetic):
+    peeking: bool = True
+    as_given: bool = False
+
     def key(self, randomness: Randomness) -> int:
-        return 0 if randomness.seed is None else randomness.first_key
+        if randomness.seed is None or (randomness.is_translated and not self.as_given):
+            return 0
+        return randomness.first_key
 
 
-def _stored_bytes(node: Node, positions: np.ndarray) -> Iterator[bytes]:
-    for visit in visits(node, Request.at(positions), _SameEverywhere(peeking=True), True):
+def _stored_bytes(node: Node, positions: np.ndarray, xp: Arithmetic) -> Iterator[bytes]:
+    for visit in visits(node, Request.at(positions), xp, True):
         if isinstance(visit.node, Source) and isinstance(visit.node.reader, FileReader):
             (indices,) = visit.node.arguments(visit.asked, visit.xp)
             yield from _readable_bytes(visit.node.reader, indices)

@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.specs import is_fixed
 from tfra.compat.functions import Function, flat_tensors, needed_ops, replay
-from tfra.plan.batch import Group
+from tfra.plan.batch import Batch, Group, stacking
 from tfra.plan.epochs import Cache
 from tfra.plan.map import Map
 from tfra.plan.node import Node, Transform
@@ -27,6 +28,9 @@ def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
         return tensors_of(plan, plan.function, [plan.function.graph.outputs[n] for n in leaves])
     if isinstance(plan, Transform) and not isinstance(plan, (Cache, Group, Map)):
         return plan.with_children(narrowed(plan.child, leaves))
+    if isinstance(plan, Batch) and _only_stacks(plan, leaves):
+        records = narrowed(plan.child, leaves)
+        return dataclasses.replace(plan, child=records, collate=stacking(records))
     if isinstance(plan, Zip):
         sides, first = [], 0
         for child in plan.children:
@@ -36,6 +40,11 @@ def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
             first += len(child.leaves)
         return zip_plans(tuple(sides))
     return _mapped(plan, lambda element: tuple(tf.nest.flatten(element)[n] for n in leaves))
+
+
+def _only_stacks(batch: Batch, leaves: Sequence[int]) -> bool:
+    rows, records = tf.nest.flatten(batch.collate.row_spec), batch.child.leaves
+    return all(is_fixed(records[n]) and records[n] == rows[n] for n in leaves)
 
 
 def tensors_of(node: Node, function: Function, tensors: Sequence[tf.Tensor]) -> Node:

@@ -24,7 +24,7 @@ from tfra.execute.kept import Kept
 from tfra.execute.streams import pass_over
 from tfra.plan.access import accesses
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.epochs import Cache, randomness_in
+from tfra.plan.epochs import Cache, choices_in, randomness_in
 from tfra.plan.node import Node, walk
 from tfra.plan.replicas import last_batches
 from tfra.plan.source import Source, sources_in
@@ -64,8 +64,8 @@ def open_caches(plan: Node) -> dict[Node, Any]:
 
 def graph_key(plan: Node) -> tuple[Any, ...]:
     """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
-    keys = ((order.key, order.by_epoch) for order in randomness_in(plan))
-    return *keys, *open_caches(plan).values()
+    reshuffle = [order.by_epoch for order in randomness_in(plan)]
+    return choices_in(plan), reshuffle, *open_caches(plan).values()
 
 
 def first_pass(plan: Node) -> tf.data.Dataset:
@@ -112,7 +112,7 @@ def _opened_cache(node: Cache) -> Any:
     """
     batches = last_batches(node.child)
     split = digest([(batch.replicas, batch.stride, batch.merges) for batch in batches])
-    keys = [each.key for each in randomness_in(node)]
+    keys = choices_in(node)
     name = split, *keys
     state = contents.captured_state(node.child) if node.filename else None
     if name not in node.opened or node.opened[name][0] != state:
@@ -123,7 +123,7 @@ def _opened_cache(node: Cache) -> Any:
     return opened
 
 
-def _new_cache(node: Cache, split: str, keys: list[int]) -> Any:
+def _new_cache(node: Cache, split: str, keys: list[int | str]) -> Any:
     if not node.filename:
         return Kept(node.child, None) if node.by_position else _stream_in(node.child, "")
     child = contents.with_variables_copied(node.child)

@@ -16,8 +16,8 @@ from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, wit
 from tfra.execute.opening import open_plan, originals_of, require_whole_files
 from tfra.execute.streams import pass_over, positions_of
 from tfra.plan.batch import Batch
-from tfra.plan.epochs import Cache, epochs_a_pass, twins, unseeded_order
-from tfra.plan.node import Hint, Node, has_note, walk
+from tfra.plan.epochs import Cache, epochs_a_pass, has_unseeded_arrangement, twins, unseeded_order
+from tfra.plan.node import Hint, Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, foreign_nodes, is_step
 
@@ -148,7 +148,7 @@ def _acts_at_its_end(node: Node) -> bool:
 
 
 def _has_own_order(plan: Node) -> bool:
-    return bool(unseeded_order(plan, lambda each: each.is_own)) or has_note(plan, "unseeded")
+    return bool(unseeded_order(plan, lambda each: each.is_own)) or has_unseeded_arrangement(plan)
 
 
 def _options(plan: Node) -> tf.data.Options:

@@ -67,7 +67,7 @@ class Seeder:
                 if self._of_random_map:
                     return seeds + numbers.setdefault((identity, count), len(numbers)) * _STEP
                 if identity not in self._keys:
-                    seed = None if identity == _UNSEEDED else identity
+                    seed = self._seed_of_unseeded(function) if identity == _UNSEEDED else identity
                     self._keys[identity] = Randomness(DRAWS, seed, upstream=0)
                     self._keys[identity].generator = self._generators.get(identity)
                 place = 2 * list(self._keys).index(identity)
@@ -81,6 +81,12 @@ class Seeder:
             return Function.own(lambda pair: rewritten(pair, pair[1]), spec, function)
         seeded = Function.own(lambda pair: rewritten(*pair), (spec, _SEEDS), function)
         return seeded if self._keys else Function.own(lambda x: rewritten(x, None), spec, function)
+
+    def _seed_of_unseeded(self, function: Function) -> Hashable | None:
+        if not self._counts_global_seed:
+            return None
+        seeds = map(effects.automatic_seed_of, operations_of(function.graph))
+        return next(filter(None, seeds), None)
 
     def _captured(self, tensor: tf.Tensor) -> Any:
         if tensor.dtype != tf.resource or tf.is_symbolic_tensor(tensor):

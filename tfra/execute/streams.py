@@ -125,8 +125,8 @@ def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Da
 
 def _seeded(node: Stream, inputs: list[Dataset], xp: TensorArithmetic, epoch: Any) -> Dataset:
     order, asked = node.randomness, _at(0, epoch)
-    if order is None:
-        seeds = node.arguments["seeds"]
+    if node.arrangement:
+        seeds = list(node.arrangement.seeds)
     elif isinstance(order, StockRandomness):
 
         def seeds_in(state: tuple[int, int]) -> Any:

@@ -56,6 +56,7 @@ class Batch(Group):
     drop_remainder: bool
     replicas: int | None = None
     may_merge: bool = True
+    is_translated: bool = False  # from a pipeline of tf.data's, whose user may not reach beneath it
 
     @property
     def remainder(self) -> int:

@@ -13,10 +13,10 @@ from tfra.common.limits import MAX_LENGTH
 from tfra.compat.orders import ListedOrders, Seeds, seeds_of_use, shuffled
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
-from tfra.plan.randomness import Randomness
+from tfra.plan.randomness import Randomness, TranslatedRandomness
 
 
-class StockRandomness(Randomness):
+class StockRandomness(TranslatedRandomness):
     """The two seeds of a step of tf.data's, packed into a key.
 
     tf.data draws new seeds from those for each iterator that it opens, which is a *use*. If the

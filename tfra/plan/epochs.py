@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
-from tfra.plan.node import Aligned, Identity, Node, walk
+from tfra.plan.arrangements import Arrangement, FrozenOrder
+from tfra.plan.node import Aligned, Identity, Node, has_note, walk
 from tfra.plan.randomness import DRAWS, Randomness
 
 
@@ -81,6 +82,23 @@ class Cache(Aligned):
 def randomness_in(plan: Node) -> list[Randomness]:
     """Each random transform once. Backups store their states in this order."""
     return list(dict.fromkeys(each for node in walk(plan) for each in node.random))
+
+
+def arrangements_in(plan: Node) -> list[Arrangement]:
+    """Each once. Backups store their states in this order."""
+    found = (getattr(node, "arrangement", None) for node in walk(plan))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def choices_in(plan: Node) -> list[int | str]:
+    """All that its elements depend on, and that it may take on from another process."""
+    adopted = [order.adopted for order in arrangements_in(plan) if order.adopted]
+    return [*(order.key for order in randomness_in(plan)), *adopted]
+
+
+def has_unseeded_arrangement(plan: Node) -> bool:
+    orders = (order for order in arrangements_in(plan) if isinstance(order, FrozenOrder))
+    return has_note(plan, "unseeded") or not all(any(order.seeds) for order in orders)
 
 
 def new_randomness(kind: str, seed: int | None, *inputs: Node, by_epoch: bool = True) -> Randomness:

@@ -67,6 +67,7 @@ class Interleave(Transform):
             fields["seed"] = self.randomness.seed
         if self.buffers:
             fields["buffers"] = [shuffle.identity().fields for shuffle in self.buffers]
+            fields["seeds"] = [buffer.pop("seed") for buffer in fields["buffers"]]
         return Identity("interleave", fields)
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:

@@ -26,6 +26,9 @@ class Randomness:
     `upstream` counts the random transforms before this one, so that equal seeds give other keys.
     """
 
+    is_translated = False
+    """Its seed is one of tf.data's, which a loader may have made up. So it identifies nothing."""
+
     def __init__(self, kind: str, seed: Any, upstream: int, by_epoch: bool = True) -> None:
         self.kind, self.seed, self.by_epoch = kind, seed, by_epoch
         text = f"{kind} {_drawn_seed(kind) if seed is None else seed} {upstream}"
@@ -46,6 +49,12 @@ class Randomness:
         seed = (*self.seed[:-1], self.seed[-1] + uses_before) if uses_before else self.seed
         other = Randomness(self.kind, seed, upstream=0)
         other.generator = self.generator
+        return other
+
+    def apart(self) -> Randomness:
+        """A copy for another dataset, which counts its own epochs."""
+        other = self.follower(0)
+        other._leader, other.parts = None, []
         return other
 
     def follower(self, epoch: int) -> Randomness:
@@ -90,6 +99,10 @@ class Randomness:
         if self._variable is None:
             self._variable = local_variable(np.array([self.key, self._epoch], np.int64))
         return self._variable
+
+
+class TranslatedRandomness(Randomness):
+    is_translated = True
 
 
 def _drawn_seed(kind: str) -> Any:

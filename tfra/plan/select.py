@@ -10,15 +10,19 @@ import numpy as np
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.node import Identity, Node, Transform, finite_length, require_index_level
 from tfra.plan.source import hooked_sequence
+
+Drawn = Literal["records", "groups"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Select(Transform):
     positions: Lookup
-    drawn: Literal["records", "groups"] | None = None  # what was picked at random
+    drawn: Drawn | None = None  # what was picked at random
+    arrangement: FrozenOrder | None = None  # whose positions those are
 
     @cached_property
     def length(self) -> int:

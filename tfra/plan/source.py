@@ -6,7 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import tensorflow as tf
+
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.arrangements import Listing
 from tfra.plan.epochs import counted_nodes
 from tfra.plan.node import Identity, Node, walk
 from tfra.plan.randomness import Randomness
@@ -19,6 +22,8 @@ class Source(Node):
     reader: Reader
     natural_order: tuple[int, ...] = field(default=(), kw_only=True)
     """Its files by the numbers in their names, if a glob has sorted them in another way."""
+    arrangement: Listing | None = field(default=None, kw_only=True)
+    sorted_by: Listing | None = field(default=None, kw_only=True)  # It gives its records by name.
 
     @property
     def children(self) -> tuple[Node, ...]:
@@ -40,7 +45,18 @@ class Source(Node):
 
     def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
         """What the reader is called with."""
+        if self.sorted_by:
+            return (xp.take(self.sorted_by.rows_by_name, asked.position),)
+        if self.arrangement and self.arrangement.rows:
+            return (xp.take(self.arrangement.rows, asked.position),)
         return (asked.position,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableIndices(Source):
+    """A `range` that is zipped with a constant of its length, as Keras lists a series' windows."""
+
+    table: tf.Tensor
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.compat.functions import Function, operations_of
+from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Identity, Node, derived
@@ -37,6 +38,8 @@ class Stream(Node):
     captures: Mapping[int, int] = field(default_factory=dict)  # an input for a captured tensor
     unordered: Node | None = None  # the same elements in another order, at the index level
     in_order: bool = False  # Its function has state, and so has to get every element in turn.
+    arrangement: FrozenOrder | None = None  # has the seeds that are the same in every pass
+    inner_seeds: tuple[Any, ...] = ()  # of its function's draws, which keep tf.data's values
 
     length, is_stream = None, True
 
@@ -65,7 +68,9 @@ class Stream(Node):
         fields = {name: each for name, each in self.arguments.items() if _is_plain(each)}
         fields.pop("num_parallel_calls", None)
         fields.pop("parts", None)
-        if isinstance(self.randomness, StockRandomness):
+        if self.arrangement:
+            fields["seeds"] = list(self.arrangement.seeds)
+        elif isinstance(self.randomness, StockRandomness):
             fields |= self.randomness.fields()
         elif self.randomness:
             fields["seed"] = self.randomness.seed

@@ -9,11 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 
-def digest_tensors(nest: Any) -> str:
+def digest_tensors(nest: Any, rows: np.ndarray | None = None) -> str:
+    """`rows` gives the order in which to take them."""
     digest = hashlib.sha256()
-    for leaf in filter(
-        lambda leaf: leaf is not None, tf.nest.flatten(nest, expand_composites=True)
-    ):
+    for leaf in tf.nest.flatten(nest):
+        if leaf is not None:
+            _update(digest, leaf if rows is None else tf.gather(leaf, rows))
+    return digest.hexdigest()[:12]
+
+
+def _update(digest: Any, value: Any) -> None:
+    for leaf in tf.nest.flatten(value, expand_composites=True):
         array = np.asarray(leaf)
         digest.update(repr(array.shape).encode())
         if array.dtype == object:
@@ -21,4 +27,3 @@ def digest_tensors(nest: Any) -> str:
                 digest.update(repr(item).encode())
         else:
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()[:12]

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfra.compat.steps import Step, inputs_of, notes_on, step_of
 from tfra.plan.epochs import Cache
-from tfra.plan.node import Node, derived
+from tfra.plan.node import Node, derived, walk
 from tfra.plan.stream import has_steps_in_order
 from tfra.translate import parts, rules
 from tfra.translate.order import functions_in
@@ -118,7 +118,8 @@ class _Translation:
             return self._foreign(dataset)
         if isinstance(plan, Cache) and (_is_random(plan.child) or has_steps_in_order(plan)):
             # What it freezes must be the same for all that use it, whenever they are translated.
-            plan = notes_on(dataset).setdefault("cache", plan)
+            caches = notes_on(dataset).setdefault("caches", {})
+            plan = caches.setdefault(bool(waiting.needs_order) and _is_shuffled(plan), plan)
         if not _is_random(plan):
             self._shared[_key(dataset, waiting.needs_order, waiting.hides_errors)] = plan
         return plan
@@ -140,11 +141,16 @@ class _Translation:
 
     def _foreign(self, dataset: tf.data.Dataset) -> Node:
         step = self._survey.steps.get(dataset)
-        more = {"held": self._result}
+        more: dict[str, object] = {"held": self._result}
         if dataset in self._survey.reshuffled:
             more["parts"] = notes_on(dataset).setdefault("foreign parts", [])
             more["cache"] = dataset if step and step.method == "cache" else None
+            more["cuts"] = tuple(map(self._plan_of_cut, self._survey.cuts_before(dataset)))
         return rules.foreign(dataset, rules.name_of(step) if step else None, more)
+
+    def _plan_of_cut(self, cut: tf.data.Dataset) -> Node:
+        """It never runs, and only tells which part of its shuffle tf.data is going to read."""
+        return _Translation(Survey(cut, self._survey.counts_global_seed), cut).plan()
 
 
 def _key(
@@ -152,6 +158,11 @@ def _key(
 ) -> tuple[tf.data.Dataset, bool, bool]:
     """Of all that the plan of a dataset with no randomness depends on."""
     return dataset, hides_errors, hides_errors and bool(needs_order)
+
+
+def _is_shuffled(plan: Node) -> bool:
+    """Then its order depends on whether a later step needs tf.data's."""
+    return any(node.reorders for node in walk(plan))
 
 
 @derived

@@ -5,12 +5,14 @@ Each tensor of an element is traced back to the steps whose draws it depends on.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
 
 from tfra.compat.building import flat_arguments
-from tfra.compat.functions import Function, operations_of
+from tfra.compat.functions import Function, called_graphs, operations_of
 from tfra.compat.steps import Step
 from tfra.execute import effects
 from tfra.translate.inner import opens_files
@@ -22,18 +24,27 @@ Origins = frozenset[tf.data.Dataset]
 
 _NONE: Origins = frozenset()
 _PASS_VALUES_ON = ALL_ELEMENTS | BATCHES | {"ignore_errors", "shard", "skip", "take", "window"}
+_KEEP_NUMBERS = {"map", "prefetch", "with_options", "assert_cardinality", "zip"}
+_MAY_KEEP_NUMBERS = {"filter", "ignore_errors", "repeat", "take", "take_while"}
+_DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 
 
 def deciding_steps(steps: Steps) -> set[tf.data.Dataset]:
     """Those whose draws, or whose frozen draws, reach a `filter` or its kin. Inputs come first."""
     origins: dict[tf.data.Dataset, list[Origins]] = {}
     deciding: set[tf.data.Dataset] = set()
+    batched: set[tf.data.Dataset] = set()
+    hides_errors = any(step.method == "ignore_errors" for step in steps.values())
     for dataset, step in steps.items():
+        if step.method in BATCHES or (step.method != "unbatch" and batched & set(step.inputs)):
+            batched.add(dataset)
         inputs = [origins.get(given) or [_NONE] * _width(given) for given in step.inputs]
         is_reached = any(any(tensors) for tensors in inputs)
         if is_reached or any(map(_draws, functions_in(step))):
             origins[dataset], decisive = _traced(step, inputs)
             deciding |= decisive
+            if step.method == "map":
+                deciding |= _dropping_in_a_map(step, inputs[0], dataset in batched, hides_errors)
     return deciding
 
 
@@ -48,6 +59,59 @@ def seeded_steps(steps: Steps, counts_global_seed: bool) -> dict[tf.data.Dataset
         if given or (has_any and counts_global_seed):
             found[dataset] = given
     return found
+
+
+def paired_by_count(steps: Steps, counts_global_seed: bool) -> set[tf.data.Dataset]:
+    """Steps that make the same draws, with a step such as `filter` or `repeat` between them.
+
+    In tf.data their n-th elements agree, as an image does with its mask. Draws by position do not.
+    """
+    groups: dict[Hashable, dict[tf.data.Dataset, Way]] = collections.defaultdict(dict)
+    for dataset, way in _ways_to_the_result(steps).items():
+        for function in functions_in(steps[dataset]):
+            for one in filter(effects.draws, effects.operations(function)):
+                seed = effects.seed_of_draw(one)
+                if seed is None and counts_global_seed:
+                    seed = effects.automatic_seed_of(one.op)
+                if seed is not None:
+                    groups[seed, way.moves][dataset] = way
+    return {x for group in groups.values() if len(set(group.values())) > 1 for x in group}
+
+
+class Way(NamedTuple):
+    """The steps from one to the result, each kind as a hash."""
+
+    moves: int = 0  # Those that may give an element another number.
+    ends: int = 0  # Those that drop or repeat elements, and may leave all numbers as they are.
+
+
+def _ways_to_the_result(steps: Steps) -> dict[tf.data.Dataset, Way]:
+    ways: dict[tf.data.Dataset, Way] = {}
+    for dataset, step in reversed(list(steps.items())):
+        moves, ends = ways.setdefault(dataset, Way())
+        if step.method in _MAY_KEEP_NUMBERS:
+            ends = hash((ends, step.method))
+        elif step.method not in _KEEP_NUMBERS:
+            moves = hash((moves, step.method))
+        for given in step.inputs:
+            if given in steps:
+                ways.setdefault(given, Way(moves, ends))
+    return ways
+
+
+def move_records(step: Step) -> bool:
+    """Whether its function's draws can change which record stands at a position."""
+    kinds = {op.type for function in functions_in(step) for op in operations_of(function.graph)}
+    return "predicate" in step.arguments or any(kind.startswith("Shuffle") for kind in kinds)
+
+
+def seeds_in(step: Step) -> tuple[Hashable, ...]:
+    """Of all its draws, in order."""
+    ops = [one for function in functions_in(step) for one in effects.operations(function)]
+    return tuple(
+        effects.seed_of_draw(one) if one.resources else effects.seeds_of(one.op)
+        for one in filter(effects.draws, ops)
+    )
 
 
 def _traced(step: Step, inputs: list[list[Origins]]) -> tuple[list[Origins], Origins]:
@@ -77,8 +141,37 @@ def _traced(step: Step, inputs: list[list[Origins]]) -> tuple[list[Origins], Ori
     return [everything | own] * width, everything | own
 
 
+def _dropping_in_a_map(
+    step: Step, arguments: list[Origins], is_batched: bool, hides_errors: bool
+) -> Origins:
+    """The origins of a mask over a batch's rows, and of a failure that `ignore_errors` hides."""
+    origins = _origins_of_ops(step, step.arguments["map_func"], arguments)
+    found = _NONE
+    for op in step.arguments["map_func"].graph.get_operations():
+        if is_batched and op.type == "Where" and op.inputs[0].shape.rank == 1:
+            found |= origins[op]
+        elif hides_errors and op.type in _DIVISIONS and op.inputs[1].dtype.is_integer:
+            found |= origins[op.inputs[1].op]
+        elif hides_errors and _asserts(op):
+            found |= origins[op.inputs[0].op]
+    return found
+
+
+def _asserts(op: tf.Operation) -> bool:
+    """`tf.Assert` puts its op into a branch."""
+    inner = (one for graph in called_graphs(op) for one in graph.get_operations())
+    return op.type == "Assert" or (op.type == "If" and any(x.type == "Assert" for x in inner))
+
+
 def _through(step: Step, function: Function, arguments: list[Origins]) -> list[Origins]:
     """The origins of each of its results."""
+    origins = _origins_of_ops(step, function, arguments)
+    return [origins[tensor.op] for tensor in function.graph.outputs]
+
+
+def _origins_of_ops(
+    step: Step, function: Function, arguments: list[Origins]
+) -> dict[tf.Operation, Origins]:
     graph = function.graph
     origins = {tensor.op: given for tensor, given in zip(graph.inputs, arguments, strict=False)}
     for operation in effects.own_operations(function):
@@ -87,7 +180,7 @@ def _through(step: Step, function: Function, arguments: list[Origins]) -> list[O
         if any(map(effects.draws, effects.with_those_it_calls(operation))):
             found |= {step.result}
         origins[op] = found
-    return [origins[tensor.op] for tensor in graph.outputs]
+    return origins
 
 
 def _draws(function: Function) -> bool:

@@ -20,7 +20,7 @@ from tfra.execute.opening import open_plan, values_of
 from tfra.execute.streams import positions_of
 from tfra.plan import slice as slices
 from tfra.plan.buffer_shuffle import BufferShuffle
-from tfra.plan.epochs import randomness_in, reorders_by_epoch
+from tfra.plan.epochs import has_unseeded_arrangement, randomness_in, reorders_by_epoch
 from tfra.plan.interleave import interleave
 from tfra.plan.node import Hint, Node, Note, peeled, walk
 from tfra.plan.randomness import LISTED
@@ -157,7 +157,7 @@ def _names_in(plan: Node) -> Names:
     if not len(values[0]) or len(buffers) not in (0, len(shuffles)):
         raise UnreadableError
     notes = [node.note for node in walk(plan) if isinstance(node, Hint) and node.note]
-    if any(order.is_own for order in orders):
+    if any(order.is_own for order in orders) or has_unseeded_arrangement(plan):
         notes.append("unseeded")
     counts = [node.arguments["count"] if node.is_stream else node.count for node in repeats]
     return Names(values, notes, shuffles, shards, [-1 if n is None else n for n in counts])

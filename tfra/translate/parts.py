@@ -5,6 +5,7 @@ Each epoch would move records between them. So they become a split, or else they
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import math
 import weakref
@@ -18,7 +19,7 @@ from tfra.plan.batch import Batch
 from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.node import Node, derived
 from tfra.plan.patches import Patches
-from tfra.plan.randomness import Randomness
+from tfra.plan.randomness import DRAWS, Randomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.slice import Slice
 from tfra.plan.stream import FOREIGN, Stream, cardinality, is_step
@@ -60,6 +61,7 @@ class Part:
     order: Randomness
     cut: weakref.ref[Node]
     has_one_element: bool
+    run_by: str | None = None  # the later step with which it is left to tf.data
 
 
 def note_parts(plan: Node) -> Node:
@@ -104,6 +106,19 @@ def _have_tf_datas_order(*parts: Part) -> bool:
 
 def _require_a_split(earlier: Part, part: Part) -> None:
     """Refuses the parts that cannot be made one."""
+    if step := earlier.run_by or part.run_by:
+        raise ValueError(
+            f"`take` and `skip` cut two parts from one shuffle, and tf.data has to run one of "
+            f"them, because of `{step}`. So each epoch would move records between them. Call "
+            "`tfra.from_dataset` on each part right after its `take` or `skip`, and add the later "
+            "steps to the results."
+        )
+    if earlier.order.kind == DRAWS:
+        raise ValueError(
+            "`take` and `skip` cut two parts from a dataset whose `filter` or `flat_map` picks or "
+            "orders records at random, so each epoch would move records between them. Cut the "
+            "parts before that step, or give its draws a seed."
+        )
     if not _have_tf_datas_order(earlier, part):
         raise ValueError(
             "`take` and `skip` cut two parts from a dataset that reshuffles, so each epoch "
@@ -152,6 +167,8 @@ def _parts_in(plan: Node) -> Iterator[Part]:
         if (node, span) in seen or not _has_an_order(node) or cardinality(node) == 0:
             continue
         seen.add((node, span))
+        if is_step(node, FOREIGN):
+            yield from _parts_within(node)
         if span.is_whole:
             cut = node
         elif is_step(node, FOREIGN):
@@ -160,6 +177,13 @@ def _parts_in(plan: Node) -> Iterator[Part]:
             for order in filter(_can_leak, node.random):
                 yield Part(span, order, weakref.ref(cut), _count_of(cut) == 1)
         waiting += [(child, _span_below(node, span), cut) for child in node.children]
+
+
+def _parts_within(foreign: Node) -> Iterator[Part]:
+    assert isinstance(foreign, Stream)
+    for cut in foreign.arguments["cuts"]:
+        for part in _parts_in(cut):
+            yield dataclasses.replace(part, run_by=foreign.label())
 
 
 def _can_leak(order: Randomness) -> bool:
@@ -223,7 +247,7 @@ def _span_below_stream(node: Stream, span: Span) -> Span:
         return span.within(0, node.arguments["count"])
     if node.method == "skip":
         return span.within(node.arguments["count"], None)
-    if node.method in ("batch", "padded_batch"):
+    if node.method in ("batch", "padded_batch", "ragged_batch", "sparse_batch"):
         return span.scaled(node.arguments["batch_size"])
     if node.method == "unbatch" and isinstance(node.inputs[0], Batch):
         return span.scaled(Fraction(1, node.inputs[0].size))

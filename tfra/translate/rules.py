@@ -16,28 +16,32 @@ from tfra.common.lookup import Lookup
 from tfra.common.specs import is_fixed, map_tensors
 from tfra.compat.building import Callback
 from tfra.compat.functions import Function
+from tfra.compat.orders import shuffled_positions
 from tfra.compat.steps import Step, frozen_order, notes_on, step_of
 from tfra.execute import collating
 from tfra.execute.opening import values_of
 from tfra.execute.seeding import Seeder
 from tfra.plan import merge
+from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.buffer_shuffle import BufferShuffle, StockRandomness
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import randomness_in
+from tfra.plan.epochs import arrangements_in, randomness_in
 from tfra.plan.map import Map
 from tfra.plan.node import Hint, Node, derived, has_note, peeled, walk
-from tfra.plan.randomness import Randomness
+from tfra.plan.randomness import Randomness, TranslatedRandomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
 from tfra.plan.slice import Slice
-from tfra.plan.source import Source
-from tfra.plan.stream import FOREIGN, UNKNOWN, Stream, functions_of
+from tfra.plan.source import Source, TableIndices
+from tfra.plan.stream import FOREIGN, UNKNOWN, Stream, cardinality, functions_of
 from tfra.plan.zip import Zip, zip_plans
 from tfra.sources.csv import CsvReader
 from tfra.sources.memory import MemoryReader, RangeReader
-from tfra.translate import files, guards, inner, readers, shuffles, steps, windows
+from tfra.translate import draws, files, guards, inner, readers, shuffles, steps, windows
+from tfra.translate.listings import with_listing
 from tfra.translate.planned import HANDED_OVER
+from tfra.translate.unbatching import unbatched
 
 
 @dataclass(frozen=True)
@@ -96,8 +100,12 @@ def _stream(step: Step, context: Context, *inputs: Node) -> Stream:
             if (used := HANDED_OVER.get(tensor)) is not None:
                 captures[place] = len(inputs)
                 inputs = (*inputs, used._plan)
+    if seeder.draws and draws.move_records(step):
+        seeder.draws[0].parts = notes_on(step.result).setdefault("parts", [])
     spec, count = step.result.element_spec, int(step.result.cardinality())
     more: dict[str, Any] = {"draws": seeder.draws, "captures": captures}
+    if context.keeps_draws:
+        more["inner_seeds"] = draws.seeds_in(step)
     return Stream(step.method, inputs, arguments, spec, count, in_order=context.in_order, **more)
 
 
@@ -159,7 +167,7 @@ def _random(step: Step, context: Context) -> Node:
         return Stream("random", (), {}, spec, count, order(step, context, "random"))
     if step.arguments["reshuffles"]:
         return Stream("random", (), {}, spec, count, _stock_randomness(step, context, "random"))
-    return Stream("random", (), {"seeds": list(seeds)}, spec, count)
+    return Stream("random", (), {}, spec, count, arrangement=_frozen_order(step))
 
 
 # Steps that treat each element alone
@@ -197,7 +205,18 @@ def _without_constants(plan: Node) -> tuple[Node, Callable[[Any], Any] | None]:
         rest = iter(element)
         return plan.packed([next(rest) if value is None else value for value in constants])
 
+    if len(others) == 1 and len(constants) == 2:
+        (table,) = (value for value in constants if value is not None)
+        others = [_as_indices_of(table, others[0])]
     return zip_plans(tuple(others)), complete
+
+
+def _as_indices_of(table: Any, plan: Node) -> Node:
+    if isinstance(plan, Source) and isinstance(plan.reader, RangeReader):
+        is_numbers = isinstance(table, tf.Tensor) and table.dtype.is_integer
+        if is_numbers and table.shape == [plan.length]:
+            return TableIndices(plan.reader, table)
+    return plan
 
 
 def _constant(plan: Node) -> Any:
@@ -241,7 +260,7 @@ def _seeds(step: Step) -> tuple[int, int]:
 def _own_randomness(step: Step, context: Context, kind: str) -> Randomness:
     """Equal seeds give equal keys, whatever came before, but each way has its own."""
     seed = step.arguments["seed2"] if any(_seeds(step)) else None
-    randomness = Randomness(kind, seed, upstream=context.way)
+    randomness = TranslatedRandomness(kind, seed, upstream=context.way)
     randomness.parts = notes_on(step.result).setdefault("parts", [])
     return randomness
 
@@ -256,6 +275,8 @@ def _stock_randomness(step: Step, context: Context, kind: str) -> StockRandomnes
 @_rule("shuffle")
 def _shuffle(step: Step, context: Context, plan: Node) -> Node | None:
     size = step.arguments["buffer_size"]
+    if size != 1:
+        plan = with_listing(plan, notes_on(step.result))
     if not step.arguments["reshuffles"]:
         return _frozen_shuffle(step, context, plan)
     if size == 1:
@@ -268,15 +289,23 @@ def _shuffle(step: Step, context: Context, plan: Node) -> Node | None:
     return steps.buffer_shuffle(plan, randomness, size)
 
 
+def _frozen_order(step: Step) -> FrozenOrder:
+    order = FrozenOrder(_seeds(step), step.arguments.get("buffer_size", 0))
+    return notes_on(step.result).setdefault("order", order)
+
+
 def _frozen_shuffle(step: Step, context: Context, plan: Node) -> Node | None:
-    size, seeds = step.arguments["buffer_size"], list(_seeds(step))
+    size, order = step.arguments["buffer_size"], _frozen_order(step)
     if plan.length is not None and (_has_positions(plan, context) or not context.needs_order):
-        fixed = Select(plan, Lookup(frozen_order(step.result, plan.length, size)), "records")
-        return fixed if any(seeds) else Hint(fixed, note="unseeded")
-    if not any(seeds):  # Only that op knows the order, and another part of a split may rest on it.
+        if order.positions is None and any(order.seeds):
+            order.positions = Lookup(shuffled_positions(plan.length, size, order.seeds))
+        elif order.positions is None:
+            order.positions = Lookup(frozen_order(step.result, plan.length, size))
+        return Select(plan, order.positions, "records", order)
+    if not any(order.seeds):  # Only that op knows them, and another part of a split may use them.
         return None
-    frozen = step._replace(method="shuffle", arguments={"buffer_size": size, "seeds": seeds})
-    return _stream(frozen, context, plan)
+    spec, count = plan.spec, cardinality(plan)
+    return Stream("shuffle", (plan,), {"buffer_size": size}, spec, count, arrangement=order)
 
 
 @_rule("shuffle_and_repeat")
@@ -313,14 +342,21 @@ def _batch(step: Step, context: Context, plan: Node) -> Node:
     has_datasets = any(isinstance(leaf, tf.data.DatasetSpec) for leaf in plan.leaves)
     if has_datasets or plan.is_stream or not (_has_positions(plan, context) or _is_fused(step)):
         return _stream(step, context, plan)
-    size, drops = step.arguments["batch_size"], step.arguments["drop_remainder"]
     if step.method == "batch":
-        return Batch(plan, size, 1, stacking(plan), drops)
-    if step.method == "ragged_batch":
-        ragged = collating.ragged_stacking(plan, step.arguments["row_splits_dtype"])
-        return Batch(plan, size, 1, ragged, drops)
-    padding = step.arguments["padded_shapes"], step.arguments["padding_values"]
-    return Batch(plan, size, 1, collating.padding(plan, *padding), drops)
+        collate = stacking(plan)
+    elif step.method == "ragged_batch":
+        collate = collating.ragged_stacking(plan, step.arguments["row_splits_dtype"])
+    else:
+        padding = step.arguments["padded_shapes"], step.arguments["padding_values"]
+        collate = collating.padding(plan, *padding)
+    size, drops = step.arguments["batch_size"], step.arguments["drop_remainder"]
+    return Batch(plan, size, 1, collate, drops, is_translated=True)
+
+
+@_rule("unbatch")
+def _unbatch(step: Step, context: Context, plan: Node) -> Node:
+    records = unbatched(plan) if _has_positions(plan, context) else None
+    return records or _stream(step, context, plan)
 
 
 def _is_fused(batch: Step) -> bool:
@@ -343,7 +379,7 @@ def _map_and_batch(step: Step, context: Context, plan: Node) -> Node:
         mapped = _map(step, context, plan)
     size, drops = step.arguments["batch_size"], step.arguments["drop_remainder"]
     if not mapped.is_stream:
-        return Batch(mapped, size, 1, stacking(mapped), drops)
+        return Batch(mapped, size, 1, stacking(mapped), drops, is_translated=True)
     batch = step._replace(method="batch", arguments={"batch_size": size, "drop_remainder": drops})
     return _stream(batch, dataclasses.replace(context, in_order=False), mapped)
 
@@ -377,7 +413,7 @@ def _zip(step: Step, context: Context, *inputs: Node) -> Node:
     if any(plan.is_stream for plan in inputs):
         return _stream(step, context, *inputs)
     pairs = steps.zip_shortest(tf.nest.pack_sequence_as(step.arguments["structure"], list(inputs)))
-    return pairs if context.needs_order else shuffles.after_zip(pairs, context.way)
+    return pairs if context.needs_order else shuffles.after_zip(pairs, inputs, context.way)
 
 
 @_rule("concatenate")
@@ -404,7 +440,7 @@ def _chosen(step: Step, selector: Node, inputs: tuple[Node, ...]) -> Node | None
     selector, maps = peeled(selector, lambda node: isinstance(node, (Map, Hint)))
     cycles = isinstance(selector, Repeat) and selector.count is None
     once = maps(selector.children[0] if cycles else selector)
-    is_fixed_list = not (randomness_in(once) or has_note(once, "unseeded"))
+    is_fixed_list = not (randomness_in(once) or arrangements_in(once) or has_note(once, "unseeded"))
     if not (is_fixed_list and 0 < (once.length or 0) <= merge.MOST_LISTED):
         return None
     (choices,) = values_of(once)
@@ -419,13 +455,13 @@ def _sampled(step: Step, context: Context, selector: Node, inputs: tuple[Node, .
     assert isinstance(numbers, Stream)
     kinds = [op.type for op in select.graph.get_operations()]
     logits = inner.constant_in(select, kinds.index("StatelessMultinomial"))[0].astype(float)
-    order, seeds = numbers.randomness, numbers.arguments.get("seeds", (0, 0))
+    order, seeds = numbers.randomness, numbers.arrangement.seeds if numbers.arrangement else (0, 0)
     if context.needs_order:
         order = order or StockRandomness("random", seeds, 0, 1, context.needs_order, False)
     elif order is None:
-        order = Randomness("random", seeds[1], upstream=0, by_epoch=False)
+        order = TranslatedRandomness("random", seeds[1], upstream=0, by_epoch=False)
     elif isinstance(order, StockRandomness):
-        order = Randomness("random", order.seed, upstream=order.way)
+        order = TranslatedRandomness("random", order.seed, upstream=order.way)
     stops = step.arguments["stop_on_empty_dataset"]
     merged = merge.sampled(inputs, np.exp(logits - logits.max()), stops, order)
     return merge.with_tf_datas_picks(merged, select) if merged and context.needs_order else merged

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, Group
@@ -10,7 +10,7 @@ from tfra.plan.buffer_shuffle import BufferShuffle, StockRandomness
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Choice, Hint, Node, derived, peeled, walk
-from tfra.plan.randomness import Randomness
+from tfra.plan.randomness import Randomness, TranslatedRandomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
@@ -50,7 +50,7 @@ def after_cut(plan: Node, cut: Node, way: int) -> Node:
     """The records that `take` or `skip` has picked from a buffer, in a complete shuffle."""
     if not (is_shuffled(plan) and cut.length):
         return cut
-    records, again = _beneath_batches(plan)
+    records, again = _beneath_batches(plan, plan.length or 0)
     start = cut.start if isinstance(cut, Slice) and cut is not plan else 0
     stop = start + cut.length
     for size in _batch_sizes(plan, records):
@@ -62,15 +62,15 @@ def after_cut(plan: Node, cut: Node, way: int) -> Node:
     return again(Shuffle(records, _randomness_after(cut, way)))
 
 
-def after_zip(pairs: Zip, way: int) -> Node:
+def after_zip(pairs: Zip, inputs: Sequence[Node], way: int) -> Node:
     """The pairs that `zip` has made of several buffers, in a complete shuffle."""
     if not (pairs.length and all(map(is_shuffled, pairs.inputs))):
         return pairs
     randomness = _randomness_after(pairs, way)
-    sides = [_beneath_batches(side) for side in pairs.inputs]
+    sides = [_beneath_batches(side, pairs.length) for side in inputs]
     shapes = {
         (records.length, *_batch_sizes(side, records))
-        for side, (records, _) in zip(pairs.inputs, sides, strict=True)
+        for side, (records, _) in zip(inputs, sides, strict=True)
     }
     if len(shapes) > 1 or len(min(shapes)) == 1:
         return Shuffle(pairs, randomness)
@@ -87,8 +87,8 @@ def is_shuffled(node: Node) -> bool:
     return False
 
 
-def _beneath_batches(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
-    """Its records, less any that `drop_remainder` leaves out, and what batches them again."""
+def _beneath_batches(plan: Node, count: int) -> tuple[Node, Callable[[Node], Node]]:
+    """The records of its first `count` elements, and what batches them again."""
 
     def keeps_rows(node: Node) -> bool:
         if isinstance(node, Map):  # which may have made one element of a batch
@@ -99,7 +99,6 @@ def _beneath_batches(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
         return isinstance(node, (Batch, Hint))
 
     records, again = peeled(plan, keeps_rows)
-    count = plan.length or 0
     for size in _batch_sizes(plan, records):
         count *= size
     return slices.take(records, count) if count < (records.length or 0) else records, again
@@ -118,4 +117,4 @@ def _randomness_after(plan: Node, way: int) -> Randomness:
     """It has the seed of the last buffer, so that equal seeds still give equal orders."""
     buffers = [node for node in walk(plan) if isinstance(node, BufferShuffle)]
     last: StockRandomness = buffers[-1].randomness
-    return Randomness("shuffle", last.seed, upstream=way)
+    return TranslatedRandomness("shuffle", last.seed, upstream=way)

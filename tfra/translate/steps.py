@@ -16,10 +16,10 @@ from tfra.execute.seeding import Seeder, generator_uses
 from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
 from tfra.plan import slice as slices
-from tfra.plan.epochs import Cache, randomness_in, unseeded_order
+from tfra.plan.epochs import Cache, has_unseeded_arrangement, randomness_in, unseeded_order
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, derived, has_note, peeled, rebuilt, walk
+from tfra.plan.node import Hint, Node, derived, peeled, rebuilt, walk
 from tfra.plan.randomness import DRAWS, LISTED, Randomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.repeat import repeat as repeat_positions
@@ -187,7 +187,7 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> 
         if order := unseeded_order(plan, lambda _: True):
             step = "random step" if order.kind == DRAWS else f"`{order.kind}`"
             raise ValueError(_overlap(step))
-        if has_note(plan, "unseeded"):
+        if has_unseeded_arrangement(plan):
             raise ValueError(_overlap("`shuffle`"))
         seed_random_starts(plan)
     if not plan.is_stream:

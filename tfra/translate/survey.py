@@ -36,16 +36,20 @@ class Later:
     may_cut: bool = False  # It may drop them by their position, or stop before its end.
     is_joined: bool = False  # with another input
     is_paired: bool = False  # so that both are read side by side
+    is_chosen: bool = False  # by `choose_from_datasets`, which reads its inputs in any order
+    late_ways: int = 0  # that open it only for their first element, and so after the others
     is_irregular: bool = False  # The ways do not open it in a known order.
 
     def merged(self, other: Later) -> Later:
         fields = map(max, dataclasses.astuple(self), dataclasses.astuple(other))
-        return dataclasses.replace(Later(*fields), ways=self.ways + other.ways)
+        ways, late_ways = self.ways + other.ways, self.late_ways + other.late_ways
+        return dataclasses.replace(Later(*fields), ways=ways, late_ways=late_ways)
 
     @property
     def has_known_uses(self) -> bool:
         """Whether repetition r of way w is sure to be tf.data's use number `w + ways * r`."""
-        return self.repeats <= 1 and (self.ways <= 1 or not self.is_irregular)
+        is_regular = not self.is_irregular and self.late_ways in (0, self.ways)
+        return self.repeats <= 1 and (self.ways <= 1 or is_regular)
 
 
 class Survey:
@@ -65,6 +69,16 @@ class Survey:
     def depends_on_order(self, dataset: tf.data.Dataset) -> bool:
         step = self.steps.get(dataset)
         return step is None or dataset in self.runs_in_order or not ignores_order(step)
+
+    def cuts_before(self, dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+        """On each way to a shuffle that reshuffles, the first `take` or `skip` that is met."""
+        cuts, waiting = [], list(self._inputs[dataset])
+        for given in waiting:
+            if given in self.steps and self.steps[given].method in ("take", "skip"):
+                cuts.append(given)
+            else:
+                waiting += [x for x in self._inputs[given] if x not in waiting]
+        return [cut for cut in dict.fromkeys(cuts) if cut in self.reshuffled]
 
     def _read(self, result: tf.data.Dataset) -> None:
         waiting: list[tuple[tf.data.Dataset, list[tf.data.Dataset] | None]] = [(result, None)]
@@ -88,6 +102,7 @@ class Survey:
         seeded = draws.seeded_steps(self.steps, self.counts_global_seed)
         unknown = [dataset for dataset in self._inputs if dataset not in self.steps]
         kept = seeded.keys() & (self._deciding | self._with_all_before(unknown))
+        kept |= draws.paired_by_count(self.steps, self.counts_global_seed)
         while True:
             seeds: set[Hashable] = set().union(*(seeded[dataset] for dataset in kept))
             sharing = {dataset for dataset, own in seeded.items() if own & seeds}
@@ -124,6 +139,8 @@ class Survey:
             may_cut=later.may_cut or (depends and _may_cut(step, later)),
             is_joined=later.is_joined or joins,
             is_paired=later.is_paired or (joins and method != "concatenate"),
+            is_chosen=later.is_chosen or method == "choose_from_datasets",
+            late_ways=later.ways if later.is_paired and method == "shuffle" else later.late_ways,
             is_irregular=later.is_irregular or not _opens_regularly(step, later),
         )
 
@@ -196,6 +213,8 @@ def _opens_regularly(step: Step | None, later: Later) -> bool:
         return not later.is_paired and not (later.repeats and later.may_cut)
     if not later.is_joined:
         return True
+    if later.is_paired and step.method == "shuffle":
+        return not later.is_chosen
     if later.is_paired:
         return step.method in _OPEN_THEIR_INPUTS_AT_ONCE
     return step.method not in _REPEATS | {"cache", "zip", "choose_from_datasets"}

@@ -1,0 +1,147 @@
+"""The records of a loader, beneath the shuffle and the batches that its user cannot reach."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tfra.plan import slice as slices
+from tfra.plan.arrangements import Listing
+from tfra.plan.batch import Batch, stacking
+from tfra.plan.epochs import Cache
+from tfra.plan.interleave import Interleave
+from tfra.plan.map import Map
+from tfra.plan.node import Hint, Node, derived, rebuilt
+from tfra.plan.repeat import Repeat
+from tfra.plan.replicas import last_batches
+from tfra.plan.shuffle import Shuffle
+from tfra.plan.source import Source
+from tfra.plan.stream import UNKNOWN, Stream, is_step, treats_each_alone
+from tfra.plan.zip import Zip
+
+_STREAM_BATCHES = ("batch", "padded_batch", "ragged_batch")
+
+
+@dataclass(frozen=True)
+class Records:
+    """A plan, taken apart into its records and the `steps` after those, with the first first."""
+
+    listed: Node  # in the order in which the loader lists them
+    steps: tuple[Node, ...]
+
+    @cached_property
+    def listing(self) -> Listing | None:
+        """If the loader's own order is a random one."""
+        return _listing_of(self.listed) if self.steps else None
+
+    @cached_property
+    def plan(self) -> Node:
+        """In an order that is the same in every run."""
+
+        def by_name(node: Node) -> Node:
+            if isinstance(node, Source):
+                return dataclasses.replace(node, arrangement=None, sorted_by=self.listing)
+            return dataclasses.replace(node, opened={}) if isinstance(node, Cache) else node
+
+        return rebuilt(self.listed, by_name) if self.listing else self.listed
+
+    def loaded(self, part: Node) -> Node:
+        """Some of the records, shuffled, batched and mapped as the whole is."""
+        for step in self.steps:
+            part = _applied(step, part)
+        return part
+
+    @property
+    def is_batched(self) -> bool:
+        return any(map(_batch_size, self.steps))
+
+    def mapped(self) -> Node:
+        """`plan` with just the maps and the batches. Its first records fill up the last batch."""
+        plan = self.plan
+        for step in self.steps:
+            if (size := _batch_size(step)) and plan.length:
+                full = slices.take(Repeat(plan, None), -(-plan.length // size) * size)
+                collate = step.collate if isinstance(step, Batch) else stacking(plan)
+                plan = Batch(full, size, 1, collate, False)
+            elif isinstance(step, Map):
+                plan = step.with_children(plan)
+            elif isinstance(step, Stream) and step.method == "map":
+                plan = Map(plan, step.arguments["map_func"], None, draws=step.draws)
+        return plan
+
+    def in_order(self, labels: np.ndarray) -> np.ndarray:
+        """The labels of the listed records, for the positions of `plan`."""
+        return labels[self.listing.rows_by_name.values] if self.listing else labels
+
+
+def records_of(plan: Node) -> Records:
+    """With no steps, unless it has a shuffle or batches of tf.data's."""
+    steps: list[Node] = []
+    below = plan
+    while _can_be_applied_again(below, steps):
+        steps.append(below)
+        (below,) = below.children
+    if not any(map(_is_a_loaders, steps)):
+        steps, below = [], plan
+    while steps and isinstance(steps[-1], (Cache, Hint, Map)) and not steps[-1].is_stream:
+        below = steps.pop()
+    if isinstance(below, Zip) and any(batch.is_translated for batch in last_batches(below)):
+        raise ValueError(
+            "This dataset is a `zip` of batches, so whole batches would move. Call `unbatch()` "
+            "first, and `batch` on the results."
+        )
+    return Records(below, tuple(reversed(steps)))
+
+
+def _can_be_applied_again(node: Node, later: list[Node]) -> bool:
+    if len(node.children) != 1:
+        return False
+    if size := _batch_size(node):  # If not, it cuts a sequence into the records.
+        return not any(map(_batch_size, later)) and all(_keeps_rows(x, size) for x in later)
+    if isinstance(node, (Interleave, Shuffle)):
+        return node.randomness is not None and node.randomness.by_epoch
+    is_plain = isinstance(node, (Cache, Repeat)) or is_step(node, "repeat", "shuffle")
+    return is_plain or treats_each_alone(node)
+
+
+def _is_a_loaders(step: Node) -> bool:
+    if isinstance(step, Batch):
+        return step.is_translated
+    if is_step(step, *_STREAM_BATCHES):  # Those of a stream are always tf.data's.
+        return True
+    return any(order.is_translated for order in step.random)
+
+
+def _batch_size(node: Node) -> int | None:
+    if isinstance(node, Stream) and node.method in _STREAM_BATCHES:
+        return node.arguments["batch_size"]
+    return node.size if isinstance(node, Batch) else None
+
+
+def _keeps_rows(node: Node, size: int) -> bool:
+    shapes = [leaf.shape for leaf in node.leaves if getattr(leaf, "shape", None) is not None]
+    return any(shape.rank != 0 and shape[:1].is_compatible_with([size]) for shape in shapes)
+
+
+def _applied(step: Node, plan: Node) -> Node:
+    if isinstance(step, (Interleave, Shuffle)):
+        assert step.randomness is not None
+        return Shuffle(plan, step.randomness.apart())
+    if isinstance(step, Cache):
+        return dataclasses.replace(step, child=plan, opened={})
+    if isinstance(step, Stream) and step.count >= 0:
+        step = dataclasses.replace(step, count=UNKNOWN)
+    return step.with_children(plan)
+
+
+@derived
+def _listing_of(node: Node) -> Listing | None:
+    """The one that all its sources have, if no step since has picked among their records."""
+    if isinstance(node, Source):
+        return node.arrangement
+    listings = set(map(_listing_of, node.children))
+    is_by_row = isinstance(node, (Cache, Hint, Map, Zip))
+    return listings.pop() if is_by_row and len(listings) == 1 else None
