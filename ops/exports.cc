@@ -275,5 +275,16 @@ size_t tfra_find_rows(const uint8_t* block, size_t size, int64_t delimiter, bool
                       tfra::CsvSyntax::State* state, int64_t* starts) {
   return tfra::CsvSyntax(delimiter, has_quotes).find_rows({block, size}, *state, starts);
 }
+
+bool tfra_is_row(const uint8_t* row, size_t size, int64_t delimiter, bool has_quotes) {
+  try {
+    std::vector<uint8_t> copy(row, row + size);
+    std::vector<std::string_view> fields;
+    tfra::CsvSyntax(delimiter, has_quotes).split({copy.data(), copy.size()}, fields);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
 }
 #pragma GCC visibility pop

@@ -548,12 +548,12 @@ def test_a_frozen_split_of_names_with_no_seed_says_so_at_once():
     assert len(Script(lambda: make(0)).crash().run().steps) == 10
 
 
-def test_a_random_op_with_no_stateless_twin_warns():
+def test_a_random_op_with_no_stateless_twin_is_refused():
     def sampled(x, y):
-        negatives = tf.random.uniform_candidate_sampler(y[:, None], 1, 1, True, 2)[0]
+        negatives = tf.random.uniform_candidate_sampler(y[:, None], 1, 1, True, 2, seed=1)[0]
         return x + 0 * tf.cast(negatives, tf.float32), y
 
-    with pytest.warns(UserWarning, match="no stateless twin"):
+    with pytest.raises(TypeError, match=r"map\(sampled\)` has a random op.*`random_map`"):
         Script(lambda: shuffled().map(sampled)).run()
 
 

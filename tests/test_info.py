@@ -2,12 +2,14 @@
 
 import hashlib
 import re
+import uuid
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf  # noqa: F401 (for the lines that are evaluated)
 import xarray as xr
 from support import listed, write_h5
 from test_conventions import assert_reads, info
@@ -172,3 +174,51 @@ def test_a_dataset_that_was_never_begun_stays_so_in_a_copy():
     assert main(["convert", "a.h5", "b.h5"]) == 0
     with pytest.raises(ValueError, match="never written"):
         tfra.HDF5Dataset("b.h5", "spare")
+
+
+def test_episodes_are_offered_as_rows_first(capsys):
+    demos = {
+        f"data/demo_{n}/{name}": np.ones((9 + n, *shape))
+        for n in range(6)
+        for name, shape in (("actions", [7]), ("obs/image", [4, 4, 3]), ("rewards", []))
+    }
+    told = info(capsys, write_h5("a.h5", **demos))
+    rows_line, whole_line = (line.partition(" records: ")[2] for line in told["candidates"])
+    assert "records='rows'" in rows_line and "`padded_batch`" in told["notes"][0]
+    assert [len(batch[0]) for batch in eval(rows_line).batch(64)] == [64, 5]
+    assert next(iter(eval(whole_line).padded_batch(6)))[0].shape == (6, 14, 7)
+
+
+def test_a_volume_is_offered_as_patches(capsys):
+    np.save("a.npy", volume := np.ones((32, 64, 64), "u1"))
+    for path in (write_h5("a.h5", x=volume), "a.npy"):
+        code = info(capsys, path)["notes"][0].partition(": ")[2]
+        assert eval(code)[0].shape == (16, 16, 16)
+    assert not info(capsys, write_h5("b.h5", x=np.ones((900, 28, 28), "u1")))["notes"]
+
+
+def test_the_offsets_of_nwb_are_no_data(capsys):
+    columns = {"units/spike_times": np.ones(50), "units/spike_times_index": [20, 30, 50]}
+    with h5py.File(write_h5("a.h5", **columns, **{"units/id": [1, 2, 3]}), "r+") as file:
+        file["units/spike_times_index"].attrs["neurodata_type"] = "VectorIndex"
+    told = info(capsys, "a.h5")
+    assert "_index" not in f"{told['python']} {told['candidates']}"
+    assert 'each sequence of "units/spike_times"' in told["notes"][0]
+
+
+@pytest.mark.parametrize("count", [3, 4, 6])
+@pytest.mark.parametrize(
+    "name", ["patient_{}".format, lambda n: str(uuid.UUID(bytes=hashlib.md5(bytes(n)).digest()))]
+)
+def test_a_few_groups_make_a_pattern(count, name, capsys):
+    told = info(capsys, write_ones(f"{name(n)}/{part}" for n in range(count) for part in "xy"))
+    assert list(rows(told).values()) == [count, count]
+    assert len(eval(told["python"])) == count
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.txt"])
+def test_text_points_to_from_dataset(name, capsys):
+    Path(name).write_text("x;y\n1;2\n")
+    assert main(["info", name]) == 1
+    (first, *_) = listed(eval(capsys.readouterr().err.partition("like this: ")[2]))
+    assert first == ({"x": [1], "y": [2]} if name == "a.csv" else b"x;y")

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import clusters
 import h5py
 import hdf5plugin
 import netCDF4
@@ -25,16 +26,24 @@ def counting(*shape, dtype="int32", first=0):
     return (np.arange(np.prod(shape)) + first).reshape(shape).astype(dtype)
 
 
-def boxes(shape, size, shift=None):
+def corners(extent, size, shift, drop_remainder):
+    even = list(range(0, extent - size + 1, shift))
+    reaches_the_edge = even and shift <= size and not drop_remainder
+    return sorted({*even, extent - size}) if reaches_the_edge else even
+
+
+def boxes(shape, size, shift=None, drop_remainder=False):
     size = [own or extent for own, extent in zip(size, shape, strict=False)]
     shift = size if shift is None else np.broadcast_to(shift, len(size))
-    each = zip(shape, size, shift, strict=False)
-    along = [[slice(at, at + n) for at in range(0, end - n + 1, step)] for end, n, step in each]
+    along = [
+        [slice(at, at + n) for at in corners(extent, n, step, drop_remainder)]
+        for extent, n, step in zip(shape, size, shift, strict=False)
+    ]
     return list(itertools.product(*along))
 
 
-def sliced(arrays, size, shift=None):
-    return [array[box] for array in arrays for box in boxes(array.shape, size, shift)]
+def sliced(arrays, *tiling, **options):
+    return [array[box] for array in arrays for box in boxes(array.shape, *tiling, **options)]
 
 
 def assert_same(found, expected):
@@ -154,7 +163,8 @@ def test_volumes_of_several_shapes(size, backend):
         for n, volume in enumerate(volumes)
         for box in boxes(volume.shape, size, 1)
     ]
-    patches = opened(("image", "mask", "@label"), backend=backend).patches(size, shift=1)
+    patches = opened(("image", "mask", "@label"), backend=backend)
+    patches = patches.patches(size, shift=1, drop_remainder=True)
     assert_gives(patches, expected)
     assert not cuts_whole_elements(patches)
 
@@ -169,7 +179,7 @@ def test_volumes_of_several_shapes(size, backend):
         (lambda x: tfra.zip(x, x.map(lambda a: -a)), False),
         (lambda x: x.map(tf.transpose).cache(), False),
         (lambda x: x.patches((3, 3)), False),
-        (lambda x: x.padded_batch(2), False),
+        (lambda x: x.padded_batch(3), False),
     ],
 )
 def test_after_other_steps(step, is_straight):
@@ -198,7 +208,7 @@ def test_every_patch_of_an_element_has_its_draws():
 
 
 def test_where_the_counts_cannot_be_known_it_is_a_stream():
-    write_volumes([(4, 6), (1, 3), (5, 4)])
+    write_volumes([(4, 6), (2, 3), (5, 4)])
     pairs = opened(("image", "mask"))
     for before in (pairs.filter(lambda x, y: x[0, 0] > 0), pairs.shuffle(seed=0)):
         images = [x.numpy() for x, _ in before.at_epoch(0)]
@@ -209,11 +219,85 @@ def test_where_the_counts_cannot_be_known_it_is_a_stream():
         list(uneven.patches((2, 3)))
 
 
+def ways_to_read(columns, backend):
+    """Straight from the files, cut from whole elements, and as a stream."""
+    data = opened(columns, backend=backend)
+    return data, data.map(lambda *element: element), data.filter(lambda *_: True)
+
+
+def test_patches_reach_every_value():
+    image = counting(600, 600)
+    data = tfra.from_tensor_slices(image[None])
+    patches, stitched = data.patches((512, 512), shift=256), np.full_like(image, -1)
+    for (*_, (y, x)), patch in zip(patches.keys(), patches, strict=True):
+        stitched[y : y + 512, x : x + 512] = patch
+    np.testing.assert_array_equal(stitched, image)
+    assert_gives(data.patches((512, 512), 256, drop_remainder=True), [image[:512, :512]])
+    assert len(data.patches((100, 100), shift=400)) == 4  # They are meant to leave gaps.
+
+
+@pytest.mark.parametrize("backend", ["native", "python"])
+@pytest.mark.parametrize("shapes", [[(5, 2), (1, 7), (3, 4)], [(2, 5)] * 2])
+def test_an_element_that_is_too_small(shapes, backend):
+    volumes = write_volumes(shapes)
+    expected = [
+        (np.pad(x, widths, constant_values=-1), np.pad(x % 7, widths, constant_values=9), n)
+        for n, volume in enumerate(volumes)
+        for x in sliced([volume], np.minimum(volume.shape, (3, 4)))
+        for widths in [[(0, 3 - x.shape[0]), (0, 4 - x.shape[1])]]
+    ]
+    for data in ways_to_read(("image", "mask", "@label"), backend):
+        with pytest.raises((ValueError, tf.errors.OpError), match=r"too small.*`padding_values`"):
+            list(data.patches((3, 4)))
+        patches = data.patches((3, 4), padding_values=(-1, 9, 0))
+        assert_same(patches, expected)
+        assert patches.element_spec[0].shape == (3, 4)
+        with pytest.raises(ValueError, match="has -1, which is no uint8"):
+            data.patches((3, 4), padding_values=-1)
+    assert not cuts_whole_elements(opened().patches((3, 4), padding_values=0))
+
+
+@pytest.mark.parametrize("backend", ["native", "python"])
+@pytest.mark.parametrize("channels", [0, 2], ids=["first", "last"])
+@pytest.mark.parametrize("shapes", [[(5, 7), (6, 4)], [(5, 7)] * 2])
+def test_a_mask_without_the_channels_is_cut_alike(shapes, channels, backend):
+    expected = []
+    for n, shape in enumerate(shapes):
+        mask = counting(*shape, first=100 * n)
+        write_h5(f"v{n}.h5", image=np.stack([mask, -mask], channels), mask=mask, label=[n, 1, 1])
+        parts = sliced([mask], (3, 2))
+        expected += [(np.stack([x, -x], channels), x, np.array([n, 1, 1])) for x in parts]
+    size = (None, 3, 2) if channels == 0 else (3, 2, None)
+    ways = ways_to_read(("image", "mask", "label"), backend)
+    in_memory = tfra.zip(*(tfra.from_tensor_slices(x[None]) for x in ways[0][0]))
+    for data in ways:
+        assert_same(data.patches(size), expected)
+    assert_same(in_memory.patches(size), expected[:8])
+    assert not cuts_whole_elements(ways[0].patches(size))
+
+
+def test_a_vector_is_a_mask_only_if_it_has_the_length_of_the_axis():
+    signals = counting(1, 3, 8)
+    data = tfra.from_tensor_slices((signals, signals[:, 0], [[1, 0]]))
+    expected = [
+        (signals[0, :, at : at + 4], np.arange(at, at + 4), np.array([1, 0])) for at in (0, 4)
+    ]
+    assert_gives(data.patches((None, 4)), expected)
+
+
+@pytest.mark.slow
+def test_two_workers_share_the_patches_out():
+    expected = sliced(write_volumes([(5, 7), (6, 4)], chunks=(2, 2)), (3, 2))
+    workers = clusters.run("training:patches_of", 2, pattern=str(Path("v*.h5").resolve()))
+    assert [len(own) for own in workers] == [6, 6]
+    assert sorted(workers[0] + workers[1]) == sorted(patch.tolist() for patch in expected)
+
+
 def test_a_patch_that_fits_no_element_is_refused():
     data = tfra.from_tensor_slices(counting(2, 3, 3))
     for before in (data, data.map(lambda x: -x), data.repeat()):
         with pytest.raises(ValueError, match=r"\(4, 1\).*\(3, 3\)"):
-            before.patches((4, 1))
+            before.patches((4, 1), drop_remainder=True)
 
 
 @pytest.mark.parametrize("backend", ["native", "python"])
@@ -284,15 +368,15 @@ def test_of_a_remote_volume_only_a_part_is_fetched(options, served, root):
     served.sent.clear()
     found = [x for x, _ in crops]
     assert 0 < sum(served.sent) < volume.nbytes / 20
-    _, _, corners = zip(*crops.keys(), strict=True)
-    assert_same(found, [volume[z : z + 4, y : y + 8, x : x + 8] for z, y, x in corners])
+    _, _, starts = zip(*crops.at_epoch(0).keys(), strict=True)
+    assert_same(found, [volume[z : z + 4, y : y + 8, x : x + 8] for z, y, x in starts])
 
 
 def test_keys_have_the_corner_and_select_by_it():
     volumes = write_volumes([(2, 4), (4, 2)])
     patches = opened().patches((2, 2))
-    corners = [(0, (0, 0)), (0, (0, 2)), (1, (0, 0)), (1, (2, 0))]
-    assert patches.keys() == [(f"v{n}.h5", 0, corner) for n, corner in corners]
+    starts = [(0, (0, 0)), (0, (0, 2)), (1, (0, 0)), (1, (2, 0))]
+    assert patches.keys() == [(f"v{n}.h5", 0, corner) for n, corner in starts]
     assert opened().map(tf.abs).patches((2, 2)).keys() == patches.keys()
     assert_gives(patches.select([("v1.h5", 0, (2, 0))]), [volumes[1][2:]])
     assert len(patches.select(["v0.h5"])) == 2
@@ -305,6 +389,9 @@ def test_a_split_through_overlapping_patches_is_refused():
     with pytest.raises(ValueError, match="These patches overlap"):
         opened().patches((2, 2), shift=1).map(tf.abs).split([0.5, 0.5])
     assert list(map(len, opened().patches((2, 2)).split([0.5, 0.5]))) == [10, 10]
+    with pytest.raises(ValueError, match=r"edges overlap.*`drop_remainder=True`"):
+        opened().patches((3, 3)).split([0.5, 0.5])
+    assert len(opened().patches((3, 3), drop_remainder=True).split([0.5, 0.5])[0]) == 3
     before = [each.patches((2, 2), shift=1) for each in opened().split([0.5, 0.5], groups="file")]
     for parts in (before, opened().patches((2, 2), shift=1).split([0.5, 0.5], groups="file")):
         first, second = ({int(x[0, 0]) // 1000 for x in part} for part in parts)
@@ -323,7 +410,7 @@ def test_processes_share_out_the_batches():
 
 def test_the_fingerprint_tells_the_tiling_and_the_content():
     def lines(size=(2, 2), shift=None, **options):
-        return fingerprint(opened(**options).patches(size, shift)._plan)
+        return fingerprint(opened(**options).patches(size, shift, drop_remainder=True)._plan)
 
     write_volumes([(4, 4), (1, 4), (4, 6)])
     first = lines()

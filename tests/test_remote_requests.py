@@ -28,6 +28,7 @@ from support import listed
 import tfra
 from tfra.storage.files import resolve
 from tfra.storage.remote import retrying, web
+from tfra.storage.remote.web import WebFile
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -240,3 +241,52 @@ def test_the_wakeup_descriptor_is_given_back_and_never_taken_from_the_program(se
         print(signal.set_wakeup_fd(-1) == own)
     """)
     assert printed.split() == ["-1", "True"]
+
+
+def some_other_range(kind, first, last, size):
+    """What RFC 9110 lets a server send. None is the whole file."""
+    if kind == "shorter":
+        return first, min(last, first + 999)
+    if kind == "later part":
+        return max(first, last - 999), last
+    if kind == "whole blocks":
+        return first // 4096 * 4096, min(size - 1, last | 4095)
+    is_whole = first == 0 and last == size - 1 if kind == "200 for all" else first > 0
+    return None if is_whole else (first, last)
+
+
+@pytest.mark.parametrize(
+    "kind", ["shorter", "later part", "whole blocks", "200 for all", "ignores later ranges"]
+)
+def test_every_legal_answer_to_a_range_works(root, served, kind):
+    content, whole_answers = np.random.default_rng(0).bytes(40_000), []
+
+    def do_GET(request):  # noqa: N802
+        headers, span = {"ETag": '"1"'}, None
+        if asked := request.headers.get("Range"):
+            first, last = map(int, asked.removeprefix("bytes=").split("-"))
+            span = some_other_range(kind, first, last, len(content))
+        if span is None:
+            whole_answers.append(asked)
+            return answer(request, 200, content, headers)
+        headers["Content-Range"] = f"Bytes {span[0]}-{span[1]}/{len(content)}"
+        return answer(request, 206, content[span[0] : span[1] + 1], headers)
+
+    served.handler.do_GET = do_GET
+    file = WebFile(f"{served.url}/a")
+    for offset, size in [(0, 40_000), (20_001, 5000), (39_999, 1), (7, 2500)]:
+        assert file.read(offset, size) == content[offset : offset + size]
+    assert len(whole_answers) <= 2
+
+
+def test_raw_utf_8_in_a_redirect(root, served):
+    np.save("größe.npy", np.arange(3))
+    usual = served.handler.do_GET
+
+    def do_GET(request):  # noqa: N802
+        if request.path != "/a.npy":
+            return usual(request)
+        return answer(request, 302, headers={"Location": "/größe.npy".encode().decode("latin-1")})
+
+    served.handler.do_GET = do_GET
+    assert tfra.NpyDataset(f"{served.url}/a.npy")[:].numpy().tolist() == [0, 1, 2]

@@ -778,7 +778,6 @@ def test_a_split_holds_under_mixup(seed):
     assert set(np.ravel([listed(train) for _ in range(3)])).isdisjoint(listed(val))
 
 
-@pytest.mark.filterwarnings("ignore:tfra cannot see into")
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     "later",
@@ -786,6 +785,7 @@ def test_a_split_holds_under_mixup(seed):
 )
 def test_a_part_that_tf_data_has_to_run_is_refused(later, order):
     shuffled = Dataset.range(100).shuffle(100, 1)
+    warnings.filterwarnings("ignore", "tfra cannot see into")
     with pytest.raises(ValueError, match="right after its `take` or `skip`"):
         _ = [tfra.from_dataset(x) for x in [later(shuffled.take(80)), shuffled.skip(80)][::order]]
     shuffled = Dataset.range(100).shuffle(100, 1)

@@ -1,8 +1,10 @@
 """Lines, records of one length and CSV rows, against tf.data's readers."""
 
+import collections
 import functools
 import gzip
 import random
+import re
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -10,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from servers import write_wide
+from support import run_python
 
 import tfra
 from tfra.plan.source import Source
@@ -90,7 +94,7 @@ def our_outcomes(reader):
     return found
 
 
-def test_random_lines(backend, monkeypatch):
+def test_random_lines(monkeypatch):
     rng = random.Random(0)
     pieces = [b"\n", b"\n", b"\r", b"\r\n", b"a", b"word", b" ", b"\0", b"\xff", b'"', BOM]
     for _ in range(100):
@@ -102,7 +106,7 @@ def test_random_lines(backend, monkeypatch):
         assert our_outcomes(lines(names, compression)) == expected, contents
 
 
-def test_random_records_of_one_length(backend):
+def test_random_records_of_one_length():
     rng = random.Random(0)
     for _ in range(40):
         size, header, footer = rng.randint(1, 9), rng.randrange(4), rng.randrange(4)
@@ -117,13 +121,13 @@ def test_random_records_of_one_length(backend):
 def random_row(rng, count, delimiter):
     usual = [b"1", b"-25", b" 7 ", b'"3"', b"", b"NA", b"0"]
     odd = [b"2.5", b'"a,b"', b'"a""b"', b'"a\nb"', b'"\r\n"', b'""', b'"NA"', b"\0", b"\xff"]
-    odd += [b'"', b'a"b', b'"a"b', b' "a"', b'"a" ', b'""""', b'"""', b"\r", BOM + b'"a"']
+    odd += [b'"', b'a"b', b'"a"b', b' "a"', b'"a" ', b'""""', b'"""', b"\r"]
     count += rng.choice([0] * 12 + [-1, 1, 2])
     fields = [rng.choice(usual if rng.random() < 0.85 else odd) for _ in range(count)]
     return delimiter.join(fields) + rng.choice([b"\n", b"\n", b"\r\n", b"\r", b"\n\n"])
 
 
-def test_random_csv(backend, monkeypatch):
+def test_random_csv(monkeypatch):
     rng, outcomes = random.Random(0), []
     for _ in range(150):
         monkeypatch.setattr(offsets, "_BLOCK_BYTES", rng.choice([1, 2, 5, 1000]))
@@ -131,7 +135,7 @@ def test_random_csv(backend, monkeypatch):
         chosen = sorted(rng.sample(range(count + 1), rng.randint(1, count)))
         options = {
             "header": rng.random() < 0.4,
-            "field_delim": bytes([rng.choice(b',,,,,;\t 1"\n\r\0\xff')]),
+            "field_delim": bytes([rng.choice(b',,,,,;\t 1"\0\xff')]),
             "use_quote_delim": rng.random() < 0.8,
             "na_value": rng.choice([b"", b"NA", b"1"]),
         }
@@ -146,7 +150,8 @@ def test_random_csv(backend, monkeypatch):
         contents = []
         for _ in range(2):
             rows = [random_row(rng, count, options["field_delim"]) for _ in range(rng.randrange(6))]
-            contents.append(b"".join(rows)[: rng.choice([None, -1])])
+            last = b"8" + rng.choice([b"", b"\n", b"\r\n"])  # Empty last rows would be left out.
+            contents.append(b"".join(rows) + last * bool(rows))
         compression = rng.choice(["", "", "", "GZIP", "ZLIB"])
         names = write(*contents, compression=compression)
         theirs = tf.data.experimental.CsvDataset(names, defaults, compression, **options)
@@ -158,7 +163,7 @@ def test_random_csv(backend, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", TYPES[:4], ids=lambda dtype: dtype.name)
-def test_spellings_of_numbers(backend, dtype):
+def test_spellings_of_numbers(dtype):
     rng = random.Random(0)
     texts = ["-0", "1e400", "-1e-400", "1e39", "1e-45", "4e-324", "0x1.8p1", "0" * 40 + "1"]
     texts += ["inf", "-Infinity", "nan", "-NaN", "nan(1)", "1_0", "\t1\v\f", "1\0", "１", "−1"]  # noqa: RUF001
@@ -176,7 +181,7 @@ def test_spellings_of_numbers(backend, dtype):
 
 
 @pytest.mark.parametrize("stage", [False, True])
-def test_pipelines(backend, stage):
+def test_pipelines(stage):
     names = write(b"".join(b'%04d,"n""%04d",%d.5\r\n' % (n, n, n % 10) for n in range(500)))
     defaults = [tf.int64, tf.string, [0.0]]
     for reader, theirs in [
@@ -190,7 +195,6 @@ def test_pipelines(backend, stage):
         np.testing.assert_equal(listed(ours.batch(64)), listed(theirs.batch(64)))
         shuffled = listed(ours.shuffle(seed=0))
         assert shuffled != expected == sorted(shuffled)
-        assert ("Python" in ours.explain()) == (backend == "python") or stage
 
 
 def test_other_options_never_find_the_same_index_or_staged_copy():
@@ -220,7 +224,7 @@ def test_other_options_never_find_the_same_index_or_staged_copy():
         (b'1,"a', "a quoted field is never closed"),
     ],
 )
-def test_a_bad_row_is_named_by_its_line(backend, row, problem):
+def test_a_bad_row_is_named_by_its_line(row, problem):
     good = b'1,"two\r\nlines"\r2,%s\n' % (b"a" * 1000)
     names = write(b"n,text\n", b"n,text\n" + good * 100 + row + b"\n3,b\n")
     data = dataset(csv(names, [tf.int32, tf.string], header=True))
@@ -229,7 +233,7 @@ def test_a_bad_row_is_named_by_its_line(backend, row, problem):
             listed(data.batch(7))
 
 
-def test_ignoring_errors_gives_the_rows_of_tf_data(backend):
+def test_ignoring_errors_gives_the_rows_of_tf_data():
     names = write(b"", b'a"\n1\nx\n2\n\n3,4\n5\n"6\n7', b"a\n8")
     theirs = tf.data.experimental.CsvDataset(names, [tf.int32], header=True).ignore_errors()
     ours = dataset(csv(names, [tf.int32], header=True))
@@ -238,7 +242,7 @@ def test_ignoring_errors_gives_the_rows_of_tf_data(backend):
         listed(ours)
 
 
-def test_a_file_that_is_not_whole_records(backend):
+def test_a_file_that_is_not_whole_records():
     with pytest.raises(ValueError, match=r"0\.txt: its 4 bytes are not a header of 1, whole"):
         fixed(write(b"habc"), 2, 1)
     names = write(b"", b"habcf", b"hdef", compression="GZIP")
@@ -249,7 +253,7 @@ def test_a_file_that_is_not_whole_records(backend):
     assert listed(data.ignore_errors()) == listed(theirs.ignore_errors()) == [b"ab", b"de"]
 
 
-def test_a_compressed_file_that_is_cut_off_gives_no_part_of_a_record(backend):
+def test_a_compressed_file_that_is_cut_off_gives_no_part_of_a_record():
     names = write(gzip.compress(b"111\n222\n333\n", 0)[:-10])
     for reader, expected in [
         (lines(names, "GZIP"), [b"111", b"222"]),
@@ -285,7 +289,7 @@ def test_indexing_takes_eight_bytes_a_record():
         assert kept < count and peak < 11 * count  # A bytearray reserves an eighth more.
 
 
-def test_files_are_indexed_once_and_again_after_a_change(backend, monkeypatch):
+def test_files_are_indexed_once_and_again_after_a_change(monkeypatch):
     names = write(b"1\n" * 100)
     before = [lines(names), csv(names, [tf.int32])]
     with monkeypatch.context() as patch:
@@ -297,3 +301,146 @@ def test_files_are_indexed_once_and_again_after_a_change(backend, monkeypatch):
     for reader in before:
         with pytest.raises(tf.errors.OpError, match=r"0\.txt: the file was changed"):
             listed(dataset(reader))
+
+
+# Files as people save them
+
+TABLE = 'id,name,score\n1,a,0.5\n2,b,\n3,"c, d",2\n'
+ROWS = [(1, b"a", 0.5), (2, b"b", 0.0), (3, b"c, d", 2.0)]
+
+
+def table(content, **options):
+    stock = tf.data.experimental.CsvDataset(write(content), [0, "", 0.0], header=True, **options)
+    return tfra.from_dataset(stock)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("end", ["", "\n", "\n\n\n", ",,\n,,\n", ",,", " \n,,\n\n", "\x1a"])
+@pytest.mark.parametrize("start", ["id", '\ufeff"id"'])
+def test_empty_rows_at_the_end_are_no_records(start, end, newline):
+    data = table((start + TABLE[2:] + end).replace("\n", newline).encode())
+    assert (len(data), listed(data)) == (3, ROWS)
+
+
+def test_they_are_none_in_make_csv_dataset():
+    names = write(*[(TABLE + ",,\n" * 300_000).encode()] * 2)
+    batches = tf.data.experimental.make_csv_dataset(names, 9, num_epochs=1)
+    assert sorted(next(iter(tfra.from_dataset(batches)))["id"].numpy()) == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", "|"])
+def test_another_separator_is_named(delimiter):
+    def made(**options):
+        return tfra.from_dataset(tf.data.experimental.make_csv_dataset(names, 2, **options))
+
+    names = write("id,score\n1,2\n3,4\n".replace(",", delimiter).encode())
+    with pytest.raises(ValueError, match=re.escape(f"Pass field_delim={delimiter!r}")):
+        made()
+    assert list(made(field_delim=delimiter).element_spec) == ["id", "score"]
+    names = write(f'"id{delimiter}score"\n1{delimiter}2\n'.encode())
+    assert len(made().element_spec) == 1
+
+
+def test_what_else_is_named():
+    for open_ in (table, lambda content: lines(write(content))):
+        with pytest.raises(ValueError, match=r"0\.txt: it is in UTF-16.*Save it as UTF-8"):
+            open_(TABLE.encode("utf-16"))
+    with pytest.raises(tf.errors.OpError, match="line 1: the file starts with a byte order mark"):
+        listed(dataset(csv(write(BOM + b"1\n"), [0])))
+    gap = table(TABLE.replace("2,b", "\n2,b").encode())
+    with pytest.raises(tf.errors.OpError, match=r"line 3: the line is blank.*ignore_errors"):
+        listed(gap)
+    assert listed(gap.ignore_errors()) == ROWS
+
+
+def test_a_late_float_names_column_defaults():
+    def made(**options):
+        stock = tf.data.experimental.make_csv_dataset(names, 999, num_epochs=1, **options)
+        return listed(tfra.from_dataset(stock))[0]["x"]
+
+    names = write(b"x\n" + b"1\n" * 200 + b"1.5\n")
+    with pytest.raises(tf.errors.OpError, match=r"line 202.*column_defaults in make_csv_dataset"):
+        made()
+    assert made(column_defaults=[0.0]).sum() == 201.5
+
+
+def test_without_the_op_tf_data_reads_the_files(monkeypatch):
+    monkeypatch.setattr("tfra.native.library._load", lambda: "it is missing")
+    names = write(b"1\n2\n")
+    for stock in (
+        tf.data.TextLineDataset(names),
+        tf.data.FixedLengthRecordDataset(names, 2),
+        tf.data.experimental.CsvDataset(names, [0]),
+    ):
+        with pytest.warns(UserWarning, match="tf.data r") as caught:
+            assert listed(tfra.from_dataset(stock)) == listed(stock)
+        assert len(caught) == 1
+
+
+# `ignore_errors` hides bad records, and nothing else
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda d: d.ignore_errors(),
+        lambda d: d.repeat().ignore_errors().take(10**6),
+        lambda d: d.ignore_errors().batch(3).ignore_errors().repeat(),
+    ],
+)
+def test_a_changed_file_is_still_an_error(later):
+    names = write(b"1\n" * 99, b"2\n" * 99)
+    data = later(dataset(lines(names)))
+    Path(names[1]).write_bytes(b"2\n")
+    with pytest.raises(tf.errors.OpError, match=r"1\.txt: the file was changed"):
+        listed(data)
+
+
+def test_so_is_one_that_changes_during_an_endless_pass():
+    names = write(b"1\n" * 99)
+    iterator = iter(dataset(lines(names)).repeat().ignore_errors())
+    next(iterator)
+    Path(names[0]).write_bytes(b"2\n")
+    with pytest.raises(tf.errors.OpError, match=r"0\.txt: the file was changed"):
+        list(iterator)
+
+
+def test_so_is_a_server_that_no_longer_has_the_file(root, served):
+    write_wide(rows=300)
+    data = tfra.HDF5Dataset(f"{served.url}/wide.h5", "x", stage=False).ignore_errors()
+    Path("wide.h5").unlink()
+    with pytest.raises(tf.errors.OpError, match=r"wide\.h5.*Make the dataset again"):
+        listed(data)
+
+
+@pytest.mark.parametrize("at", [0, 300_000, -3], ids=["header", "middle", "checksum"])
+def test_a_damaged_gzip_shard_loses_what_tf_data_loses(at):
+    rng = random.Random(0)
+    with tf.io.TFRecordWriter("plain") as writer:
+        for _ in range(900):
+            writer.write(rng.randbytes(1000))
+    whole = bytearray(gzip.compress(Path("plain").read_bytes()))
+    damaged = whole.copy()
+    damaged[at] ^= 1
+    stock = tf.data.TFRecordDataset(write(damaged, whole), "GZIP")
+    with pytest.raises(ValueError, match=r"0\.txt: the file is damaged.*ignore_errors"):
+        listed(tfra.from_dataset(stock))
+    ours, theirs = listed(tfra.from_dataset(stock.ignore_errors())), listed(stock.ignore_errors())
+    assert not collections.Counter(theirs) - collections.Counter(ours)
+    assert set(ours) == set(theirs)
+
+
+@pytest.mark.parametrize("logs", [False, True])
+def test_log_warning(logs):
+    code = f"""
+        import os
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "1"
+        os.dup2(1, 2)
+        import tensorflow as tf, tfra
+        rows = lambda name: tf.data.experimental.CsvDataset(name, [0])
+        names = tf.data.Dataset.from_tensors({write(b"x")[0]!r})
+        list(tfra.from_dataset(names.flat_map(rows).ignore_errors({logs})))
+        list(tfra.from_dataset(names.flat_map(lambda name: rows(name).ignore_errors({logs}))))
+        list(tfra.from_dataset(names.flat_map(rows)).ignore_errors({logs}))
+    """
+    assert run_python(code).count("which is no int32") == 3 * logs

@@ -13,6 +13,7 @@ import struct
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import hdf5plugin
@@ -22,10 +23,10 @@ from tfra.common.stamps import FileStamp
 from tfra.common.tiling import Tiling
 from tfra.native.layout import CsvColumn, CsvFormat, Encoding, Layout
 from tfra.native.library import codec_paths
-from tfra.sources import csv_syntax, offsets, tfrecord_index
+from tfra.sources import offsets, tfrecord_index
 from tfra.sources.hdf5 import query
 from tfra.sources.hdf5.index import index_hdf5
-from tfra.storage.files import resolve
+from tfra.storage.files import DataFile, resolve
 
 RECORDS = 48
 DAMAGED_COPIES = 8
@@ -110,9 +111,16 @@ def text_layouts(folder: Path) -> Iterator[tuple[str, Layout]]:
     types = ["string", "int32", "int64", "float32", "float64"]
     defaults = [b"none", None, bytes(8), None, bytes(8)]
     csv = CsvFormat(ord(","), True, b"NA", 5, 5, list(map(CsvColumn, types, range(5), defaults)))
-    index = csv_syntax.index_rows(files, csv_syntax.Syntax(ord(","), True), False, None)
+    index = offsets.index_offsets("samples", files, row_starts, "CSV rows")
     yield "csv", offsets.layout_of(files, index, Encoding.LINE, csv)
     yield "lines", offsets.layout_of(files, index, Encoding.LINE)
+
+
+def row_starts(file: DataFile, stamp: FileStamp) -> Iterator[Any]:
+    """`CSV_ROWS` again and again, in which a quoted line break ends no row."""
+    content = Path(file.path).read_bytes()
+    rows = re.finditer(rb'(?:"[^"]*"|[^"\r\n])*(?:\r\n|\r|\n)', content)
+    yield [0, *(row.end() for row in rows)]
 
 
 def frame(record: bytes) -> bytes:

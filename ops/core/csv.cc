@@ -10,6 +10,8 @@ namespace {
 
 using Syntax = CsvSyntax;
 
+constexpr char kDefaults[] = "record_defaults (column_defaults in make_csv_dataset)";
+
 Syntax::State successor(Syntax::State state, uint8_t byte, uint8_t delimiter, bool has_quotes) {
   const bool is_quote = has_quotes && byte == '"';
   if (state == Syntax::kQuoted) return is_quote ? Syntax::kQuote : Syntax::kQuoted;
@@ -37,8 +39,11 @@ template <class Number>
 void write_parsed(const CsvColumn& column, std::string_view text, const char* type, uint8_t* to) {
   const auto number = parse_number<Number>(text);
   if (!number) {
+    require(text.substr(0, 3) != "\xef\xbb\xbf",
+            "the file starts with a byte order mark. Save it as UTF-8 without one");
     throw Damaged("column " + std::to_string(column.field) + " holds " + printable(text) +
-                  ", which is no " + type + ". Check header, na_value and record_defaults");
+                  ", which is no " + type +
+                  ". Check header and na_value, or give the column another type in " + kDefaults);
   }
   std::memcpy(to, &*number, sizeof(Number));
 }
@@ -111,16 +116,17 @@ uint64_t CsvColumn::number_bytes() const {
 void CsvFormat::split(Room row, std::vector<std::string_view>& fields) const {
   syntax.split(row, fields);
   if (fields.size() >= least_fields && fields.size() <= most_fields) return;
+  require(fields.size() > 1 || !fields[0].empty(), "the line is blank. Delete it");
   const uint64_t expected = fields.size() < least_fields ? least_fields : most_fields;
   throw Damaged("expected " + std::to_string(expected) + " fields, but the row has " +
-                std::to_string(fields.size()) + ". Check field_delim and record_defaults");
+                std::to_string(fields.size()) + ". Check field_delim and " + kDefaults);
 }
 
 std::string_view CsvFormat::string(const CsvColumn& column, std::string_view field) const {
   if (!field.empty() && field != missing) return field;
   if (column.fallback) return *column.fallback;
-  throw Damaged("column " + std::to_string(column.field) +
-                " has no value. Give it a default in record_defaults");
+  throw Damaged("column " + std::to_string(column.field) + " has no value. Give it a default in " +
+                kDefaults);
 }
 
 void CsvFormat::write_number(const CsvColumn& column, std::string_view field, uint8_t* to) const {

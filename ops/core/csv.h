@@ -1,4 +1,4 @@
-// CSV as tf.data reads it. tfra/sources/csv_syntax.py is the same in Python.
+// CSV as tf.data reads it.
 #pragma once
 
 #include <array>

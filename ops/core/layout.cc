@@ -7,7 +7,7 @@
 namespace tfra {
 namespace {
 
-constexpr int64_t kLayoutVersion = 5;
+constexpr int64_t kLayoutVersion = 6;
 
 class Words {
  public:
@@ -127,7 +127,9 @@ Tiling read_tiling(Words& words) {
 }
 
 Column read_column(Words& words, const Layout& layout) {
-  Column column{words.text(), words.below(2) == 1, words.below(2) == 1, 0, 0, {}};
+  Column column{words.text(), words.below(2) == 1, words.below(2) == 1, layout.tiling, 0, 0, {}};
+  const bool is_mask = words.below(2) == 1;
+  if (is_mask) column.tiling = layout.tiling.without_whole_axes();
   if (!layout.columns.empty()) {
     column.first_slot = layout.columns.back().first_slot + layout.columns.back().slots();
   }
@@ -145,7 +147,7 @@ Column read_column(Words& words, const Layout& layout) {
     if (previous && previous->file == segment.file) {
       segment.first_in_file = previous->first_in_file + (segment.first - previous->first);
     }
-    const bool is_cut = layout.tiling.cuts(*segment.format);
+    const bool is_cut = column.tiling.cuts(*segment.format);
     require(same_outputs(*segment.format, column.like(), column.variable_shape || is_cut),
             "the layout mixes types in a column");
     require(!is_cut || (segment.format->encoding == Encoding::kNumber && !column.in_runs),
@@ -177,6 +179,17 @@ const Segment& Column::segment_of(int64_t record) const {
   }
   return *std::prev(std::partition_point(segments.begin() + 1, segments.end(),
                                          [&](const Segment& s) { return s.first <= record; }));
+}
+
+Tiling Tiling::without_whole_axes() const {
+  Tiling own{{}, {}, {}, is_transposed, total};
+  for (size_t d = 0; d < size.size(); ++d) {
+    if (!size[d]) continue;
+    own.size.push_back(size[d]);
+    own.shift.push_back(shift[d]);
+    own.counts.push_back(counts[d]);
+  }
+  return own;
 }
 
 Layout::Layout(const int64_t* start, size_t count) {

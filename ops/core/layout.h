@@ -65,13 +65,15 @@ struct Tiling {
   bool cuts(const Format& format) const {
     return !size.empty() && format.record.size() >= size.size();
   }
+  Tiling without_whole_axes() const;
   int64_t record_of(int64_t index) const { return index < 0 ? index : index / total; }
 };
 
 struct Column {
   std::string name;
   bool variable_shape;
-  bool in_runs;  // it is a vector, and indices come in pairs: where a run starts, and its length
+  bool in_runs;   // it is a vector, and indices come in pairs: where a run starts, and its length
+  Tiling tiling;  // along its own axes, of which a mask has only those that are cut
   int64_t length = 0;
   double filtered_bytes = 0;  // once decoded
   std::vector<Segment> segments;

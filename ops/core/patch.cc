@@ -73,18 +73,21 @@ std::vector<Patches::Axis> Patches::axes_of(const Format& format) const {
 }
 
 void Patches::place(Patch& patch, uint64_t number) const {
-  const Tiling& tiling = layout_.tiling;
+  const Tiling& tiling = column_.tiling;
   patch.axes = axes_of(*patch.segment->format);
   patch.bytes = patch.segment->format->value_bytes;
   for (size_t d = patch.axes.size(); d-- > 0;) {
     Axis& axis = patch.axes[d];
     axis.count = axis.extent;
     if (d < tiling.size.size()) {
-      axis.first = times(number % tiling.counts[d], tiling.shift[d]);
-      axis.count = tiling.size[d] ? tiling.size[d] : axis.extent;
+      if (tiling.size[d]) axis.count = tiling.size[d];
+      // Python pads the patch of a record that is too small.
+      if (column_.variable_shape) axis.count = std::min(axis.count, axis.extent);
+      require(axis.count <= axis.extent, "the patch lies outside it");
+      const uint64_t evenly = times(number % tiling.counts[d], tiling.shift[d]);
+      axis.first = std::min(evenly, axis.extent - axis.count);
       number /= tiling.counts[d];
     }
-    require(plus(axis.first, axis.count) <= axis.extent, "the patch lies outside it");
     require(column_.variable_shape || axis.count == patches_[0].axes[d].count,
             "its patch has another shape than the others");
     patch.bytes = times(patch.bytes, axis.count);
@@ -209,7 +212,7 @@ uint8_t* Patches::allocate(Outputs& outputs) const {
     }
     return outputs.add_numbers(column_.first_slot, {int64_t(bytes_ / number_bytes)}, number_bytes);
   }
-  const auto& size = layout_.tiling.size;
+  const auto& size = column_.tiling.size;
   const auto axes = patches_.empty() ? axes_of(column_.like()) : patches_[0].axes;
   for (size_t d = 0; d < shape.size(); ++d) {
     shape[d] = d < size.size() && size[d] ? size[d] : axes[d].extent;

@@ -71,7 +71,7 @@ std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double ca
   }
   std::deque<Batch> made;
   for (size_t n = 0; n < layout_.columns.size(); ++n) {
-    if (layout_.tiling.cuts(layout_.columns[n].like())) continue;
+    if (layout_.columns[n].tiling.cuts(layout_.columns[n].like())) continue;
     made.emplace_back(layout_, first_cache_owner_, files, layout_.columns[n], record_caches_[n],
                       indices, cached_share);
   }
@@ -81,7 +81,7 @@ std::deque<Batch> Reader::batches(FilesInUse& files, Integers indices, double ca
 std::deque<Patches> Reader::patches(FilesInUse& files, Integers indices) {
   std::deque<Patches> made;
   for (const Column& column : layout_.columns) {
-    if (!layout_.tiling.cuts(column.like())) continue;
+    if (!column.tiling.cuts(column.like())) continue;
     made.emplace_back(layout_, first_cache_owner_, files, column, indices);
   }
   return made;

@@ -411,3 +411,11 @@ def shared_paths(data, strategy):
     echo = model.predict(data.block_shuffle(4, 8, seed=0).map(lambda x, _: x).batch(12), verbose=0)
     outcome = {"folder": str(folder), "printed": printed.getvalue(), "rows": echo}
     return outcome | {"weights": flat_weights(model)}
+
+
+def patches_of(pattern):
+    """Those that this worker gets in one pass."""
+    strategy = make_strategy()
+    volumes = tfra.HDF5Dataset(pattern, "image", records="files", variable_shape=True)
+    batches = strategy.experimental_distribute_dataset(volumes.patches((3, 2)).shuffle().batch(4))
+    return [patch.numpy().tolist() for batch in batches for patch in batch]

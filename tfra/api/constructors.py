@@ -31,6 +31,7 @@ from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.storage.files import DataFile, Files
 from tfra.translate import files as translating
+from tfra.translate.cures import cure_for_foreign
 from tfra.translate.datasets import plan_of
 from tfra.translate.guards import require_pairing
 from tfra.translate.readers import Open, file_source
@@ -61,8 +62,7 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
     for step in foreign_steps(translated._plan):
         warn(
             f"tfra cannot see into `{step}`, so tf.data runs it and all before it: with no full "
-            "shuffle, no `ds[i]`, no sharded reads and no resuming. `tfra.cache` stores its "
-            "records once, and has all of those."
+            f"shuffle, no `ds[i]`, no sharded reads and no resuming. {cure_for_foreign(step)}"
         )
     copy_attributes(dataset, translated)
     return translated

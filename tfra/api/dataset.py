@@ -27,6 +27,7 @@ from tfra.distribution.processes import own_part
 from tfra.execute import collating
 from tfra.execute.contents import content_key
 from tfra.execute.passes import fixed_at, lower_for_iterator
+from tfra.execute.replaying import not_restored
 from tfra.plan import draw
 from tfra.plan.access import accesses, blocks
 from tfra.plan.batch import Batch, Collate, stacking
@@ -97,7 +98,8 @@ class Dataset(Planned):
         if keras_private.is_peeking():
             return iterate(functools.partial(self._built, _lowered_for_a_look))
         lowered = functools.partial(self._built, lower_for_iterator)
-        return iterate(lowered, randomness_in(self._plan))
+        before_saving = functools.partial(_require_a_trusted_state, self._plan)
+        return iterate(lowered, randomness_in(self._plan), before_saving)
 
     @no_autograph
     def __len__(self) -> int:
@@ -491,13 +493,15 @@ class Dataset(Planned):
     def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> tf.data.Dataset:
         """The elements that can be read and mapped, as in `records.ignore_errors().shuffle()`.
 
-        It acts as `filter` does. After `batch`, a bad record takes its whole batch with it.
+        It acts as `filter` does. After `batch`, a bad record takes its whole batch with it. A file
+        that has changed, or that a server no longer gives, is still an error.
 
         Args:
             log_warning: Has TensorFlow log each error.
         """
-        arguments = {"log_warning": bool(log_warning)}
-        return Dataset(Stream("ignore_errors", (self._plan,), arguments, self._plan.spec))
+        plan, logs = self._plan, bool(log_warning)
+        arguments = {"log_warning": logs}  # Backups have it in their fingerprints.
+        return Dataset(Stream("ignore_errors", (plan,), arguments, plan.spec, logs_errors=logs))
 
     @or_stock
     def cache(self, filename: str = "", name: str | None = None) -> tf.data.Dataset:
@@ -764,23 +768,34 @@ class Dataset(Planned):
 
     @no_autograph
     def patches(
-        self, size: Sequence[int | None], shift: int | Sequence[int] | None = None
+        self,
+        size: Sequence[int | None],
+        shift: int | Sequence[int] | None = None,
+        *,
+        drop_remainder: bool = False,
+        padding_values: Any = None,
     ) -> Dataset:
-        """Every whole patch of each element. Before any `map`, only the patches are read.
+        """The patches of each element. Before any `map`, only the patches are read.
 
             crops = volumes.patches((64, 64, 64), shift=1).shuffle().take(10_000)
 
-        All columns with those axes are cut alike. Those with fewer, such as labels, repeat.
+        Patches that touch or overlap reach every value, since the last one along each axis is
+        moved back to end at the edge. All columns with those axes are cut alike, and so is a mask
+        that has only the axes which are cut. Other columns, such as labels, repeat.
 
         Args:
             size: Along the leading axes. None takes a whole axis.
             shift: From one corner to the next, for all axes or for each. By default, `size`.
+            drop_remainder: Moves no patch back, and leaves out an element that is too small.
+            padding_values: Fills up an element that is too small. One for all columns, or one for
+                each.
         """
-        tiling = patching.checked_tiling(self._plan, size, shift)
-        if patching.has_positions(self._plan, tiling.rank):
-            return Dataset(patching.patches(self._plan, tiling))
-        each = functools.partial(patching.patches_of_one, self._plan.spec, tiling)
-        return _translated(tf.data.Dataset.flat_map, self, no_autograph(each))
+        plan = self._plan
+        tiling = patching.checked_tiling(plan, size, shift, bool(drop_remainder), padding_values)
+        if patching.has_positions(plan, tiling):
+            return Dataset(patching.patches(plan, tiling, padding_values))
+        cut = functools.partial(patching.patches_of_one, plan.spec, tiling, padding_values)
+        return _translated(tf.data.Dataset.flat_map, self, no_autograph(cut))
 
     @no_autograph
     def random_map(
@@ -827,6 +842,15 @@ def copy_attributes(source: tf.data.Dataset, target: Dataset) -> None:
     for name, value in vars(source).items():
         if not name.startswith("_"):
             setattr(target, name, value)
+
+
+def _require_a_trusted_state(plan: Node) -> None:
+    if step := not_restored(plan):
+        raise TypeError(
+            f"tf.data's saved state of `{step}` is not known to give the same elements again. Use "
+            "`tfra.BackupAndRestore`, or save the epoch and the step, and go on with "
+            "`data.at_epoch(epoch).skip(step)`."
+        )
 
 
 def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:

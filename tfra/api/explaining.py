@@ -93,6 +93,8 @@ def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
         if isinstance(node, Cut):
             yield "Each patch is cut from a whole element. Call `patches` straight on the source."
+        elif isinstance(node, Map) and not node.function.is_the_users:
+            continue
         elif isinstance(node, Map) and (share := _share_cropped(node)):
             yield (
                 f"{node.label()} keeps 1/{1 / share:,.0f} of what is read. If it crops, `patches` "

@@ -69,10 +69,10 @@ class Origins:
             if corners and isinstance(node, Source):
                 visit.rows = objects([()] * visit.count)
             elif corners and isinstance(node, Patches):
-                numbers = node.locate(visit.asked, visit.xp).part.tolist()
-                visit.rows = given[0] + objects([(tuple(node.tiling.corner(n)),) for n in numbers])
+                own = node.corners(visit.asked, visit.xp).tolist()
+                visit.rows = given[0] + objects([(tuple(corner),) for corner in own])
             elif isinstance(node, Source):
-                visit.rows = firsts[node] + node.arguments(visit.asked, visit.xp)[0]
+                visit.rows = firsts[node] + node.rows_at(visit.asked.position, visit.xp)
             elif isinstance(node, Group):
                 visit.rows = given[0][visit.shares.cumsum() - visit.shares]
             elif isinstance(node, Choice):

@@ -94,7 +94,8 @@ def _require_separate_patches(plan: Node) -> None:
     if any(isinstance(node, Patches) and node.overlap for node in walk(plan)):
         raise ValueError(
             "These patches overlap, so validation patches would share values with training ones. "
-            'Call `split` before `patches`, as in `split(…, groups="file")`.'
+            'Call `split` before `patches`, as in `split(…, groups="file")`. If only those at the '
+            "edges overlap, you can pass `patches` `drop_remainder=True` instead."
         )
 
 

@@ -9,28 +9,34 @@ from tfra.plan.epochs import Cache, reorders_by_epoch
 from tfra.plan.interleave import Interleave
 from tfra.plan.node import Hint, Node, peeled, walk
 from tfra.plan.replicas import last_batches
+from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.stream import FOREIGN, Stream, is_step
+from tfra.translate.cures import why_only_a_buffer
 from tfra.translate.steps import commutes_with_a_shuffle
 
 
 def weak_orders(plan: Node) -> Iterator[str]:
     # A complete shuffle of records makes up for any order before it.
-    unmixed = set(walk(plan, below=lambda node: () if _mixes_records(node) else node.children))
+    unmixed = set(
+        walk(plan, below=lambda node: () if _mixes_records(node, plan) else node.children)
+    )
     for node in walk(plan):
         if node in unmixed:
-            yield from _of_order(node)
+            yield from _of_order(node, plan)
         if is_step(node, FOREIGN):
             yield f"tf.data runs `{node.label()}` and all before it, so no backup can replay it."
         elif node.is_stream and not any(child.is_stream for child in node.children):
             yield f"From {node.label()} on it is a stream, of which every worker reads everything."
 
 
-def _mixes_records(node: Node) -> bool:
-    return isinstance(node, Shuffle) and node.randomness.by_epoch and not last_batches(node)
+def _mixes_records(node: Node, plan: Node) -> bool:
+    """A batch that is batched again is a record, such as a piece of a text."""
+    moves_batches = set(last_batches(node)) & set(last_batches(plan))
+    return isinstance(node, Shuffle) and node.randomness.by_epoch and not moves_batches
 
 
-def _of_order(node: Node) -> Iterator[str]:
+def _of_order(node: Node, plan: Node) -> Iterator[str]:
     is_of_files = isinstance(node, Interleave) and node.random
     if (isinstance(node, Hint) and node.note == "one name") or (
         is_of_files and _has_one_file(node)
@@ -40,8 +46,10 @@ def _of_order(node: Node) -> Iterator[str]:
         yield "Only the files are shuffled. Add `.shuffle()` once they are open."
     elif isinstance(node, BufferShuffle) or is_step(node, "shuffle"):
         yield _why_a_buffer(node)
-    elif isinstance(node, Shuffle) and last_batches(node):
+    elif isinstance(node, Shuffle) and node.randomness.by_epoch and not _mixes_records(node, plan):
         yield "`shuffle` comes after `batch`, so it moves whole batches. Call it before `batch`."
+    elif isinstance(node, Select) and node.arrangement:
+        yield "`reshuffle_each_iteration=False` keeps tf.data's one order. Call `shuffle` after it."
     elif isinstance(node, Cache) and reorders_by_epoch(node.child):
         yield "`cache` keeps the first epoch's order for all epochs. Call `shuffle` after it."
 
@@ -63,7 +71,4 @@ def _why_a_buffer(shuffle: Node) -> str:
             f"{shuffle.label()} stays a buffer, because `{reason.method}` has state, and so runs "
             "in order. For its draws, leave out the seed, or use `tf.random.stateless_*`."
         )
-    return (
-        f"{shuffle.label()} mixes only a buffer, because it comes after {reason.label()}. "
-        "Call `shuffle` before that step too."
-    )
+    return f"{shuffle.label()} mixes only a buffer, because {why_only_a_buffer(reason)}."

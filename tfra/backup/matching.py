@@ -14,6 +14,8 @@ from tfra.plan.buffer_shuffle import stock_orders
 from tfra.plan.epochs import randomness_in
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
+from tfra.plan.source import sources_in
+from tfra.sources.csv import CsvReader
 
 States = list[dict[str, Any]]
 
@@ -23,6 +25,7 @@ _FIRST_WITH_DRAWS = _FIRST_TO_DECODE_AS_TODAY = 3  # versions of the fingerprint
 class Match(enum.Enum):
     SAME = enum.auto()
     RESIZED = enum.auto()  # Only the batch size is new.
+    RESEEDED = enum.auto()  # Only the seeds of shuffles inside functions are.
     CORRECTED = enum.auto()  # An older release has described the steps on this data otherwise.
 
 
@@ -39,9 +42,15 @@ def match(plan: Node, saved: dict[str, Any]) -> Match | str:
         return Match.SAME
     if _resized(lines, own) == own and not has_other_draws:
         return Match.RESIZED
-    if version < VERSION and _has_the_same_data(lines, own, version):
+    if _without_inner_orders(lines) == _without_inner_orders(own) and not has_other_draws:
+        return Match.RESEEDED
+    if version < VERSION and (_has_the_same_data(lines, own, version) or _has_empty_rows(plan)):
         return Match.CORRECTED
     return what_differs(plan, saved)
+
+
+def _without_inner_orders(lines: list[str]) -> list[str]:
+    return [re.sub(r"inner_orders=\[[^]]*]", "", line) for line in lines]
 
 
 def correction(plan: Node) -> str:
@@ -62,6 +71,12 @@ def _has_the_same_data(first: list[str], second: list[str], version: int) -> boo
         if one or other:
             return True
     return True
+
+
+def _has_empty_rows(plan: Node) -> bool:
+    """Older releases counted those, so their lines tell nothing of the data."""
+    readers = [source.reader for source in sources_in(plan)]
+    return any(isinstance(reader, CsvReader) and reader.has_empty_rows for reader in readers)
 
 
 def _sources(lines: list[str], version: int) -> set[tuple[str, ...]]:

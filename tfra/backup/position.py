@@ -17,7 +17,7 @@ from tfra.distribution.feeds import Feed, WorkerFeed
 from tfra.distribution.handshake import require_seeds
 from tfra.distribution.whole_batches import fixed_size
 from tfra.execute.fingerprint import VERSION, fingerprint
-from tfra.execute.seeding import draws_with_state
+from tfra.execute.replaying import has_state_in_its_functions, not_restored, why_no_replay
 from tfra.plan.arrangements import State
 from tfra.plan.epochs import arrangements_in, epochs_a_pass
 from tfra.plan.map import Map
@@ -36,20 +36,21 @@ from tfra.plan.stream import (
     ENDLESS,
     cardinality,
     foreign_steps,
-    functions_of,
-    has_steps_in_order,
     is_step,
 )
 from tfra.sources.sequence import SequenceReader
+from tfra.translate.cures import cure_for_foreign
 from tfra.translate.planned import Planned
 
 
 def require_replayable(plan: Node) -> None:
-    for step in foreign_steps(plan):
+    if steps := foreign_steps(plan):
         raise TypeError(
-            f"No backup can replay `{step}`, which tfra cannot see into. Store its records once, "
-            'as in `tfra.cache("records.h5", lambda: dataset)`, and build on that.'
+            f"No backup can replay `{steps[0]}`, which tfra cannot see into. "
+            + cure_for_foreign(steps[0])
         )
+    if reason := why_no_replay(plan):
+        raise TypeError(f"No backup can replay this dataset, because {reason}.")
     require_seeds(plan, "a restarted job")
 
 
@@ -68,7 +69,6 @@ class Position:
         if self._validation:
             require_seeds(self._validation.plan, "a restarted job")
         self._fingerprint = fingerprint(feed.plan)
-        _warn_of_unsaved_draws(feed.plan)
         self._stepping = {
             "steps_per_epoch": self.fit.steps_per_epoch and int(self.fit.steps_per_epoch),
             "steps_per_execution": steps_per_execution,
@@ -151,6 +151,8 @@ class Position:
         change = self._resume_sequences(saved["probes"])
         if match is Match.CORRECTED:
             change = matching.correction(plan)
+        if match is Match.RESEEDED:
+            change = "a `shuffle` inside a function has another seed, which only orders records"
         if match is Match.CORRECTED or (change and saved["records"]):
             warn(
                 f"{folder}: epoch {self.epoch + 1} starts again from the saved model, as {change}."
@@ -177,7 +179,9 @@ class Position:
         plan = self.feed.plan
         repeats = any(cardinality(node) == ENDLESS for node in walk(plan))
         is_shared = not isinstance(self.feed, WorkerFeed)
-        can_be_saved = plan.is_stream and not has_steps_in_order(plan)
+        can_be_saved = plan.is_stream and not (
+            not_restored(plan) or has_state_in_its_functions(plan)
+        )
         return can_be_saved and repeats and is_shared and bool(self.fit.steps_per_epoch)
 
     def _start_pass(self) -> None:
@@ -227,7 +231,7 @@ class Position:
             return f"each worker makes a dataset of its own, and {counts}"
         if isinstance(match, str):
             return match
-        if match is Match.CORRECTED:
+        if match in (Match.CORRECTED, Match.RESEEDED):
             return None
         if match is Match.RESIZED:
             countable = not saved["records"] or counts_records_exactly(self.feed.steps)
@@ -308,12 +312,3 @@ def _only_maps(plan: Node, origin: Node) -> bool:
     plan = plan.whole if isinstance(plan, ProcessPart) else plan
     is_added = isinstance(plan, (Map, Hint)) or is_step(plan, "map")
     return plan is origin or (is_added and _only_maps(plan.children[0], origin))
-
-
-def _warn_of_unsaved_draws(plan: Node) -> None:
-    for node in walk(plan):
-        if any(map(draws_with_state, functions_of(node))):
-            warn(
-                f"`{node.label()}` has a random op with no stateless twin, such as a candidate "
-                "sampler. A resumed run gets other draws from it than an unbroken one."
-            )

@@ -23,7 +23,7 @@ from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.formats import KnownFile
 
 TOLERABLE_READ_COST = 10
-_NAMED = 10
+_NAMED, _LEAST_SIDE = 10, 16
 _BACKENDS = ("native", "python", "refused")
 
 _Indexer = Callable[[Node, int | None], list[IndexedColumn] | str]
@@ -105,6 +105,9 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
     (info.reading,) = readings
     info.records = info.reading.records
     info.python = f"tfra.HDF5Dataset({file.name!r})" if is_tfras else _code(file, info.reading)
+    if not (info.reading.has_pattern or is_tfras):
+        whole = _code(file, info.reading._replace(options={"records": "files"}))
+        info.notes += _about_patches([node.shape or () for node in info.reading.nodes], whole)
     wanted, used = used, used - refused
     if left_out := [row for row in rows if not used.issuperset(row.nodes)]:
         left_out.sort(key=lambda row: wanted.isdisjoint(row.nodes))  # Refused columns come first.
@@ -117,9 +120,19 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
         )
 
 
+def _about_patches(shapes: list[tuple[int, ...]], whole: str) -> list[str]:
+    """A stack of images has far more along its first axis than along the others."""
+    first = shapes[0][:3]
+    is_volume = len(first) == 3 and min(first) >= _LEAST_SIDE and max(first) <= 8 * min(first)
+    if not is_volume or any(shape[:3] != first for shape in shapes):
+        return []
+    size = (min(64, min(first) // 2),) * 3
+    return [f"If it is one volume, and no stack of slices: {whole}.patches({size})"]
+
+
 def _axis_of(reading: Reading) -> int | None:
     """None if each dataset is one record."""
-    if reading.has_pattern or "records" in reading.options:
+    if reading.options.get("records", "files" if reading.has_pattern else "rows") == "files":
         return None
     return reading.options.get("axis", 0)
 
@@ -223,6 +236,9 @@ def _describe_npy(info: FileInfo, file: KnownFile) -> None:
         name, shape = "/".join(path) or LONE_COLUMN, (info.records, *column.shape)
         backend = "python" if reason else "native"
         info.columns.append(ColumnInfo(name, shape, column.dtype, layout, backend, reason))
+    if not array.dtype.names:
+        whole = f"tfra.NpyDataset({file.name!r}, records='files')"
+        info.notes += _about_patches([array.shape], whole)
     if array.fortran:
         info.advice = (
             f"Each record lies in {math.prod(array.shape[1:]):,} pieces. Repack it: "

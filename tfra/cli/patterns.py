@@ -11,7 +11,10 @@ from typing import NamedTuple
 from tfra.cli.survey import Node
 from tfra.sources.hdf5.names import Captures
 
-SEVERAL, MANY = 5, 30
+FEW, SEVERAL, MANY = 3, 5, 30
+
+_NUMBER = re.compile(r"([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+)", re.IGNORECASE)
+"""A UUID counts as one."""
 
 
 class Row(NamedTuple):
@@ -57,7 +60,7 @@ def captures_of(root: Node, row: Row) -> frozenset[Captures] | None:
 
 
 def template(name: str) -> str:
-    return re.sub(r"\d+", "0", name)
+    return _NUMBER.sub("0", name)
 
 
 def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
@@ -69,7 +72,7 @@ def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
     patterns: dict[str, str] = {}
     for kind, alike in by_kind.items():
         series = alike if kind else _with_a_common_member(alike, by_name)
-        if len(set(map(template, series))) >= (MANY if kind else SEVERAL):
+        if len(set(map(template, series))) >= (MANY if kind else FEW):
             patterns |= dict.fromkeys(series, _common_ends(series))
         by_template = defaultdict(list)
         for name in alike:
@@ -78,7 +81,8 @@ def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
         for numbered in (each for each in by_template.values() if len(each) > 1):
             # A few groups are a series if much repeats in them. "t1" and "t2" are two columns.
             groups = [] if kind else [node for name in numbered for node in by_name[name]]
-            if max(len(numbered), sum(map(_repeats, groups))) >= SEVERAL:
+            repeats = sum(map(_repeats, groups))
+            if len(numbered) >= (SEVERAL if kind else FEW) or repeats >= SEVERAL:
                 patterns |= dict.fromkeys(numbered, _common_text(numbered))
     return patterns
 
@@ -112,5 +116,5 @@ def _common_start(series: list[str]) -> str:
 
 
 def _common_text(numbered: list[str]) -> str:
-    pieces = zip(*(re.split(r"(\d+)", name) for name in numbered), strict=True)
+    pieces = zip(*(_NUMBER.split(name) for name in numbered), strict=True)
     return "".join(each[0] if len(set(each)) == 1 else "*" for each in pieces)

@@ -186,6 +186,7 @@ def _by_shape(
     file: h5py.File, root: Node, rows: list[Row], arrays: list[Node], axis: int
 ) -> Readings:
     repeated = [] if axis else [row for row in rows if len(row.nodes) > 1]
+    repeated = [row for row in repeated if not row.nodes[0].divides]
     matches = _by_match(root, repeated)
     if matches and _may_be_columns(repeated, arrays):
         return Readings(matches + _by_length(arrays, 0), [])
@@ -200,8 +201,35 @@ def _by_shape(
                 "into sequences. tfra reads a sequence as a record if it is stored as one."
             )
             return Readings(every, [note])
-    ways = [way for each in found for way in (each, *_by_group(each), *_by_part(each))]
-    return Readings(ways, [])
+    ways = [
+        way for each in found for way in (*_by_step(each), each, *_by_group(each), *_by_part(each))
+    ]
+    notes = [_about_ragged(node) for node in all_in(root) if node.divides]
+    if any(map(_are_episodes, found)):
+        notes.append("Whole episodes differ in length, so they need `padded_batch`.")
+    return Readings(ways, notes)
+
+
+def _are_episodes(reading: Reading) -> bool:
+    """Whether the columns of each match have one length, in which alone the matches differ."""
+    if not reading.options.get("variable_shape") or len(reading.columns) < 2:
+        return False
+    shapes = [[node.shape or () for node in row.nodes] for row in reading.columns]
+    lengths = {tuple(shape[:1] for shape in column) for column in shapes}
+    return len(lengths) == 1 and all(len({x[1:] for x in column}) == 1 for column in shapes)
+
+
+def _by_step(reading: Reading) -> Iterator[Reading]:
+    if _are_episodes(reading):
+        count = sum(_length(node, 0) or 0 for node in reading.columns[0].nodes)
+        yield Reading(reading.columns, count, {"records": "rows"})
+
+
+def _about_ragged(offsets: Node) -> str:
+    return (
+        f'NWB: "{offsets.path}" is no data, but says where each sequence of "{offsets.divides}" '
+        "ends."
+    )
 
 
 def _by_match(root: Node, rows: list[Row]) -> list[Reading]:
@@ -255,7 +283,8 @@ def _by_part(reading: Reading) -> Iterator[Reading]:
         by_group = defaultdict(list)
         for node in reading.nodes:
             by_group[node.path.rpartition("/")[0]].append(node)
-        if len({template(node.path) for node in reading.columns[0].nodes}) == reading.records:
+        templates = {template(node.path) for node in reading.columns[0].nodes}
+        if len(templates) == reading.records:
             yield from (way for nodes in by_group.values() for way in _by_length(nodes, 0))
 
 

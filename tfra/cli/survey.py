@@ -33,6 +33,7 @@ class Node:
     filters: tuple[str, ...] = ()
     unwritten: int = 0
     lacks_values: bool = False
+    divides: str = ""  # the dataset of which it holds offsets
     members: dict[str, Node] = field(default_factory=dict)
 
     @property
@@ -123,6 +124,8 @@ def _dataset(dataset: h5py.Dataset, path: str, stored_as: str) -> Node:
         node.kind = f"{names.type_in_words(dataset.dtype)}, rank {dataset.ndim}"
         if h5py.check_ref_dtype(dataset.dtype):
             node.role = "bookkeeping"
+        if text_of(dataset, "neurodata_type") == "VectorIndex":
+            node.role, node.divides = "bookkeeping", path.removesuffix("_index")
         if node.shape is not None:
             stored = StoredDataset(dataset, 0 if node.shape else None)
             node.shape, node.bytes = stored.shape if node.shape else (), dataset.nbytes

@@ -6,11 +6,12 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+Shape = tuple[int | None, ...]
+
 
 def window_count(extent: Any, span: int, shift: int) -> Any:
     """How many whole windows fit along one axis."""
-    count = (extent - span) // shift + 1
-    return count - (count - abs(count)) // 2  # 0 in place of a negative count
+    return _at_least((extent - span) // shift + 1, 0)
 
 
 def unravel(number: Any, counts: Sequence[Any]) -> list[Any]:
@@ -22,13 +23,29 @@ def unravel(number: Any, counts: Sequence[Any]) -> list[Any]:
     return places[::-1]
 
 
-class Tiling(NamedTuple):
-    """Where the patches of an element lie, along its leading axes."""
+def _at_least(values: Any, least: int) -> Any:
+    excess = values - least
+    return values - (excess - abs(excess)) // 2
 
-    size: tuple[int | None, ...]  # None takes the whole axis
+
+def _at_most(values: Any, most: Any) -> Any:
+    return (values + most - abs(values - most)) // 2
+
+
+class Tiling(NamedTuple):
+    """Where the patches of an element lie, along its leading axes.
+
+    A patch that would reach past the edge is moved back to end there.
+    """
+
+    size: Shape  # None takes the whole axis
     shift: tuple[int, ...]
     counts: tuple[int, ...] = ()
-    """The most that any element has along each axis. So a number means one corner in them all."""
+    """The most that any element has along each axis. So a number means one place in them all."""
+    drops_remainder: bool = False
+    is_padded: bool = False  # An element may be smaller than the patch, which then has just that.
+    masks: tuple[Shape, ...] = ()  # the shapes of columns that have only the axes which are cut
+    repeated: tuple[Shape, ...] = ()  # those of the other columns with too few axes
 
     @property
     def rank(self) -> int:
@@ -38,25 +55,67 @@ class Tiling(NamedTuple):
     def total(self) -> int:
         return math.prod(self.counts)
 
-    def counts_in(self, extents: Sequence[Any]) -> list[Any]:
-        return [
-            extent * 0 + 1 if size is None else window_count(extent, size, shift)
-            for extent, size, shift in zip(extents, self.size, self.shift, strict=True)
-        ]
+    @property
+    def cut_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.size) if size is not None]
 
-    def corner(self, number: Any) -> list[Any]:
-        places = unravel(number, self.counts)
-        return [place * shift for place, shift in zip(places, self.shift, strict=True)]
+    def is_mask(self, shape: Sequence[int | None]) -> bool:
+        """Its spec may be more exact than the one in `masks`, as before a `concatenate`."""
+        return tuple(shape) not in self.repeated and any(fits(shape, mask) for mask in self.masks)
 
-    def box(self, number: int) -> tuple[slice, ...]:
-        return tuple(
-            slice(None) if size is None else slice(first, first + size)
-            for first, size in zip(self.corner(number), self.size, strict=True)
+    def of(self, shape: Sequence[int | None]) -> Tiling | None:
+        """Along the leading axes of a column of that shape. None if the column stays whole."""
+        if len(shape) >= self.rank:
+            return self
+        if not self.is_mask(shape):
+            return None
+        axes = self.cut_axes
+        return self._replace(
+            size=tuple(self.size[axis] for axis in axes),
+            shift=tuple(self.shift[axis] for axis in axes),
+            counts=tuple(self.counts[axis] for axis in axes) if self.counts else (),
         )
 
-    def shape_from(self, shape: Sequence[int | None]) -> tuple[int | None, ...]:
-        """Of a column's patches. One with too few axes stays whole."""
-        if len(shape) < self.rank:
+    def counts_in(self, extents: Sequence[Any]) -> list[Any]:
+        axes = zip(extents, self.size, self.shift, strict=True)
+        return [self._count(extent, size, shift) for extent, size, shift in axes]
+
+    def _count(self, extent: Any, size: int | None, shift: int) -> Any:
+        if size is None:
+            return extent * 0 + 1
+        filled = _at_least(extent, size) if self.is_padded else extent
+        if shift <= size and not self.drops_remainder:
+            filled = filled + shift - 1  # So a remainder gets a patch too.
+        return window_count(filled, size, shift) * _at_most(extent, 1)
+
+    def corner(self, number: Any, extents: Sequence[Any]) -> list[Any]:
+        axes = zip(unravel(number, self.counts), self.shift, self.size, extents, strict=False)
+        return [
+            _at_most(place * shift, _at_least(extent - size, 0)) if size else place * 0
+            for place, shift, size, extent in axes
+        ]
+
+    def box(self, number: int, shape: Sequence[int]) -> tuple[slice, ...]:
+        axes = zip(self.corner(number, shape), self.size, shape, strict=False)
+        return tuple(
+            slice(None) if size is None else slice(first, min(extent, first + size))
+            for first, size, extent in axes
+        )
+
+    def shape_from(self, shape: Sequence[int | None]) -> Shape:
+        """Of a column's patches, before any padding."""
+        own = self.of(shape)
+        if own is None:
             return tuple(shape)
-        own = (size or extent for size, extent in zip(self.size, shape, strict=False))
-        return *own, *shape[self.rank :]
+        axes = zip(own.size, shape, strict=False)
+        return *(self._length(size, extent) for size, extent in axes), *shape[own.rank :]
+
+    def _length(self, size: int | None, extent: int | None) -> int | None:
+        if size is None:
+            return extent
+        return None if self.is_padded and (extent or 0) < size else size
+
+
+def fits(shape: Sequence[int | None], other: Sequence[int | None]) -> bool:
+    pairs = zip(shape, other, strict=False)
+    return len(shape) == len(other) and all(None in pair or pair[0] == pair[1] for pair in pairs)

@@ -19,6 +19,8 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 Rule = Callable[[tf.Operation, list[Any]], Sequence[Any] | None]
 """What stands for an op's outputs, given what stands for its inputs. None copies the op."""
 
+_LOADERS = {"datasets", "keras", "tensorflow", "tensorflow_datasets", "tf_keras", "tfra"}
+
 
 class Function:
     """Traced once, by tf.data's rules, since tracing a user's function again could give another."""
@@ -26,6 +28,7 @@ class Function:
     def __init__(self, wrapper: Any, name: str, origin: Any = None) -> None:
         self.input_spec, self.output_spec = wrapper._input_structure, wrapper.output_structure
         self.name, self._concrete = name, wrapper.function
+        self.module: str = origin.module if origin else getattr(wrapper._func, "__module__", "")
         self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
         self._held: tuple[Any, ...] = (
             wrapper,
@@ -76,6 +79,11 @@ class Function:
             return element_of(self.output_spec, outputs)
         loose = tf.nest.map_structure(_of_any_batch_size, self.output_spec)
         return element_of(loose, outputs)
+
+    @property
+    def is_the_users(self) -> bool:
+        """Not so one of a loader's, which its user cannot move or change."""
+        return (self.module or "").partition(".")[0] not in _LOADERS
 
     @property
     def calls_python(self) -> bool:

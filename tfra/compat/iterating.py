@@ -18,7 +18,11 @@ from tfra.common.specs import packer
 _IGNORE = 1  # an `ExternalStatePolicy`
 
 
-def iterate(lowered: Callable[[], tf.data.Dataset], random: Sequence[Any] = ()) -> Iterator[Any]:
+def iterate(
+    lowered: Callable[[], tf.data.Dataset],
+    random: Sequence[Any] = (),
+    before_saving: Callable[[], None] = lambda: None,
+) -> Iterator[Any]:
     """`iter(lowered())`, with half the Python for each element if all its leaves are dense.
 
     A checkpoint of it also holds the keys and the epochs of the `random` transforms.
@@ -28,7 +32,7 @@ def iterate(lowered: Callable[[], tf.data.Dataset], random: Sequence[Any] = ()) 
         return closed_at_exit(iter(dataset))
     is_dense = all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(dataset.element_spec))
     iterator = (_DenseIterator if is_dense else _Iterator)(dataset)
-    iterator._lowered, iterator._random = lowered, random
+    iterator._lowered, iterator._random, iterator._before_saving = lowered, random, before_saving
     return closed_at_exit(iterator)
 
 
@@ -59,6 +63,7 @@ class _Iterator(OwnedIterator):
             raise
 
     def _serialize_to_tensors(self) -> Any:
+        self._before_saving()
         tensors = {"_STATE": saved_state(self)}
         if self._random:
             tensors["_RANDOM"] = tf.stack([each.state() for each in self._random])

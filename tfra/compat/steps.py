@@ -203,13 +203,25 @@ def notes_on(dataset: tf.data.Dataset) -> dict[str, Any]:
 
 def definitions_in(variant: tf.Tensor) -> list[Any] | None:
     """The definition of each op of a dataset and its functions, if it can be written down."""
+    if (graph := _graph_of(variant)) is None:
+        return None
+    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+    return [op for name in {node.op for node in nodes} if (op := op_def_registry.get(name))]
+
+
+def logs_errors(ignore_errors: tf.data.Dataset) -> bool:
+    """Only the op keeps its `log_warning`. The last node of its kind is the dataset's own."""
+    graph = _graph_of(tf.data.experimental.to_variant(ignore_errors))
+    nodes = [node for node in graph.node if node.op == "IgnoreErrorsDataset"] if graph else []
+    return bool(nodes) and nodes[-1].attr["log_warning"].b
+
+
+def _graph_of(variant: tf.Tensor) -> Any:
     try:
         text = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)
     except tf.errors.OpError:
         return None
-    graph = tf.compat.v1.GraphDef.FromString(text.numpy())
-    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
-    return [op for name in {node.op for node in nodes} if (op := op_def_registry.get(name))]
+    return tf.compat.v1.GraphDef.FromString(text.numpy())
 
 
 def _is_tensorflows(kind: type) -> bool:

@@ -15,6 +15,7 @@ from tfra.compat.building import unbatched_spec
 from tfra.compat.keras import is_predicting
 from tfra.distribution.cluster import Cluster
 from tfra.distribution.handshake import agree_on, follow_chief
+from tfra.distribution.padding import can_be_joined, is_padded_with_zeros
 from tfra.distribution.running_digests import RunningDigests
 from tfra.distribution.whole_batches import cut_up, fixed_size, long_enough
 from tfra.execute.costs import in_order
@@ -28,7 +29,7 @@ from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import NeedsWholeBatchesError, gives_ready_batches, last_batches, split_for
-from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, foreign_steps, functions_of
+from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality, foreign_steps, functions_of
 
 Skip = Callable[[tf.data.Dataset, int], tf.data.Dataset]
 """The batches of a stream from a step on."""
@@ -148,7 +149,7 @@ class ReplicaFeed(Feed):
         return self._in_parts(batches), batches
 
     def _long_enough(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        return long_enough(batches, self._cluster.replicas, _pads_with_zeros(self.plan))
+        return long_enough(batches, self._cluster.replicas, is_padded_with_zeros(self.plan))
 
     def _in_parts(self, batches: tf.data.Dataset) -> tf.distribute.DistributedDataset:
         def parts(own: Sequence[int]) -> tf.data.Dataset:
@@ -171,6 +172,7 @@ class WorkerFeed(Feed):
             isinstance(leaf, tf.TensorSpec) and leaf.shape.rank and leaf.shape[0] is None
             for leaf in plan.leaves
         )
+        may_join = may_join and can_be_joined(plan)
         if set(counts) == {ENDLESS}:
             self.length = ENDLESS
         elif self.length > 0 and 0 < surplus <= self._a_step and may_join:
@@ -209,13 +211,3 @@ def _may_augment(plan: Node) -> bool:
     readers = filter(None, map(in_order, walk(plan)))
     is_python = any(each.calls_python or draws_with_state(each) for each in functions)
     return is_python or any(each.threads for each in readers) or bool(foreign_steps(plan))
-
-
-def _pads_with_zeros(plan: Node) -> bool:
-    values = []
-    for node in walk(plan):
-        if isinstance(node, Stream):
-            values.append(node.arguments.get("padding_values"))
-        elif isinstance(node, Batch) and node.collate.kind == "padded_batch":
-            values.append(node.collate.arguments[1])
-    return not any(each is not None and np.asarray(each).any() for each in tf.nest.flatten(values))

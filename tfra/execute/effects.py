@@ -46,6 +46,16 @@ def changed_resources(function: Function) -> list[tf.Tensor]:
     return changed
 
 
+def result_depends_on(function: Function, handles: set[int]) -> bool:
+    """On the value of a resource whose handle has one of these ids."""
+    reached: set[tf.Operation] = set()
+    for op, resources in own_operations(function):
+        is_read = any(id(handle) in handles for handle in resources)
+        if is_read or any(tensor.op in reached for tensor in op.inputs):
+            reached.add(op)
+    return any(tensor.op in reached for tensor in function.graph.outputs)
+
+
 def is_repeatable(variant: tf.Tensor) -> bool:
     """Whether it is a dataset that is known to give the same elements in every pass."""
     definitions = definitions_in(variant)
@@ -102,6 +112,11 @@ def draws(operation: Operation) -> bool:
     if functions.is_keras_seed(resources[0]):
         return op.type in _MOVES_A_KERAS_SEED or op.type == "ReadVariableOp"
     return functions.is_generator_state(resources[0]) and op.type == "RngReadAndSkip"
+
+
+def is_random_dataset(op: tf.Operation) -> bool:
+    """A `shuffle` or a `random` that a function makes."""
+    return "Dataset" in op.type and any(given.name == "seed2" for given in op.op_def.input_arg)
 
 
 def seed_of_draw(operation: Operation) -> Hashable | None:

@@ -77,6 +77,8 @@ def _without_made_up_orders(node: Node, fields: dict[str, Any]) -> dict[str, Any
     """And with the seeds that decide which records come, and that no process can take on."""
     if isinstance(node, Stream) and node.inner_seeds:
         fields = fields | {"inner_seeds": node.inner_seeds}
+    if isinstance(node, Stream) and node.inner_orders:
+        fields = fields | {"inner_orders": list(node.inner_orders)}
     if getattr(node, "arrangement", None) or any(order.is_translated for order in node.random):
         return {k: v for k, v in fields.items() if k not in ("seed", "seeds", "positions")}
     return fields

@@ -160,6 +160,8 @@ def _options(plan: Node) -> tf.data.Options:
             options = options.merge(node.options)
     if options.deterministic is False:
         options.deterministic = True
+    # tf.data would then save no buffers, and count on sources that it can wind back.
+    options.experimental_symbolic_checkpoint = False
     policies = tf.data.experimental.AutoShardPolicy
     if _has_own_order(plan) and options.experimental_distribute.auto_shard_policy != policies.OFF:
         # TensorFlow's strategies would shard by position. Told to shard by file, they refuse.

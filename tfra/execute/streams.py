@@ -17,6 +17,7 @@ from tfra.compat.orders import random_numbers, shuffled
 from tfra.compat.steps import notes_on
 from tfra.execute.costs import request_size
 from tfra.execute.elements import elements
+from tfra.execute.forgiving import ignoring_errors
 from tfra.execute.graph import (
     TensorArithmetic,
     flat_mapped,
@@ -104,6 +105,8 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     if method == "choose_from_datasets":
         choices = with_spec(inputs[0], tf.TensorSpec([], tf.int64))
         return Dataset.choose_from_datasets(inputs[1:], choices, arguments["stop_on_empty_dataset"])
+    if method == "ignore_errors":
+        return ignoring_errors(inputs[0], node, node.logs_errors)
     if method == "assert_cardinality":
         return inputs[0].apply(tf.data.experimental.assert_cardinality(arguments["count"]))
     return _called(method, inputs, arguments)

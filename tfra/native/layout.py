@@ -14,7 +14,7 @@ import numpy as np
 from tfra.common.stamps import FileStamp
 from tfra.common.tiling import Tiling
 
-VERSION = 5
+VERSION = 6
 MAX_CHUNK_BYTES = 2**32 - 1
 NEVER_WRITTEN = -1
 """The address of a chunk or dataset that reads as its fill value."""
@@ -104,6 +104,7 @@ class Column:
     variable_shape: bool = False
     in_runs: bool = False  # a vector, which is asked for pairs: a run's start and its length
     csv: CsvFormat | None = None  # if its records are rows, with an output for each CSV column
+    is_mask: bool = False  # It has only those axes of the layout's tiling that are cut.
 
 
 @dataclass(frozen=True)
@@ -142,13 +143,13 @@ class Layout:
             for filter_id, values in form.filters:
                 yield [filter_id, *_counted(values)]
             yield _text(bytes.fromhex(form.fill))
-        size, shift, counts = self.tiling or ((), (), ())
+        size, shift, counts, *_ = self.tiling or Tiling((), ())
         yield _counted([each or 0 for each in size])
         yield [*_counted(shift), *_counted(counts), self.is_transposed]
         yield len(self.columns)
         for column in self.columns:
             yield _text(column.name.encode(errors="replace"))
-            yield [column.variable_shape, column.in_runs, len(column.segments)]
+            yield [column.variable_shape, column.in_runs, column.is_mask, len(column.segments)]
             yield column.segments
             yield [True, *column.csv.words()] if column.csv else False
         yield [len(self.tables), bool(self.tables_on_disk)]

@@ -50,6 +50,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_decode": (ctypes.c_bool, [_INT, *[_TEXT, _INT] * 3]),
     "tfra_scan_records": (_INT, [_TEXT, *[_INT] * 6, _ADDRESS, _INT, _TEXT, _INT]),
     "tfra_find_rows": (_INT, [_TEXT, _INT, _INT, ctypes.c_bool, _ADDRESS, _ADDRESS]),
+    "tfra_is_row": (ctypes.c_bool, [_TEXT, _INT, _INT, ctypes.c_bool]),
 }
 
 
@@ -62,6 +63,13 @@ def load() -> Library | None:
     """The library, or None if there is none that works here."""
     loaded = _load()
     return loaded if isinstance(loaded, Library) else None
+
+
+def required() -> Library:
+    loaded = _load()
+    if not isinstance(loaded, Library):
+        raise RuntimeError(f"{loaded}.")
+    return loaded
 
 
 def why_missing() -> str | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import heapq
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
 
 Locate = Callable[[np.ndarray], np.ndarray]
+
+_MOST_COLUMNS = 32
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,31 +116,74 @@ def _schedule(firsts: np.ndarray, lengths: np.ndarray, cycle: int, block: int) -
     """In each round every open file has a turn. A file ends with its first turn that is not full,
     even an empty one, and the next file takes its slot from the following round on.
 
-    Rounds in which no file opens or ends are alike, so the tables have a row for each stretch of
-    such rounds, and a column for each slot.
+    A table of rounds by slots would grow with the square of the files. So a position is followed
+    to a team of slots, which has a table of its own, and only then to a slot.
     """
     free = [(0, slot) for slot in range(cycle)]
     opens, slots = np.empty_like(lengths), np.empty_like(lengths)
     for file, turns in enumerate((lengths // block + 1).tolist()):
         opens[file], slots[file] = free[0]
         heapq.heapreplace(free, (free[0][0] + turns, free[0][1]))
-    last_rounds = opens + lengths // block
-    rounds = np.unique(np.concatenate([opens, last_rounds, last_rounds + 1]))
-    files = np.zeros((len(rounds), cycle), np.int64)
-    files[rounds.searchsorted(opens), slots] = np.arange(len(lengths))
-    files = np.maximum.accumulate(files)[:-1]
-    given = (rounds[:-1, None] - opens[files]) * block  # before the stretch
-    sizes = np.clip(lengths[files] - given, 0, block)
-    widths = sizes.sum(axis=1)  # of a round
-    stretch_starts = np.concatenate([[0], (widths * np.diff(rounds)).cumsum()])
-    turn_starts = sizes.cumsum() - sizes.ravel()
-    first_records = (firsts[files] + given).ravel()
+    files = _Files(firsts, lengths, opens, slots)
+    return _Team(files.at(slots.argsort(kind="stable")), block).locate
 
-    def locate(positions: np.ndarray) -> np.ndarray:
-        stretch = stretch_starts.searchsorted(positions, "right") - 1
-        round_, within = np.divmod(positions - stretch_starts[stretch], widths[stretch])
-        within += turn_starts[stretch * cycle]
-        turn = turn_starts.searchsorted(within, "right") - 1
-        return first_records[turn] + round_ * block + within - turn_starts[turn]
 
-    return locate
+class _Files(NamedTuple):
+    firsts: np.ndarray  # in the child
+    lengths: np.ndarray
+    opens: np.ndarray  # the round of each one's first turn
+    slots: np.ndarray
+
+    def at(self, which: np.ndarray | slice) -> _Files:
+        return _Files(*(field[which] for field in self))
+
+
+class _Team:
+    """The files of some neighbouring slots, sorted by slot.
+
+    Rounds in which no file opens or ends are alike, so its tables have a row for each stretch of
+    such rounds. They have a column for each slot or, if those are many, for each smaller team.
+    """
+
+    def __init__(self, files: _Files, block: int) -> None:
+        firsts, lengths, opens, slots = files
+        self._firsts = firsts
+        last_rounds = opens + lengths // block
+        self._rounds = np.unique(np.concatenate([[0], opens, last_rounds, last_rounds + 1]))
+        slots_a_column = -(-(slots[-1] - slots[0] + 1) // _MOST_COLUMNS)
+        columns = (slots - slots[0]) // slots_a_column
+        self._columns = int(columns[-1]) + 1
+        sizes = np.zeros((len(self._rounds), self._columns), np.int64)
+        rests = lengths % block
+        for at, change in ((opens, block), (last_rounds, rests - block), (last_rounds + 1, -rests)):
+            np.add.at(sizes, (self._rounds.searchsorted(at), columns), change)
+        self._sizes = sizes = sizes.cumsum(axis=0)[:-1]  # of a column's turns in one round
+        in_stretch = sizes * np.diff(self._rounds)[:, None]
+        self._given = in_stretch.cumsum(axis=0) - in_stretch  # by a column, before the stretch
+        self._stretch_starts = self._given.sum(axis=1)
+        self._widths = sizes.sum(axis=1)  # of a round
+        self._turn_starts = sizes.cumsum() - sizes.ravel()
+        self._file_starts = lengths.cumsum() - lengths  # with the slots end to end
+        bounds = columns.searchsorted(np.arange(self._columns + 1))
+        self._column_starts = self._file_starts[bounds[:-1]]
+        self._teams = []
+        if slots_a_column > 1:
+            spans = itertools.starmap(slice, itertools.pairwise(bounds))
+            self._teams = [_Team(files.at(span), block) for span in spans]
+
+    def locate(self, positions: np.ndarray) -> np.ndarray:
+        stretch = self._stretch_starts.searchsorted(positions, "right") - 1
+        round_, within = np.divmod(positions - self._stretch_starts[stretch], self._widths[stretch])
+        within += self._turn_starts[stretch * self._columns]
+        turn = self._turn_starts.searchsorted(within, "right") - 1
+        within -= self._turn_starts[turn]
+        own = self._given.ravel()[turn] + round_ * self._sizes.ravel()[turn] + within
+        columns = turn % self._columns
+        if not self._teams:
+            own += self._column_starts[columns]
+            files = self._file_starts.searchsorted(own, "right") - 1
+            return self._firsts[files] + own - self._file_starts[files]
+        for column in np.unique(columns):
+            which = columns == column
+            own[which] = self._teams[column].locate(own[which])
+        return own

@@ -9,6 +9,9 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from tfra.common.lookup import Lookup
 from tfra.common.tiling import Tiling, unravel
@@ -22,6 +25,7 @@ from tfra.plan.source import Source
 class Patches(Transform):
     tiling: Tiling
     counts: tuple[int, ...] | tuple[Lookup, ...]  # along each axis: for all elements, or for each
+    extents: np.ndarray  # along those axes: a row for all elements, or for each
     firsts: Lookup | None = None  # if they differ, the first patch of each element, and the end
 
     @cached_property
@@ -32,14 +36,30 @@ class Patches(Transform):
             return 0
         return None if self.child.length is None else self.child.length * self.tiling.total
 
+    @cached_property
+    def has_moved_patches(self) -> bool:
+        """Whether one ends at an edge, and so overlaps the one before it."""
+        whole = self.tiling._replace(drops_remainder=True).counts_in(list(self.extents.T))
+        return not np.array_equal(whole, self.tiling.counts_in(list(self.extents.T)))
+
     @property
     def overlap(self) -> bool:
-        each = zip(*self.tiling, strict=True)
-        return any(count > 1 and shift < (size or math.inf) for size, shift, count in each)
+        axes = zip(self.tiling.size, self.tiling.shift, self.tiling.counts, strict=True)
+        are_close = any(count > 1 and shift < (size or math.inf) for size, shift, count in axes)
+        return are_close or self.has_moved_patches
+
+    def corners(self, asked: Request, xp: Arithmetic) -> np.ndarray:
+        """A row for each position."""
+        elements, _, numbers = self.locate(asked, xp)
+        extents = self.extents[elements] if self.firsts else self.extents
+        return np.stack(self.tiling.corner(numbers, list(extents.T)), axis=1)
 
     def identity(self) -> Identity:
-        fields = {"size": list(self.tiling.size), "shift": list(self.tiling.shift)}
-        return Identity("patches", fields | ({"firsts": self.firsts.values} if self.firsts else {}))
+        fields: dict[str, Any] = {"size": list(self.tiling.size), "shift": list(self.tiling.shift)}
+        if self.firsts:
+            fields["firsts"] = self.firsts.values
+        fields |= {"edges": self.has_moved_patches, "masks": bool(self.tiling.masks)}
+        return Identity("patches", fields)
 
     def label(self) -> str:
         return f"patches({self.tiling.size}, shift={self.tiling.shift})"

@@ -6,6 +6,8 @@ import bisect
 import dataclasses
 from dataclasses import dataclass
 
+from tfra.common.specs import is_fixed
+from tfra.compat.building import unbatched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, joining
 from tfra.plan.block_shuffle import BlockShuffle
@@ -159,6 +161,17 @@ def require_one_each(what: str, count: int | None, replicas: int) -> None:
         )
 
 
+def _require_joinable_leftovers(batches: Node, replicas: int) -> None:
+    """They join the last step, and only their user knows what they may be padded with."""
+    count = batches.length or 0
+    if count > replicas and count % replicas and not is_fixed(unbatched_spec(batches.spec)):
+        raise ValueError(
+            f"The sequence's {count} batches differ in shape, and do not divide by the {replicas} "
+            f"replicas. Leave the last out with `.take({count - count % replicas})`, after any "
+            "`shuffle`, or pad all batches to one shape."
+        )
+
+
 class _Splitter:
     def __init__(self, replicas: int, stride: int) -> None:
         self._replicas, self._stride = replicas, stride
@@ -179,6 +192,7 @@ class _Splitter:
             )
         if gives_ready_batches(node) and not isinstance(node, (Aligned, Repeat)):
             # A step takes one of a sequence's batches for each replica.
+            _require_joinable_leftovers(node, self._replicas)
             return self.split(Batch(node, self._replicas, 1, joining(node), False), True)
         if isinstance(node, (Source, Group, Patches)):
             raise UnbatchedError

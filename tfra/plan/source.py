@@ -45,11 +45,14 @@ class Source(Node):
 
     def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
         """What the reader is called with."""
+        return (self.rows_at(asked.position, xp),)
+
+    def rows_at(self, positions: Vector, xp: Arithmetic) -> Vector:
         if self.sorted_by:
-            return (xp.take(self.sorted_by.rows_by_name, asked.position),)
+            return xp.take(self.sorted_by.rows_by_name, positions)
         if self.arrangement and self.arrangement.rows:
-            return (xp.take(self.arrangement.rows, asked.position),)
-        return (asked.position,)
+            return xp.take(self.arrangement.rows, positions)
+        return positions
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -39,7 +39,9 @@ class Stream(Node):
     unordered: Node | None = None  # the same elements in another order, at the index level
     in_order: bool = False  # Its function has state, and so has to get every element in turn.
     arrangement: FrozenOrder | None = None  # has the seeds that are the same in every pass
-    inner_seeds: tuple[Any, ...] = ()  # of its function's draws, which keep tf.data's values
+    inner_seeds: tuple[Any, ...] = ()  # by which its function picks records as tf.data does
+    inner_orders: tuple[Any, ...] = ()  # the seeds of its function's shuffles, if all records come
+    logs_errors: bool = False  # that `ignore_errors` drops
 
     length, is_stream = None, True
 

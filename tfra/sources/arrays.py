@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfra.sources.access import Access, Pattern
+from tfra.sources.backends import Box
 from tfra.sources.callers import as_array, get_item
 from tfra.sources.columns import ColumnType, number_type
 from tfra.sources.file_reader import FileReader
@@ -103,11 +104,9 @@ class _ForThisRun(Staging):
         return Entry(cache_root(), "staged", digest(["array", unit.columns]), self._version)
 
 
-def _parts(
-    store: Any, _: int, records: np.ndarray, boxes: list[tuple[slice, ...]]
-) -> Iterable[np.ndarray]:
+def _parts(store: Any, _: int, records: np.ndarray, boxes: list[Box]) -> Iterable[np.ndarray]:
     for record, box in zip(records.tolist(), boxes, strict=True):
-        selection: Any = (record, *box)
+        selection: Any = (record, *box(store.shape[1:]))
         yield get_item(store, selection, as_array)
 
 

@@ -18,7 +18,9 @@ from tfra.native.layout import Encoding, Layout
 from tfra.sources.columns import ColumnType
 
 Read = Callable[..., Sequence[np.ndarray]]
-ReadParts = Callable[[int, np.ndarray, list[tuple[slice, ...]]], Iterable[np.ndarray]]
+Box = Callable[[Sequence[int]], tuple[slice, ...]]
+"""For the shape of a record, the part of it that is wanted."""
+ReadParts = Callable[[int, np.ndarray, list[Box]], Iterable[np.ndarray]]
 """For a column's number, some records and a box for each, what lies in the boxes."""
 
 
@@ -95,8 +97,8 @@ def _compiled_patches(
 ) -> Backend:
     cut = [column.cut(tiling) for column in columns]
     stored = [
-        dataclasses.replace(each, variable_shape=column.varies)
-        for each, column in zip(layout.columns, cut, strict=True)
+        dataclasses.replace(own, variable_shape=patch.varies, is_mask=whole.is_mask(tiling))
+        for own, whole, patch in zip(layout.columns, columns, cut, strict=True)
     ]
     layout = dataclasses.replace(layout, columns=stored, tiling=tiling, is_transposed=is_transposed)
     return compiled_backend(numbers, cut, layout, fetch)
@@ -127,8 +129,9 @@ def _python_patches(
 
     def read(indices: np.ndarray) -> list[np.ndarray]:
         stacks = [column.empty(len(indices)) for column in cut]
-        for number, column, stack in zip(numbers, cut, stacks, strict=True):
-            boxes = [tiling.box(n) if column.rank >= tiling.rank else () for n in indices.tolist()]
+        for number, whole, column, stack in zip(numbers, columns, cut, stacks, strict=True):
+            own = tiling.of(whole.shape) or Tiling((), ())
+            boxes: list[Box] = [functools.partial(own.box, n) for n in indices.tolist()]
             for at, part in enumerate(read_parts(number, indices // tiling.total, boxes)):
                 if column.varies:
                     stack[at] = part

@@ -35,6 +35,12 @@ class ColumnType(NamedTuple):
     def rank(self) -> int:
         return len(self.shape) + (self.kind == "arrays")
 
+    def is_mask(self, tiling: Tiling) -> bool:
+        return self.kind == "numbers" and tiling.is_mask(self.shape)
+
+    def is_cut(self, tiling: Tiling) -> bool:
+        return tiling.of((*self.shape, None) if self.kind == "arrays" else self.shape) is not None
+
     def cut(self, tiling: Tiling) -> ColumnType:
         return self._replace(shape=tiling.shape_from(self.shape))
 
@@ -108,7 +114,7 @@ class Packing(NamedTuple):
     dtype: str  # of the values that are meant
     scale: float = 1.0
     offset: float = 0.0
-    missing: Sequence[float] = ()
+    missing: Sequence[float] = ()  # as they are stored
     seen_as: str = ""  # if the stored integers have the other signedness
 
 

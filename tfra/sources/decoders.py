@@ -37,22 +37,22 @@ class Unpack(Decoder):
         self.inputs, self.type, self._stored = [number], stored._replace(dtype=dtype.name), stored
         self._starts, most = Lookup(starts), max(len(packing.missing) for packing in each)
         self._seen_as = next(filter(None, (packing.seen_as for packing in each)), "")
-        rows = [
-            [p.scale, p.offset, bool(p.seen_as), *p.missing, *[np.nan] * (most - len(p.missing))]
-            for p in each
-        ]
+        rows = [[p.scale, p.offset, bool(p.seen_as), len(p.missing)] for p in each]
         self._table = Lookup(np.array(rows).astype(dtype))
+        marks = [[*p.missing, *[0] * (most - len(p.missing))] for p in each]
+        self._marks = Lookup(np.array(marks, stored.dtype))
 
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
         xp, dtype = _module(indices), self.type.dtype
         values, groups = _by_record(self.type, arrays, self._starts, indices)
-        rows = look_up(self._table, groups)
-        scale, offset, is_other, *missing = (rows[:, n, None] for n in range(rows.shape[1]))
+        rows, marks = look_up(self._table, groups), look_up(self._marks, groups)
+        scale, offset, is_other, mark_count = (rows[:, n, None] for n in range(4))
         meant = _cast(values, dtype)
         if self._seen_as:
             meant = xp.where(is_other > 0, _cast(_cast(values, self._seen_as), dtype), meant)
-        for each in missing:
-            meant = xp.where(meant == each, np.array(np.nan, dtype), meant)
+        for n in range(self._marks.values.shape[1]):
+            is_missing = (values == marks[:, n, None]) & (mark_count > n)
+            meant = xp.where(is_missing, np.array(np.nan, dtype), meant)
         if np.dtype(dtype).kind == "f":
             meant = meant * scale + offset
         return _as_packed(self.type, meant, arrays, indices)

@@ -82,6 +82,14 @@ class FileReader(ColumnarReader):
             [unit.key for unit in self.units],
         ]
 
+    def require_files(self) -> None:
+        """It is an OSError if one has changed, or if a server has failed to give it."""
+        for stamp in self.stamps:
+            stamp.check()
+        for file in self.files:
+            if file.remote and file.remote.failure:
+                raise OSError(f"{file.remote.failure} Make the dataset again.")
+
     def names(self) -> Names:
         return Names([file.name for file in self.files], self.starts)
 

@@ -13,7 +13,7 @@ from tfra.common.messages import progress, warn
 from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
 from tfra.sources.access import Access
-from tfra.sources.backends import Backend
+from tfra.sources.backends import Backend, Box
 from tfra.sources.columns import as_strings, nested, why_too_large
 from tfra.sources.file_reader import FileReader
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
@@ -136,7 +136,7 @@ def _parts(
     starts: np.ndarray,
     number: int,
     records: np.ndarray,
-    boxes: list[tuple[slice, ...]],
+    boxes: list[Box],
 ) -> list[np.ndarray]:
     parts: list[Any] = [None] * len(records)
     for file, which, rows in by_file(records, starts):
@@ -145,7 +145,7 @@ def _parts(
             mapped = np.memmap(stamp.path, dtype, "r", offset, shape, "F" if fortran else "C")
             field = field_of(mapped, paths[number])
             for at, row in zip(which, rows, strict=True):
-                part = np.array(field[(row, *boxes[at], ...)])
+                part = np.array(field[(row, *boxes[at](field.shape[1:]), ...)])
                 parts[at] = as_strings(part) if part.dtype.kind in "SUV" else part
     return parts
 

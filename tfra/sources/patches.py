@@ -24,13 +24,13 @@ from tfra.sources.memory import MemoryReader
 from tfra.sources.reader import Names, Reader, ReadPlan, Rows
 
 
-def reads_patches(reader: Reader, rank: int) -> bool:
-    """Whether it can read a part of each column that has so many axes."""
+def reads_patches(reader: Reader, tiling: Tiling) -> bool:
+    """Whether it can read a part of each column that is cut."""
     if isinstance(reader, MemoryReader):
-        return is_fixed(reader.spec)
+        return is_fixed(reader.spec) and not tiling.is_padded
     if not isinstance(reader, FileReader):
         return False
-    cut = {n for n, column in enumerate(reader.columns) if column.rank >= rank}
+    cut = {n for n, column in enumerate(reader.columns) if column.is_cut(tiling)}
     return (
         all(reader.columns[n].kind == "numbers" for n in cut)
         and all(each.patches or cut.isdisjoint(each.columns) for each in reader._backends)
@@ -66,7 +66,9 @@ class _FilePatches(FileReader):
             self._backends = [each.always_reading_ahead() for each in self._backends]
 
     def _backend_for(self, whole: Backend) -> Backend:
-        if whole.patches and any(self.columns[n].rank >= self._tiling.rank for n in whole.columns):
+        if whole.patches and any(
+            self._whole.columns[n].is_cut(self._tiling) for n in whole.columns
+        ):
             return whole.patches(self._tiling)
         reads = (whole.read, whole.read_tensors)
         read, read_tensors = (functools.partial(_of_records, x, self._tiling.total) for x in reads)
@@ -131,7 +133,8 @@ def _sliced(arrays: list[np.ndarray], tiling: Tiling, indices: np.ndarray) -> Ro
     for array in arrays:
         shape: Any = (len(indices), *tiling.shape_from(array.shape[1:]))
         stacks.append(stack := np.empty(shape, array.dtype))
+        own = tiling.of(array.shape[1:])
         for at, index in enumerate(indices.tolist()):
-            box = tiling.box(index) if array.ndim > tiling.rank else ()
+            box = own.box(index, array.shape[1:]) if own else ()
             stack[at] = array[(index // tiling.total, *box)]
     return stacks

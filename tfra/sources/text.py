@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
+import codecs
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tfra.common.stamps import FileStamp
-from tfra.native import library
 from tfra.native.layout import Column, Encoding, Format, Layout, Segment, Storage
 from tfra.sources import offsets
 from tfra.sources.columns import ColumnType
 from tfra.sources.file_reader import FileReader
-from tfra.sources.reader import objects
 from tfra.sources.staging import Stage
 from tfra.storage.diskcache.copies import Compression
 from tfra.storage.diskcache.indexes import Index
-from tfra.storage.files import DataFile, by_file, read_ranges
+from tfra.storage.files import DataFile
 
 _VERSION = 1
 _STRINGS = [ColumnType("strings", "string", ())]
@@ -30,12 +28,8 @@ class TextLineReader(FileReader):
         files = [file.unpacked(compression) for file in files]
         self._index = index = index_lines(files)  # It holds the lease.
         super().__init__(files, 0, _STRINGS, index.meta["lengths"], index.stamps, stage)
-        self.problems = [file.problem for file in files if file.problem]
-        if library.load_or_warn():
-            layout = offsets.layout_of(files, index, Encoding.LINE)
-            self._backends.append(self._compiled([0], layout))
-        else:
-            self.use_python([0], functools.partial(_read_lines, files, index, self.starts))
+        self.problems = problems_of(files, self.length)
+        self._backends.append(self._compiled([0], offsets.layout_of(files, index, Encoding.LINE)))
 
     def layout_of(self, number: int) -> str:
         return "lines" + (f", unpacked from {self._compression}" if self._compression else "")
@@ -46,6 +40,7 @@ def index_lines(files: Sequence[DataFile]) -> Index:
 
 
 def _scan_lines(file: DataFile, stamp: FileStamp) -> Iterator[Any]:
+    require_utf_8(file)
     yield [0]
     has_rest = False  # After the last newline, carriage returns alone make no line.
     for offset, block in offsets.blocks_of(file):
@@ -56,11 +51,20 @@ def _scan_lines(file: DataFile, stamp: FileStamp) -> Iterator[Any]:
         yield [stamp.size]
 
 
-def _read_lines(
-    files: Sequence[DataFile], index: Index, starts: np.ndarray, indices: np.ndarray
-) -> list[np.ndarray]:
-    frames = offsets.read_frames(files, index, starts, indices)
-    return [objects([frame.content.translate(None, b"\r\n") for frame in frames])]
+def require_utf_8(file: DataFile) -> None:
+    with file.open() as stream:
+        if stream.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            raise ValueError(
+                f"{file.name}: it is in UTF-16, which tf.data cannot read. Save it as UTF-8."
+            )
+
+
+def problems_of(files: Sequence[DataFile], records: int) -> list[str]:
+    """With no record at all, the files are of another kind, which `ignore_errors` must not hide."""
+    problems = [file.problem for file in files if file.problem]
+    if problems and not records:
+        raise ValueError(problems[0])
+    return problems
 
 
 class FixedLengthReader(FileReader):
@@ -94,37 +98,15 @@ class FixedLengthReader(FileReader):
             raise ValueError(problems[0])
         super().__init__(files, 0, _STRINGS, lengths, stamps, stage)
         self.problems = problems
-        if library.load_or_warn():
-            size = record_bytes
-            form = Format(
-                Storage.CONTIGUOUS, [0], [0], 0, size, 0, size, Encoding.RAW_TEXT, size, 0, 0, []
-            )
-            segments = [Segment(length, n, 0, header_bytes) for n, length in enumerate(lengths)]
-            named = [(stamp, file.blamed) for stamp, file in zip(stamps, files, strict=True)]
-            layout = Layout(named, [form], [Column("", np.array(segments))], np.zeros(0, np.int64))
-            self._backends.append(self._compiled([0], layout))
-        else:
-            arguments = (files, stamps, self.starts, header_bytes, record_bytes)
-            self.use_python([0], functools.partial(_read_records, *arguments))
+        size = record_bytes
+        form = Format(
+            Storage.CONTIGUOUS, [0], [0], 0, size, 0, size, Encoding.RAW_TEXT, size, 0, 0, []
+        )
+        segments = [Segment(length, n, 0, header_bytes) for n, length in enumerate(lengths)]
+        named = [(stamp, file.blamed) for stamp, file in zip(stamps, files, strict=True)]
+        layout = Layout(named, [form], [Column("", np.array(segments))], np.zeros(0, np.int64))
+        self._backends.append(self._compiled([0], layout))
 
     def layout_of(self, number: int) -> str:
         unpacked = f", unpacked from {self._compression}" if self._compression else ""
         return f"records of one length{unpacked}"
-
-
-def _read_records(
-    files: Sequence[DataFile],
-    stamps: Sequence[FileStamp],
-    starts: np.ndarray,
-    header_bytes: int,
-    record_bytes: int,
-    indices: np.ndarray,
-) -> list[np.ndarray]:
-    records = np.empty(len(indices), object)
-    for number, places, rows in by_file(indices, starts):
-        with stamps[number].unchanged(files[number].blamed):
-            found = read_ranges(
-                stamps[number].path, header_bytes + rows * record_bytes, record_bytes
-            )
-        records[places] = objects([record.tobytes() for record in found])
-    return [records]

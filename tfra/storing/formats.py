@@ -54,8 +54,20 @@ def _format_of(file: BinaryIO, name: str) -> tuple[Format, Compression | None]:
         with suppress(zlib.error):
             if _starts_tfrecord(zlib.decompressobj(bits).decompress(head, 12)):
                 return "TFRecord", compression
-    found = what_else(head) or f" It starts {head[:12]!r}."
+    found = what_else(head) or _about_text(head, name) or f" It starts {head[:12]!r}."
     raise ValueError(f"{name}: not an HDF5, TFRecord, .npy or .npz file.{found}")
+
+
+def _about_text(head: bytes, name: str) -> str:
+    if b"\0" in head or b"\n" not in head:
+        return ""
+    header = head.partition(b"\n")[0]
+    delimiter = max(",;\t|", key=lambda mark: header.count(mark.encode()))
+    stock = f"tf.data.TextLineDataset({name!r})"
+    if delimiter.encode() in header and name.lower().endswith((".csv", ".tsv")):
+        options = f"32, field_delim={delimiter!r}, num_epochs=1"
+        stock = f"tf.data.experimental.make_csv_dataset({name!r}, {options})"
+    return f" It is text, which tfra reads like this: tfra.from_dataset({stock})"
 
 
 def _starts_tfrecord(head: bytes) -> bool:

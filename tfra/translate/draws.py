@@ -6,8 +6,9 @@ Each tensor of an element is traced back to the steps whose draws it depends on.
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -26,6 +27,10 @@ _NONE: Origins = frozenset()
 _PASS_VALUES_ON = ALL_ELEMENTS | BATCHES | {"ignore_errors", "shard", "skip", "take", "window"}
 _KEEP_NUMBERS = {"map", "prefetch", "with_options", "assert_cardinality", "zip"}
 _MAY_KEEP_NUMBERS = {"filter", "ignore_errors", "repeat", "take", "take_while"}
+_KEEPS_ALL = re.compile(
+    r"(Batch|CSV|FixedLengthRecord|FlatMap|Map|Options|PaddedBatch|ParallelMap|Prefetch|Range"
+    r"|Repeat|Shuffle|Tensor|TensorSlice|TextLine|TFRecord|Unbatch)Dataset(V\d)?"
+)
 _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"}
 
 
@@ -103,6 +108,15 @@ def move_records(step: Step) -> bool:
     """Whether its function's draws can change which record stands at a position."""
     kinds = {op.type for function in functions_in(step) for op in operations_of(function.graph)}
     return "predicate" in step.arguments or any(kind.startswith("Shuffle") for kind in kinds)
+
+
+def seeds_of_shuffles(functions: list[Function]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Of those that the functions make: all that may pick records, and all that only order them."""
+    ops = [op for function in functions for op in operations_of(function.graph)]
+    seeds = (effects.seeds_of(op) for op in ops if effects.is_random_dataset(op))
+    given = tuple(pair for pair in seeds if any(pair))
+    kinds = {op.type for op in ops if "Dataset" in op.type}
+    return ((), given) if all(map(_KEEPS_ALL.fullmatch, kinds)) else (given, ())
 
 
 def seeds_in(step: Step) -> tuple[Hashable, ...]:

@@ -39,7 +39,7 @@ from tfra.plan.stream import (
 from tfra.plan.zip import zip_plans
 from tfra.translate import steps
 from tfra.translate.inner import NO_END, OPENED, Scope, opens_files, starts_of, through_identities
-from tfra.translate.readers import NoClientError, Open, UnreadableError, file_source
+from tfra.translate.readers import NoReaderError, Open, UnreadableError, file_source
 
 NAMES: contextvars.ContextVar[Node | None] = contextvars.ContextVar("names", default=None)
 """The elements that a function is being traced for, by `flat_map` or `interleave`."""
@@ -72,7 +72,7 @@ def records_of(names: Node, function: Function, cycle: int, block: int) -> Recor
         files = _names_in(names)
         scope = Scope(function.graph, files.values, function.captured)
         inner = scope.dataset(result.op.inputs[0] if forgives else result)
-    except NoClientError as error:
+    except NoReaderError as error:
         warn(f"{error}, so tf.data reads these files: in sequence, and on every worker.")
         return None
     except UnreadableError:
@@ -94,7 +94,8 @@ def records_of(names: Node, function: Function, cycle: int, block: int) -> Recor
     if not forgives:
         return records
     # In tf.data, a bad record does not use up its file's turn.
-    plan = Stream("ignore_errors", (records.plan,), {}, records.plan.spec)
+    logs = result.op.get_attr("log_warning")
+    plan = Stream("ignore_errors", (records.plan,), {}, records.plan.spec, logs_errors=logs)
     return Records(plan, records.has_tf_datas_order and cycle == 1)
 
 

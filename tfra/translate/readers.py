@@ -11,6 +11,7 @@ from typing import Any
 import natsort
 import numpy as np
 
+from tfra.native import library
 from tfra.plan.node import Node
 from tfra.plan.source import Source
 from tfra.sources.csv import CsvReader
@@ -37,7 +38,7 @@ class UnreadableError(Exception):
     """The function does something that has to stay with tf.data."""
 
 
-class NoClientError(UnreadableError):
+class NoReaderError(UnreadableError):
     """Only TensorFlow can open the files."""
 
 
@@ -62,6 +63,7 @@ def file_source(open_files: Open, names: Any, from_a_glob: bool = False) -> Sour
 
 
 def csv_records(arguments: Mapping[str, Any]) -> Node:
+    _require_the_op()
     return stock_source(_csv_opener(arguments), np.array(arguments["filenames"], object))
 
 
@@ -70,11 +72,13 @@ def stock_source(open_files: Open, names: np.ndarray) -> Source:
     urls = [name for name in map(os.fsdecode, names.ravel()) if is_url(name)]
     for url in {url.partition("://")[0]: url for url in urls}.values():
         if not (url.startswith("file://") or has_a_client(url)):
-            raise NoClientError(f"fsspec has no package here that opens {name_of(url)}")
+            raise NoReaderError(f"fsspec has no package here that opens {name_of(url)}")
     return file_source(open_files, names)
 
 
 def opener(op: str, settings: Mapping[str, Any]) -> Open:
+    if op != "TFRecordDataset":
+        _require_the_op()
     if op == "CSVDataset":
         return _csv_opener(settings)
     if any(np.size(value) for name, value in settings.items() if name not in _KNOWN_SETTINGS):
@@ -85,6 +89,11 @@ def opener(op: str, settings: Mapping[str, Any]) -> Open:
         return lambda files: FixedLengthReader(files, *how, **sizes)
     reader = TFRecordReader if op == "TFRecordDataset" else TextLineReader
     return lambda files: reader(files, *how)
+
+
+def _require_the_op() -> None:
+    if library.load() is None:
+        raise NoReaderError("tfra's compiled op is missing (`tfra info` says why)")
 
 
 def _csv_opener(settings: Mapping[str, Any]) -> Open:

@@ -17,7 +17,7 @@ from tfra.common.specs import is_fixed, map_tensors
 from tfra.compat.building import Callback
 from tfra.compat.functions import Function
 from tfra.compat.orders import shuffled_positions
-from tfra.compat.steps import Step, frozen_order, notes_on, step_of
+from tfra.compat.steps import Step, frozen_order, logs_errors, notes_on, step_of
 from tfra.execute import collating
 from tfra.execute.opening import values_of
 from tfra.execute.seeding import Seeder
@@ -40,6 +40,7 @@ from tfra.sources.csv import CsvReader
 from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.translate import draws, files, guards, inner, readers, shuffles, steps, windows
 from tfra.translate.listings import with_listing
+from tfra.translate.order import functions_in
 from tfra.translate.planned import HANDED_OVER
 from tfra.translate.unbatching import unbatched
 
@@ -104,8 +105,10 @@ def _stream(step: Step, context: Context, *inputs: Node) -> Stream:
         seeder.draws[0].parts = notes_on(step.result).setdefault("parts", [])
     spec, count = step.result.element_spec, int(step.result.cardinality())
     more: dict[str, Any] = {"draws": seeder.draws, "captures": captures}
+    picking, ordering = draws.seeds_of_shuffles(functions_in(step._replace(arguments=arguments)))
     if context.keeps_draws:
-        more["inner_seeds"] = draws.seeds_in(step)
+        picking += draws.seeds_in(step)
+    more |= {"inner_seeds": picking, "inner_orders": ordering}
     return Stream(step.method, inputs, arguments, spec, count, in_order=context.in_order, **more)
 
 
@@ -240,9 +243,23 @@ def _options(step: Step, context: Context, plan: Node) -> Node:
     return Hint(plan, options=step.result.options())
 
 
+@_rule("ignore_errors")
+def _ignore_errors(step: Step, context: Context, plan: Node) -> Node:
+    return dataclasses.replace(_stream(step, context, plan), logs_errors=logs_errors(step.result))
+
+
 @_rule("assert_cardinality")
 def _assert_cardinality(step: Step, context: Context, plan: Node) -> Node:
-    return plan if plan.length == step.arguments["count"] else _stream(step, context, plan)
+    count = step.arguments["count"]
+    if plan.length is None or count < 0:
+        return _stream(step, context, plan)
+    if plan.length != count:
+        raise ValueError(
+            f"`assert_cardinality` says that the dataset has {count:,} elements, but it has "
+            f"{plan.length:,}. Correct the number, or leave that step out. If it is from TFDS's "
+            "metadata, prepare the dataset again."
+        )
+    return plan
 
 
 @_rule("cache")

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfra.common.messages import warn
 from tfra.compat.functions import Function
+from tfra.execute.image_files import naming_bad_images
 from tfra.execute.seeding import Seeder, generator_uses
 from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
@@ -37,6 +38,7 @@ from tfra.plan.stream import (
 )
 from tfra.plan.zip import Zip, zip_plans
 from tfra.storage.remote.urls import is_url
+from tfra.translate.cures import why_only_a_buffer
 
 
 def mapped(
@@ -50,7 +52,7 @@ def mapped(
 ) -> Node:
     """`retrace` gives the function for another spec: that of a part of a batch of a fixed size."""
     seeder = Seeder(plan, bool(randomness), counts_global_seed)
-    whole = seeder.seeded(function)
+    whole = naming_bad_images(seeder.seeded(function))
     if plan.is_stream:
         arguments = {
             "map_func": whole,
@@ -105,10 +107,7 @@ def shuffle(
             "`shuffle` before that step, or pass `shuffle` the size of a buffer."
         )
     if not {node.random[0].kind for node in _live(plan) if node.reorders} - {"split", "random"}:
-        warn(
-            f"This `shuffle` mixes only a buffer, because it comes after `{below.label()}`. For a "
-            "full shuffle, also call `shuffle` before that step, and `cache` before both."
-        )
+        warn(f"This `shuffle` mixes only a buffer, because {why_only_a_buffer(below)}.")
     return buffer_shuffle(plan, randomness, buffer_size)
 
 

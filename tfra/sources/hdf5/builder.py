@@ -36,6 +36,15 @@ class _Growing:
     row_starts: list[np.ndarray] = dataclasses.field(default_factory=list)
     categories: dict[Any, int] = dataclasses.field(default_factory=dict)  # with their codes
 
+    def add_categories(self, own: list[Any]) -> None:
+        """Those of the next group."""
+        for category in own:
+            if category not in self.categories:
+                self.categories[category] = len(self.categories)
+                is_text = isinstance(category, bytes)
+                self.column.categories.append(names.decoded(category) if is_text else str(category))
+        self.column.codes.append([self.categories[category] for category in own])
+
 
 @dataclasses.dataclass(frozen=True)
 class _Home:
@@ -178,8 +187,8 @@ class IndexBuilder:
                 width=width,
             )
             is_joined = self._may_join and width is None
-            categories = joining.categories_of(stored.dataset, field) if is_joined else None
-            if categories is not None:
+            categories = joining.categories_of(stored.dataset, field) if width is None else None
+            if is_joined and categories is not None:
                 new.type = self._common_code_type(new)
             growing = self._merged(new)
             if too_large := why_too_large(stored.record_shape, stored.type.get_size()):
@@ -189,8 +198,7 @@ class IndexBuilder:
             if is_joined and self.query.decode:
                 self._compare(new, stored, is_picked, categories is not None)
             if categories is not None:
-                codes = growing.categories
-                growing.column.codes.append([codes.setdefault(c, len(codes)) for c in categories])
+                growing.add_categories(categories)
             self._note_packing(growing.column, stored.dataset, stored)
             growing.column.is_padded |= stored.is_padded
             growing.column.is_turned = stored.axis != self.query.axis % len(stored.shape)

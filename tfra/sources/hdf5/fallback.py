@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 
 from tfra.native.layout import Encoding, Segment, Storage
+from tfra.sources.backends import Box
 from tfra.sources.columns import as_strings
 from tfra.sources.hdf5 import datatypes, names, netcdf
 from tfra.sources.hdf5.opening import HDF5_ERRORS, open_file
@@ -40,13 +41,15 @@ class PythonBackend:
         self._each_group(indices, functools.partial(self._read_group, stacks))
         return list(stacks.values())
 
-    def parts(self, n: int, records: np.ndarray, boxes: list[tuple[slice, ...]]) -> list[Any]:
+    def parts(self, n: int, records: np.ndarray, boxes: list[Box]) -> list[Any]:
         parts: list[Any] = [None] * len(records)
 
         def read(visit: _Visit, group: int, rows: np.ndarray, which: np.ndarray) -> None:
             column = self._column_in(n, group)
+            shape = visit.record_shape(column, self._index.is_whole)
             for at, row in zip(which, rows.tolist(), strict=True):
-                parts[at] = visit.box(column, None if self._index.is_whole else row, boxes[at])
+                box = boxes[at](shape)
+                parts[at] = visit.box(column, None if self._index.is_whole else row, box)
 
         self._each_group(records, read)
         return parts

@@ -21,10 +21,10 @@ Description = dict[str, Any]
 _CALENDARS = {
     "": "standard",
     "gregorian": "standard",
-    "proleptic_gregorian": "standard",
     "365_day": "noleap",
     "366_day": "all_leap",
 }
+_FIRST_GREGORIAN_DAY = (1582, 10, 15)  # Before it, the standard calendar is the Julian one.
 _STATED = ("standard_name", "flag_meanings", "flag_values", "flag_masks")
 
 
@@ -154,6 +154,9 @@ def _units(dataset: h5py.Dataset) -> Description:
     origin = re.sub(r"(?<![\d.])0+(?=\d)", "", origin)
     origin = re.sub(r"([ :.+]+0+| ?Z| UTC)+$", "", origin)
     calendar = text_of(dataset, "calendar").lower()
+    date = tuple(map(int, re.findall(r"\d+", origin)[:3]))
+    if calendar == "proleptic_gregorian" and date >= _FIRST_GREGORIAN_DAY and origin[0] != "-":
+        calendar = "standard"
     return {
         "its units": f"{unit.lower().removesuffix('s')}s since {origin}",
         "its calendar": _CALENDARS.get(calendar, calendar),

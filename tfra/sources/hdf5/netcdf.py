@@ -86,9 +86,8 @@ def packing_of(dataset: h5py.Dataset) -> Packing | None:
         (stored.kind, text_of(dataset, "_Unsigned"))
     )
     seen = np.dtype(f"{other_sign or stored.kind}{stored.itemsize}")
-    if other_sign:
-        fill = fill.astype(stored).astype(seen)
-    missing = [float(each) for each in (*fill, *_numbers(dataset, "missing_value")) if each == each]
+    marks = [*fill.tolist(), *_numbers(dataset, "missing_value").tolist()]
+    missing = [mark for mark in marks if mark == mark]
     if scale.size and offset.size:
         are_single = scale.dtype.name == offset.dtype.name == "float32"
         is_single = are_single and (seen.kind == "f" or seen.itemsize != 4)
@@ -99,10 +98,20 @@ def packing_of(dataset: h5py.Dataset) -> Packing | None:
     else:
         return Packing(seen.name, seen_as=seen.name) if other_sign else None
     dtype = np.dtype("float32" if is_single else "float64")
-    with np.errstate(over="ignore"):
-        missing = [each for each in missing if float(dtype.type(each)) == each]
+    missing = _as_stored(missing, stored, seen)
     numbers = float(scale[0]) if scale.size else 1.0, float(offset[0]) if offset.size else 0.0
     return Packing(dtype.name, *numbers, missing, seen.name if other_sign else "")
+
+
+def _as_stored(marks: list[float], stored: np.dtype[Any], seen: np.dtype[Any]) -> list[float]:
+    """CF compares them with the stored values. Those that no stored value equals are left out."""
+    if stored.kind == "f":
+        with np.errstate(over="ignore"):
+            return [mark for mark in marks if float(stored.type(mark)) == mark]
+    least, most = min(np.iinfo(stored).min, np.iinfo(seen).min), np.iinfo(stored).max
+    fitting = [x for x in marks if least <= x <= max(most, np.iinfo(seen).max) and x == int(x)]
+    count, first = 2 ** (8 * stored.itemsize), np.iinfo(stored).min
+    return [(int(mark) - first) % count + first for mark in fitting]
 
 
 def masking_default_fill(dataset: h5py.Dataset, packing: Packing | None) -> Packing | None:
@@ -113,8 +122,7 @@ def masking_default_fill(dataset: h5py.Dataset, packing: Packing | None) -> Pack
     masking = packing or Packing(dataset.dtype.name)
     if not (is_variable and dataset.fillvalue and np.dtype(masking.dtype).kind == "f"):
         return packing
-    fill = np.array(dataset.fillvalue).astype(masking.seen_as or dataset.dtype)
-    return masking._replace(missing=[*masking.missing, float(fill)])
+    return masking._replace(missing=[*masking.missing, dataset.fillvalue.item()])
 
 
 def _numbers(dataset: h5py.Dataset, attribute: str) -> np.ndarray:

@@ -52,6 +52,7 @@ class IndexedColumn:
     width: int | None = None  # of the sparse matrix whose values or column numbers it holds
     picked: tuple[int, int | None, str] | None = None  # from which column, where, and as what
     codes: list[list[int]] = dataclasses.field(default_factory=list)  # by group: each category's
+    categories: list[str] = dataclasses.field(default_factory=list)  # by code
 
     @property
     def stored_type(self) -> ColumnType:

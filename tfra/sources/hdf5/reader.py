@@ -19,6 +19,7 @@ from tfra.sources.access import Access, Pattern
 from tfra.sources.backends import Backend, python_backend
 from tfra.sources.columns import nested
 from tfra.sources.file_reader import FileReader
+from tfra.sources.hdf5.categories import Numbering, put_to_use
 from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, decoders_for
 from tfra.sources.hdf5.fallback import PythonBackend
 from tfra.sources.hdf5.filters import filter_works
@@ -82,6 +83,11 @@ class HDF5Reader(FileReader):
         lengths, decoders = self.index.lengths, decoders_for(self.index, decodes)
         super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
         self._too_large = {n: each.too_large for n, each in enumerate(found) if each.too_large}
+        self._numberings = [
+            put_to_use(Numbering(column.label, column.categories, self.title, self.stamps))
+            for column in found
+            if column.categories and decodes
+        ]
         self._assign_backends(backend)
         if (stage is False or not library.load()) and (waste := self._waste()):
             warn(waste)

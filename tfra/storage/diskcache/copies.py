@@ -29,7 +29,7 @@ Compression = Literal["", "GZIP", "ZLIB"]
 
 VERSION = 1
 _WINDOW_BITS = {"GZIP": zlib.MAX_WBITS | 16, "ZLIB": zlib.MAX_WBITS}
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 256 << 10  # as tf.data's, so that damage takes the same records with it
 _END_BYTES = 16 << 10
 
 
@@ -40,7 +40,7 @@ class LocalCopy:
     path: str
     name: str
     lease: Lease = field(repr=False, compare=False)
-    problem: str = ""  # if the origin is cut off
+    problem: str = ""  # if the origin is cut off or damaged
 
 
 def local_copy(
@@ -92,26 +92,20 @@ def unpacked(path: str, compression: Compression, name: str | None = None) -> Lo
                 require_free_space(target.parents[3], len(block), name)
                 file.write(block)
 
-            has_end = _inflate(path, compression, name, write)
+            problem = _inflate(path, compression, name, write)
         stamp.check()
-        target.with_name("has_end").write_text(json.dumps(has_end))
+        target.with_name("problem").write_text(json.dumps(problem))
 
     state = [stamp.size, stamp.mtime_ns, _digest_of_ends(path)]
     copy = local_copy("unpacked", name, [stamp.path, compression], state, stamp.size, unpack)
-    note = Path(copy.path).with_name("has_end")
+    note = Path(copy.path).with_name("problem")
     try:
-        has_end = json.loads(note.read_text())
+        problem = json.loads(note.read_text())
     except (OSError, ValueError):  # An earlier release made the copy.
-        has_end = _inflate(path, compression, name, lambda block: None)
+        problem = _inflate(path, compression, name, lambda block: None)
         with suppress(OSError):
-            note.write_text(json.dumps(has_end))
-    if has_end:
-        return copy
-    problem = (
-        f"{name}: the {compression} data stops in or before a record, with no end. The file was "
-        "cut off, or its writer was not closed. Write or copy it again."
-    )
-    return replace(copy, problem=problem)
+            note.write_text(json.dumps(problem))
+    return replace(copy, problem=f"{name}: {problem}") if problem else copy
 
 
 def _digest_of_ends(path: str) -> str:
@@ -122,8 +116,8 @@ def _digest_of_ends(path: str) -> str:
         return hashlib.sha256(start + file.read()).hexdigest()
 
 
-def _inflate(path: str, compression: str, name: str, write: Callable[[bytes], None]) -> bool:
-    """Writes every stream in the file, in blocks of a bounded size. Says whether the last ends."""
+def _inflate(path: str, compression: str, name: str, write: Callable[[bytes], None]) -> str:
+    """Writes every stream in the file, in blocks of a bounded size. Says what stops it, if any."""
     stream = None
     with open(path, "rb") as file, progress(f"Unpacking {name}", os.path.getsize(path), "B") as bar:
         while packed := file.read(_BLOCK_BYTES):
@@ -134,17 +128,20 @@ def _inflate(path: str, compression: str, name: str, write: Callable[[bytes], No
                 if stream is None or stream.eof:
                     stream = zlib.decompressobj(_WINDOW_BITS[compression])
                 try:
-                    write(stream.decompress(packed, 4 * _BLOCK_BYTES))
+                    write(stream.decompress(packed, _BLOCK_BYTES))
                 except zlib.error as error:
-                    raise OSError(
-                        f"{name}: the file is damaged, or is not {compression} data ({error}). "
-                        "Check compression_type, or copy the file again."
-                    ) from None
+                    return (
+                        f"the file is damaged, or is not {compression} data ({error}). Check "
+                        "compression_type, or copy the file again."
+                    )
                 packed = stream.unused_data if stream.eof else stream.unconsumed_tail
     if stream is None or stream.eof:
-        return True
+        return ""
     write(stream.flush())
-    return False
+    return (
+        f"the {compression} data stops in or before a record, with no end. The file was cut off, "
+        "or its writer was not closed. Write or copy it again."
+    )
 
 
 def _reserve(entry: Entry) -> Lease:

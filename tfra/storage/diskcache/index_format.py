@@ -76,7 +76,7 @@ def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, in
         checksum = 0
         while block := file.read(_BLOCK_BYTES):
             checksum = deflate.crc32(block, checksum)
-        if magic != MAGIC or version not in (1, VERSION) or checksum != expected:
+        if magic != MAGIC or version != VERSION or checksum != expected:
             raise ValueError(f"{path}: the index is damaged, or of another version")
         file.seek(_PREFIX.size)
         described = json.loads(file.read(length))
@@ -90,15 +90,7 @@ def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, in
             else:
                 file.seek(start)
                 arrays[name] = np.frombuffer(file.read(end - start), dtype).reshape(shape)
-    header = described["header"]
-    return _from_version_1(header) if version == 1 else header, arrays, offsets
-
-
-def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    if "ctimes" not in header or "whole records" in header["meta"]:
-        raise ValueError("the index is of a kind that is no longer read")
-    stamps = [[*stamp, header["ctimes"][stamp[0]]] for stamp in header["stamps"]]
-    return {"stamps": stamps, "meta": header["meta"]}
+    return described["header"], arrays, offsets
 
 
 def _aligned(offset: int) -> int:

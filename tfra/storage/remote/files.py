@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import hashlib
 import json
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -31,6 +32,7 @@ class RemoteFile(abc.ABC):
         self.has_ranges = has_ranges and size is not None and marker is not None
         is_known = marker is not None or size == 0
         self.version: list[Any] = [size, marker if is_known else uuid.uuid4().hex]
+        self.failure = ""  # why a read has failed, in case `ignore_errors` hides that
         self._head: bytes | None = None
         self._listener = listener()
 
@@ -62,6 +64,14 @@ class RemoteFile(abc.ABC):
         fetch_ranges([self], [(0, offset, memoryview(content := bytearray(size)))])
         return bytes(content)
 
+    @contextlib.contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = str(error)
+            raise
+
     def download(self, target: Path, advance: Advance) -> None:
         if not self.has_ranges:
             return self.download_whole(target, advance)
@@ -78,10 +88,20 @@ def fetch_ranges(files: Sequence[Any], ranges: Sequence[tuple[int, int, memoryvi
         for number, offset, room in ranges
         for at in range(0, len(room), PIECE_BYTES)
     ]
+
+    def fill(piece: tuple[RemoteFile, int, memoryview]) -> None:
+        file, offset, room = piece
+        with file.noting_failure():
+            file.fill(offset, room)
+
+    def require_unchanged(file: RemoteFile) -> None:
+        with file.noting_failure():
+            file.require_unchanged()
+
     try:
-        side_by_side(lambda piece: piece[0].fill(*piece[1:]), pieces)
+        side_by_side(fill, pieces)
     finally:
         for _, _, room in pieces:
             room.release()  # The memory may go now, so a late answer must fail to write there.
     doubted = {file for file, _, _ in pieces if not file.tells_its_version}
-    side_by_side(lambda file: file.require_unchanged(), doubted)
+    side_by_side(require_unchanged, doubted)

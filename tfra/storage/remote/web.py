@@ -11,13 +11,15 @@ import io
 import os
 import re
 import ssl
+import string
 import tempfile
+import threading
 import urllib.request
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import fsspec.config
 import urllib3
@@ -32,12 +34,15 @@ _CONNECTIONS = 100
 _REDIRECTS = 10
 _NODES_ASKED = 64
 _READ_BYTES = 1 << 20
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(?:(\d+)|\*)", re.IGNORECASE)
 
 Reply = urllib3.BaseHTTPResponse
 
 
 class WebFile(RemoteFile):
     def __init__(self, url: str) -> None:
+        self._whole: BinaryIO | None = None
+        self._downloading = threading.Lock()
         retried(name_of(url), lambda: self._probe(url))
 
     def _probe(self, url: str) -> None:
@@ -51,20 +56,49 @@ class WebFile(RemoteFile):
                 self._head = head
 
     def fill(self, offset: int, room: memoryview) -> None:
-        def request() -> None:
-            with self._get_same(range(offset, offset + len(room))) as reply:
-                if _span(reply)[0] != offset:
-                    raise ConnectionError("the server sent another range than it was asked for")
-                at = 0
-                while piece := reply.read(_READ_BYTES):
-                    heard()
-                    if (at := at + len(piece)) > len(room):
-                        break
-                    room[at - len(piece) : at] = piece
-                if at != len(room):
-                    raise ConnectionError(f"{at:,} bytes came, of {len(room):,}")
+        """A server may answer with another range, or with the whole file."""
+        missing = [range(offset, offset + len(room))]
+        while missing:
+            wanted = missing.pop()
+            request = functools.partial(self._fill_some, wanted, offset, room)
+            given = retried(self.name, request) if self._whole is None else None
+            if given is None:
+                given = self._fill_from_a_copy(wanted, offset, room)
+            missing += filter(
+                len, [range(given.stop, wanted.stop), range(wanted.start, given.start)]
+            )
 
-        retried(self.name, request)
+    def _fill_some(self, wanted: range, offset: int, room: memoryview) -> range | None:
+        """`room` starts at `offset`. Returns what has come, or None if it is no range."""
+        with self._get_same(wanted) as reply:
+            if reply.status == 200:
+                return None
+            sent = _range_in(reply)
+            given = range(max(sent.start, wanted.start), min(sent.stop, wanted.stop))
+            if not given:
+                raise ConnectionError("the server sent another range than it was asked for")
+            at = sent.start
+            while piece := reply.read(_READ_BYTES):
+                heard()
+                first, stop = max(at, given.start), min(at + len(piece), given.stop)
+                if first < stop:
+                    room[first - offset : stop - offset] = piece[first - at : stop - at]
+                at += len(piece)
+            if at != sent.stop:
+                raise ConnectionError(f"{at - sent.start:,} bytes came, of {len(sent):,}")
+            return given
+
+    def _fill_from_a_copy(self, wanted: range, offset: int, room: memoryview) -> range:
+        """The file is downloaded once, since each answer would start at its first byte."""
+        with self._downloading:
+            if self._whole is None:
+                file = tempfile.TemporaryFile()  # noqa: SIM115
+                _download(self.name, self._get_same, file, self.size, lambda _: heard())
+                file.flush()
+                self._whole = file
+        content = os.pread(self._whole.fileno(), len(wanted), wanted.start)
+        room[wanted.start - offset : wanted.stop - offset] = content
+        return wanted
 
     def download_whole(self, target: Path, advance: Advance) -> None:
         with target.open("wb") as file:
@@ -151,8 +185,13 @@ def _span(reply: Reply) -> tuple[int | None, int | None]:
         return None, None
     if reply.status == 200:
         return None, reply.length_remaining
-    span = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", reply.headers.get("Content-Range", ""))
-    return (int(span[1]), int(span[2]) if span[2] else None) if span else (None, None)
+    span = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
+    return (int(span[1]), int(span[3]) if span[3] else None) if span else (None, None)
+
+
+def _range_in(reply: Reply) -> range:
+    span = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
+    return range(int(span[1]), int(span[2]) + 1) if span and not _is_encoded(reply) else range(0)
 
 
 def _is_encoded(reply: Reply) -> bool:
@@ -188,6 +227,8 @@ def _get(url: str, span: range | None = None) -> Iterator[Reply]:
             heard()
             try:
                 if location := reply.get_redirect_location():
+                    # Headers are decoded as Latin-1, but servers put raw UTF-8 into this one.
+                    location = quote(location, string.punctuation, "latin-1")
                     target = urlsplit(urljoin(target.geturl(), location))
                     cookies.extract_cookies(reply, request)  # type: ignore[arg-type]
                     reply.drain_conn()

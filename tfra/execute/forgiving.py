@@ -1,0 +1,72 @@
+"""`ignore_errors`, which hides bad records and nothing else.
+
+tf.data's step drops every error. So the files are checked beside it, where it cannot see.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tfra.common.limits import MAX_LENGTH
+from tfra.common.python_calls import call_python
+from tfra.compat.building import no_autograph
+from tfra.execute.graph import flat_mapped, with_spec
+from tfra.plan.node import Node
+from tfra.plan.source import sources_in
+from tfra.sources.file_reader import FileReader
+
+_ELEMENTS_BETWEEN_LOOKS = 1024
+_PAUSE_BY_LOOK = 100  # So looking takes a hundredth of the time at most.
+
+
+def ignoring_errors(elements: tf.data.Dataset, plan: Node, log_warning: bool) -> tf.data.Dataset:
+    """`elements` is a pass over `plan`. It ends with an error soon after a file is lost."""
+    readers = [source.reader for source in sources_in(plan)]
+    watch = _Watch([reader for reader in readers if isinstance(reader, FileReader)])
+    if not watch.readers:
+        return elements.ignore_errors(log_warning)
+
+    def may_go_on(number: np.ndarray) -> np.ndarray:
+        return np.array(watch.seems_well())
+
+    def require_files(number: np.ndarray) -> np.ndarray:
+        watch.require_files()
+        return np.array(False)
+
+    # Each attempt at an element takes a turn, whether it fails or not.
+    rounds = tf.data.Dataset.range(MAX_LENGTH).take_while(_asking(may_go_on))
+    turns = flat_mapped(rounds, lambda _: tf.data.Dataset.range(1).repeat(_ELEMENTS_BETWEEN_LOOKS))
+    kept = tf.data.Dataset.choose_from_datasets([elements], turns).ignore_errors(log_warning)
+    check = tf.data.Dataset.range(1).filter(_asking(require_files))
+    nothing = flat_mapped(check, lambda _: elements.take(0))
+    return with_spec(kept.concatenate(nothing), elements.element_spec, may_go_on, require_files)
+
+
+def _asking(question: Callable[[np.ndarray], np.ndarray]) -> Callable[[tf.Tensor], tf.Tensor]:
+    # The graph must hold the function, of which TensorFlow keeps only a weak reference.
+    tf.compat.v1.add_to_collection("tfra_callbacks", question)
+    return no_autograph(lambda n: tf.reshape(call_python(question, [n], [tf.bool])[0], []))
+
+
+class _Watch:
+    def __init__(self, readers: list[FileReader]) -> None:
+        self.readers, self._next_look = readers, 0.0
+
+    def require_files(self) -> None:
+        for reader in self.readers:
+            reader.require_files()
+
+    def seems_well(self) -> bool:
+        start = time.monotonic()
+        if start < self._next_look:
+            return True
+        try:
+            self.require_files()
+        except OSError:
+            return False
+        self._next_look = start + _PAUSE_BY_LOOK * (time.monotonic() - start)
+        return True
