@@ -261,7 +261,7 @@ def some_other_range(kind, first, last, size):
 def test_every_legal_answer_to_a_range_works(root, served, kind):
     content, whole_answers = np.random.default_rng(0).bytes(40_000), []
 
-    def do_GET(request):  # noqa: N802
+    def do_GET(request):
         headers, span = {"ETag": '"1"'}, None
         if asked := request.headers.get("Range"):
             first, last = map(int, asked.removeprefix("bytes=").split("-"))
@@ -283,7 +283,7 @@ def test_raw_utf_8_in_a_redirect(root, served):
     np.save("größe.npy", np.arange(3))
     usual = served.handler.do_GET
 
-    def do_GET(request):  # noqa: N802
+    def do_GET(request):
         if request.path != "/a.npy":
             return usual(request)
         return answer(request, 302, headers={"Location": "/größe.npy".encode().decode("latin-1")})
