@@ -25,6 +25,7 @@ class WheelForAnyPython(bdist_wheel):
 # As one unit it compiles in a third of the time, since the standard headers are read once.
 parts = sorted(glob("ops/core/*.cc") + glob("ops/tensorflow/*.cc"))
 flags = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-Wall", "-Wextra"]
+flags += ["-ffp-contract=off"]  # The image kernels must round as TensorFlow's do.
 flags += shlex.split(os.environ.get("CXXFLAGS", ""))  # last, so that they win
 op = Extension(
     "tfra.native.libtfra",

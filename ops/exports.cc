@@ -4,6 +4,7 @@
 #include <numeric>
 #include <system_error>
 
+#include "core/images.h"
 #include "core/libraries.h"
 #include "core/parallel.h"
 #include "core/permutation.h"
@@ -11,6 +12,7 @@
 #include "core/store.h"
 #include "core/tfrecord.h"
 #include "tensorflow/context.h"
+#include "tensorflow/shelf.h"
 
 namespace {
 
@@ -173,6 +175,18 @@ int tfra_open_store(int64_t id, const char* path, Fill fill, const int64_t* word
 void tfra_close_store(int64_t id) { tfra::Store::remove(id); }
 int64_t tfra_store_capacity(int64_t id) { return tfra::Store::find(id)->file.capacity(); }
 int tfra_store_write_error(int64_t id) { return tfra::Store::find(id)->write_error; }
+void tfra_limit_store(int64_t id, int64_t bytes) { tfra::Store::find(id)->most_bytes = bytes; }
+int64_t tfra_store_bytes(int64_t id) { return tfra::Store::find(id)->file.log_bytes(); }
+
+void tfra_open_shelf(int64_t id, const bool* is_text, size_t count, int64_t most_bytes) {
+  tfra::Shelf::add(
+      id, std::make_shared<tfra::Shelf>(std::vector(is_text, is_text + count), most_bytes));
+}
+
+void tfra_close_shelf(int64_t id) { tfra::Shelf::remove(id); }
+int64_t tfra_shelf_bytes(int64_t id) { return tfra::Shelf::find(id)->bytes_held(); }
+
+bool tfra_has_image_kernels() { return tfra::has_image_kernels(); }
 
 // Each number that another thread or process holds becomes -1, unless it is to `wait`.
 int tfra_lock_blocks(int64_t id, int64_t* numbers, size_t count, bool wait,

@@ -44,9 +44,9 @@ def test_it_names_the_batch_before_that_step():
 
 def test_one_element_that_gives_all_records_is_stored():
     records = numbers(1).flat_map(lambda _: Dataset.range(900))
-    with pytest.warns(UserWarning, match="store the records once"):
+    with pytest.warns(UserWarning, match=r"call `cache\(\)` just before it"):
         assert not is_mixed(records.shuffle(5))
-    assert is_mixed(tfra.cache("records.h5", lambda: records).shuffle())
+    assert is_mixed(records.cache().shuffle(5))
 
 
 def test_the_cures_for_a_generator():

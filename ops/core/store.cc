@@ -193,6 +193,7 @@ bool Store::read_if_present(Integers indices, Outputs& outputs) {
 }
 
 void Store::keep(const Records& records) {
+  if (file.log_bytes() >= most_bytes) return;
   try {
     file.put(records);
   } catch (const std::system_error& error) {

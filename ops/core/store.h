@@ -23,7 +23,8 @@ class Store {
       : file(path, words), filler_(std::move(filler)) {}
 
   StoreFile file;
-  std::atomic<int> write_error{0};  // the errno with which `keep` last failed
+  std::atomic<int> write_error{0};               // the errno with which `keep` last failed
+  std::atomic<uint64_t> most_bytes{UINT64_MAX};  // of records, from which on `keep` adds none
 
   static void add(int64_t id, std::shared_ptr<Store> store);
   static std::shared_ptr<Store> find(int64_t id);

@@ -111,6 +111,10 @@ StoreFile::~StoreFile() {
 
 std::string StoreFile::path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
 
+uint64_t StoreFile::log_bytes() const {
+  return std::max(file_size(descriptor_), log_start_) - log_start_;
+}
+
 // It reaches beyond the file's end, so that the file can grow into it.
 std::shared_ptr<const uint8_t> StoreFile::mapping_of(uint64_t size) {
   install_bus_guard();
@@ -218,7 +222,7 @@ Buffer StoreFile::sealed(const Records& records, const std::vector<size_t>& rows
 
 // Where in the log so many bytes can go.
 uint64_t StoreFile::claim(uint64_t size) const {
-  if (!capacity_) return std::max(file_size(descriptor_), log_start_) - log_start_;
+  if (!capacity_) return log_bytes();
   if (size > capacity_) throw std::system_error(EMSGSIZE, std::generic_category());
   uint64_t at = number_at(descriptor_, kLogEndAt);
   if (at % capacity_ + size > capacity_) at += capacity_ - at % capacity_;

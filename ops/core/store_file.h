@@ -65,6 +65,7 @@ class StoreFile {
   const std::vector<Field>& fields() const { return fields_; }
   bool has_fixed_records() const { return fixed_bytes_; }
   std::string path() const;
+  uint64_t log_bytes() const;
 
   uint64_t size_of(View record) const;
   // What the checksum of a record's bytes starts from.

@@ -58,7 +58,8 @@ TFRA_TENSORFLOW_FUNCTIONS(TFRA_DECLARE)
 #undef TFRA_DECLARE
 
 constexpr unsigned kString = 7;
-constexpr unsigned kOk = 0, kInvalidArgument = 3, kResourceExhausted = 8, kFailedPrecondition = 9,
+constexpr unsigned kOk = 0, kUnknown = 2, kInvalidArgument = 3, kNotFound = 5,
+                   kPermissionDenied = 7, kResourceExhausted = 8, kFailedPrecondition = 9,
                    kDataLoss = 15;
 
 // An element of a string tensor, in the form that owns a block from malloc.

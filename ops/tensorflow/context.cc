@@ -70,18 +70,22 @@ void Context::check_status() const {
   if (tf::TF_GetCode(status_.get()) != tf::kOk) throw StatusIsSet();
 }
 
-Context::Input Context::input(int index) {
+Context::Tensor Context::shared_input(int index) {
   TF_Tensor* tensor = nullptr;
   tf::TF_GetInput(context_, index, &tensor, status_.get());
   check_status();
-  tensors_.push_back(tensor);
+  return {tensor, tf::TF_DeleteTensor};
+}
+
+Context::Input Context::input(int index) {
+  TF_Tensor* tensor = tensors_.emplace_back(shared_input(index).release());
   return {{static_cast<const int64_t*>(tf::TF_TensorData(tensor)),
            tf::TF_TensorByteSize(tensor) / sizeof(int64_t)},
           tensor};
 }
 
-void Context::forward(const Input& input, int slot) {
-  tf::TF_SetOutput(context_, slot, input.tensor, status_.get());
+void Context::set_output(int slot, const TF_Tensor* tensor) {
+  tf::TF_SetOutput(context_, slot, tensor, status_.get());
   check_status();
 }
 

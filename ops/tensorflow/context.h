@@ -28,13 +28,18 @@ class Context : public Outputs {
     std::vector<View> strings() const;
   };
 
+  // It shares its memory with TensorFlow, which then changes nothing there.
+  using Tensor = std::unique_ptr<TF_Tensor, void (*)(TF_Tensor*)>;
+
   // Runs a kernel's body, and reports what it throws as the op's failure.
   static void run(TF_OpKernelContext* context, const std::function<void(Context&)>& body);
 
   ~Context() override;
 
   Input input(int index);
-  void forward(const Input& input, int slot = 0);
+  Tensor shared_input(int index);  // It may outlive the call.
+  void forward(const Input& input, int slot = 0) { set_output(slot, input.tensor); }
+  void set_output(int slot, const TF_Tensor* tensor);
 
   uint8_t* add_numbers(int slot, const std::vector<int64_t>& shape, uint64_t number_bytes) override;
   void add_strings(int slot, const std::vector<int64_t>& shape) override;

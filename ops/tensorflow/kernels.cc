@@ -8,6 +8,8 @@
 #include "../core/sparse.h"
 #include "../core/store.h"
 #include "context.h"
+#include "image_kernels.h"
+#include "shelf.h"
 
 namespace tfra {
 namespace {
@@ -122,6 +124,16 @@ void make_dense(ReaderSlot&, Context& context) {
           type, dense);
 }
 
+template <auto kMethod>
+void on_shelf(ReaderSlot&, Context& context) {
+  (*Shelf::find(context.input(1).scalar()).*kMethod)(context);
+}
+
+template <void (*kBody)(Context&)>
+void stateless(ReaderSlot&, Context& context) {
+  kBody(context);
+}
+
 template <void (*kBody)(ReaderSlot&, Context&)>
 void define(const char* name, std::initializer_list<const char*> inputs, const char* output,
             const char* attribute = nullptr) {
@@ -187,6 +199,25 @@ const std::string registration_error = []() -> std::string {
                        {"values: T", "lengths: int64", "columns: int64", "width: int64",
                         "number_bytes: int64", "is_float: int64", "title: uint8", "numbers: int64"},
                        "dense: T", "T: realnumbertype");
+    const auto of_a_shelf = {"slots: int64", "shelf_id: int64"};
+    define<on_shelf<&Shelf::find_absent>>("TfraFindAbsent", of_a_shelf, "flags: int64");
+    define<on_shelf<&Shelf::give>>("TfraGive", of_a_shelf, "tensors: types", "types: list(type)");
+    define<on_shelf<&Shelf::keep>>("TfraKeep", {"slot: int64", "shelf_id: int64", "given: types"},
+                                   "tensors: types", "types: list(type)");
+    define<stateless<warp_images>>(
+        "TfraWarp",
+        {"images: float", "shape: int64", "transforms: float", "size: int64", "fill_value: float",
+         "is_bilinear: int64", "fill_mode: int64"},
+        "warped: float");
+    define<stateless<resize_images>>("TfraResize",
+                                     {"images: T", "shape: int64", "size: int64",
+                                      "aligns_corners: int64", "has_half_pixel_centers: int64"},
+                                     "resized: float", "T: {uint8, float}");
+    define<stateless<flip_images>>(
+        "TfraFlip",
+        {"images: T", "shape: int64", "axis: int64", "flags: bool", "value_bytes: int64"},
+        "flipped: T", "T: realnumbertype");
+    define<stateless<read_files>>("TfraReadFiles", {"names: string"}, "contents: string");
     return "";
   } catch (const Unavailable& error) {
     return error.what();

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -16,7 +17,7 @@ from tfra.compat.building import no_autograph
 from tfra.compat.steps import automatic_cycle_length
 from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
-from tfra.plan.node import Node, require_index_level
+from tfra.plan.node import Caching, Hint, Node, require_index_level
 from tfra.plan.source import Source, sequence
 from tfra.plan.stream import foreign_steps
 from tfra.plan.zip import zip_plans
@@ -30,6 +31,7 @@ from tfra.sources.sequence import batches_in
 from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
 from tfra.storage.files import DataFile, Files
+from tfra.storage.remote.urls import is_url
 from tfra.translate import files as translating
 from tfra.translate.cures import cure_for_foreign
 from tfra.translate.datasets import plan_of
@@ -39,7 +41,9 @@ from tfra.translate.steps import with_own_draws
 
 
 @no_autograph
-def from_dataset(dataset: tf.data.Dataset) -> Dataset:
+def from_dataset(
+    dataset: tf.data.Dataset, *, cache: bool | str | os.PathLike[str] = False
+) -> Dataset:
     """The same pipeline, with complete shuffles, `len`, `ds[i]`, sharded reads and exact resume.
 
         train = tfra.from_dataset(keras.utils.image_dataset_from_directory("photos"))
@@ -50,15 +54,19 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
 
     Args:
         dataset: It is not changed. Its public attributes, such as `class_names`, are copied.
+        cache: True, or a folder, to compute once what is the same in every epoch, such as decoding
+            and resizing. It keeps what fits in half of the memory, or 80% of the free disk.
     """
-    if isinstance(dataset, Dataset):
+    caching = _caching(cache)
+    if isinstance(dataset, Dataset) and not caching:
         return dataset
     if not isinstance(dataset, tf.data.Dataset):
         raise TypeError(
             f"`from_dataset` needs a tf.data.Dataset, but got {type(dataset).__name__}. Give it "
             "each dataset of a tuple or dict by itself. For arrays, use `tfra.from_tensor_slices`."
         )
-    translated = Dataset(plan_of(dataset, counts_global_seed=True), dataset.element_spec)
+    plan = plan_of(dataset, counts_global_seed=True, caching=caching)
+    translated = Dataset(Hint(plan, caching=caching) if caching else plan, dataset.element_spec)
     for step in foreign_steps(translated._plan):
         warn(
             f"tfra cannot see into `{step}`, so tf.data runs it and all before it: with no full "
@@ -66,6 +74,15 @@ def from_dataset(dataset: tf.data.Dataset) -> Dataset:
         )
     copy_attributes(dataset, translated)
     return translated
+
+
+def _caching(cache: object) -> Caching | None:
+    if isinstance(cache, bool):
+        return Caching("") if cache else None
+    folder = os.fsdecode(cache) if isinstance(cache, (str, bytes, os.PathLike)) else ""
+    if not folder or is_url(folder):
+        raise ValueError(f"`cache` must be True, False or a folder on this machine, not {cache!r}.")
+    return Caching(os.path.abspath(os.path.expanduser(folder)))
 
 
 class _FileDataset(Dataset):

@@ -37,17 +37,19 @@ from tfra.plan.epochs import (
     AtEpoch,
     FromEpoch,
     choices_in,
+    is_filled,
     new_randomness,
     randomness_in,
     reorders_by_epoch,
 )
-from tfra.plan.node import Hint, Node, peeled, require_index_level
+from tfra.plan.node import Hint, Node, peeled, require_index_level, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
 from tfra.plan.source import Source
 from tfra.plan.stream import (
     ENDLESS,
+    UNKNOWN,
     Stream,
     cardinality,
     foreign_nodes,
@@ -60,6 +62,7 @@ from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.storage.diskcache.entries import digest
 from tfra.translate import files, steps
 from tfra.translate.datasets import plan_of
+from tfra.translate.filled import with_a_length
 from tfra.translate.guards import require_pairing
 from tfra.translate.parts import note_parts
 from tfra.translate.planned import Placeholder, Planned
@@ -103,6 +106,8 @@ class Dataset(Planned):
 
     @no_autograph
     def __len__(self) -> int:
+        if cardinality(self._plan) == UNKNOWN and tf.executing_eagerly():
+            self._take_on(with_a_length(self._plan))
         if (count := cardinality(self._plan)) == ENDLESS:
             raise TypeError("The dataset is infinite.")
         if count < 0:
@@ -712,7 +717,8 @@ class Dataset(Planned):
         dataset = Dataset(records.loaded(part))
         copy_attributes(self, dataset)
         paths = getattr(self, "file_paths", None)  # of Keras's loaders
-        if paths and len(paths) == records.plan.length and not reorders_by_epoch(part):
+        has_rows = not (reorders_by_epoch(part) or any(map(is_filled, walk(part))))
+        if paths and len(paths) == records.plan.length and has_rows:
             rows = Origins(part).at(np.arange(part.length or 0)) % len(paths)
             dataset.file_paths = [paths[row] for row in rows]
         return dataset

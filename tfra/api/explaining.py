@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
+from tfra.api import caches
 from tfra.api.weak_orders import weak_orders
 from tfra.common.specs import describe_spec, fixed_bytes
 from tfra.compat.functions import operations_of
@@ -41,6 +42,7 @@ def explanation(plan: Node) -> str:
         "Maps": [
             f"{each.label()}: {_how_it_runs(each)}" for each in nodes if isinstance(each, Map)
         ],
+        "Cache": list(caches.described(plan)),
         "Order": list(dict.fromkeys(weak_orders(plan))),
         "Slow by construction": list(dict.fromkeys([*slow, *_slow_steps(plan, nodes)]))
         or ["nothing"],

@@ -15,7 +15,7 @@ from tfra.execute.routes import visits
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group, records_an_element
 from tfra.plan.classes import PIECE
-from tfra.plan.epochs import reorders_by_epoch
+from tfra.plan.epochs import is_filled, reorders_by_epoch
 from tfra.plan.node import Choice, Node, require_index_level, walk
 from tfra.plan.patches import Patches
 from tfra.plan.source import Source, sources_in
@@ -31,6 +31,11 @@ class Origins:
     """The records of a plan's sources, numbered end to end."""
 
     def __init__(self, plan: Node) -> None:
+        if any(map(is_filled, walk(plan))):
+            raise TypeError(
+                "The elements of a cached stream belong to no file. To tell them apart, number "
+                "them with `enumerate` before that step."
+            )
         self._plan, self._sources = plan, sources_in(plan)
         self.names: list[Names] = [each.reader.names() for each in self._sources]
         self._firsts = np.cumsum([0, *(each.length for each in self._sources)])

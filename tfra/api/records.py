@@ -11,14 +11,14 @@ import numpy as np
 from tfra.plan import slice as slices
 from tfra.plan.arrangements import Listing
 from tfra.plan.batch import Batch, stacking
-from tfra.plan.epochs import Cache
+from tfra.plan.epochs import Cache, is_filled
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, derived, rebuilt
+from tfra.plan.node import Hint, Node
 from tfra.plan.repeat import Repeat
 from tfra.plan.replicas import last_batches
 from tfra.plan.shuffle import Shuffle
-from tfra.plan.source import Source
+from tfra.plan.source import by_name, listing_of
 from tfra.plan.stream import UNKNOWN, Stream, is_step, treats_each_alone
 from tfra.plan.zip import Zip
 
@@ -35,18 +35,12 @@ class Records:
     @cached_property
     def listing(self) -> Listing | None:
         """If the loader's own order is a random one."""
-        return _listing_of(self.listed) if self.steps else None
+        return listing_of(self.listed) if self.steps else None
 
     @cached_property
     def plan(self) -> Node:
         """In an order that is the same in every run."""
-
-        def by_name(node: Node) -> Node:
-            if isinstance(node, Source):
-                return dataclasses.replace(node, arrangement=None, sorted_by=self.listing)
-            return dataclasses.replace(node, opened={}) if isinstance(node, Cache) else node
-
-        return rebuilt(self.listed, by_name) if self.listing else self.listed
+        return by_name(self.listed) if self.listing else self.listed
 
     def loaded(self, part: Node) -> Node:
         """Some of the records, shuffled, batched and mapped as the whole is."""
@@ -97,7 +91,7 @@ def records_of(plan: Node) -> Records:
 
 
 def _can_be_applied_again(node: Node, later: list[Node]) -> bool:
-    if len(node.children) != 1:
+    if len(node.children) != 1 or is_filled(node):
         return False
     if size := _batch_size(node):  # If not, it cuts a sequence into the records.
         return not any(map(_batch_size, later)) and all(_keeps_rows(x, size) for x in later)
@@ -135,13 +129,3 @@ def _applied(step: Node, plan: Node) -> Node:
     if isinstance(step, Stream) and step.count >= 0:
         step = dataclasses.replace(step, count=UNKNOWN)
     return step.with_children(plan)
-
-
-@derived
-def _listing_of(node: Node) -> Listing | None:
-    """The one that all its sources have, if no step since has picked among their records."""
-    if isinstance(node, Source):
-        return node.arrangement
-    listings = set(map(_listing_of, node.children))
-    is_by_row = isinstance(node, (Cache, Hint, Map, Zip))
-    return listings.pop() if is_by_row and len(listings) == 1 else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfra.plan.buffer_shuffle import BufferShuffle, stock_orders
-from tfra.plan.epochs import Cache, reorders_by_epoch
+from tfra.plan.epochs import Cache, is_filled, reorders_by_epoch
 from tfra.plan.interleave import Interleave
 from tfra.plan.node import Hint, Node, peeled, walk
 from tfra.plan.replicas import last_batches
@@ -21,7 +21,7 @@ def weak_orders(plan: Node) -> Iterator[str]:
     unmixed = set(
         walk(plan, below=lambda node: () if _mixes_records(node, plan) else node.children)
     )
-    for node in walk(plan):
+    for node in walk(plan, below=lambda node: () if is_filled(node) else node.children):
         if node in unmixed:
             yield from _of_order(node, plan)
         if is_step(node, FOREIGN):

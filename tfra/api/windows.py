@@ -13,13 +13,15 @@ from tfra.common.lookup import Lookup
 from tfra.execute.opening import values_of
 from tfra.plan import slice as slices
 from tfra.plan.batch import stacking
+from tfra.plan.epochs import is_filled
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Node, peeled, require_index_level, walk
+from tfra.plan.node import Aligned, Node, peeled, rebuilt, require_index_level, walk
 from tfra.plan.select import Select, addressable_length
 from tfra.plan.source import Source, TableIndices
 from tfra.plan.windows import Windows
 from tfra.plan.zip import Zip
+from tfra.sources.memory import RangeReader
 from tfra.translate.guards import require_numeric_order
 
 
@@ -85,10 +87,15 @@ def _gaps_in(plan: Node) -> np.ndarray:
     """
     if (plan.length or 0) < 2 or not any(isinstance(node, Select) for node in walk(plan)):
         return np.empty(0, np.int64)
-    steps = np.diff(np.concatenate(list(Origins(plan).in_pieces())))
+    steps = np.diff(np.concatenate(list(Origins(rebuilt(plan, _numbered)).in_pieces())))
     if steps.min() <= 0:
         return np.empty(0, np.int64)
     return np.flatnonzero(steps > steps.min()) + 1
+
+
+def _numbered(node: Node) -> Node:
+    """A filled cache has no files, but its own positions show its gaps."""
+    return Source(RangeReader(range(node.length or 0))) if is_filled(node) else node
 
 
 def require_whole_windows(plan: Node, gap: int | None, parts: np.ndarray | None = None) -> None:

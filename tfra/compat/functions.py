@@ -176,11 +176,12 @@ def replay(
     outputs: Sequence[tf.Tensor] | None = None,
     rule: Rule | None = None,
     keep_shapes: bool = True,
+    with_checks: bool = False,
 ) -> list[Any]:
     """Copies a function's graph into the current one. With `outputs`, only what they need."""
     values = {each.name: value for each, value in zip(graph.inputs, inputs, strict=True)}
     copies: dict[tf.Operation, list[Any]] = {}
-    for op in needed_ops(graph, outputs):
+    for op in needed_ops(graph, outputs, with_checks):
         if op.type == "Placeholder":
             continue
         arguments = [values[each.name] for each in op.inputs]
@@ -200,8 +201,13 @@ def replay(
     return [values[each.name] for each in (graph.outputs if outputs is None else outputs)]
 
 
-def needed_ops(graph: Any, outputs: Sequence[tf.Tensor] | None = None) -> list[tf.Operation]:
-    """What `outputs` are made from, in the graph's order; by default, all that has an effect."""
+def needed_ops(
+    graph: Any, outputs: Sequence[tf.Tensor] | None = None, with_checks: bool = False
+) -> list[tf.Operation]:
+    """What `outputs` are made from, in the graph's order; by default, all that has an effect.
+
+    `with_checks` adds the ops that they only wait for, such as assertions.
+    """
     ops = graph.get_operations()
     needed = {each.op for each in (graph.outputs if outputs is None else outputs)}
     if outputs is None:
@@ -209,7 +215,7 @@ def needed_ops(graph: Any, outputs: Sequence[tf.Tensor] | None = None) -> list[t
     for op in reversed(ops):
         if op in needed:
             needed.update(each.op for each in op.inputs)
-            needed.update(op.control_inputs if outputs is None else ())
+            needed.update(op.control_inputs if outputs is None or with_checks else ())
     return [op for op in ops if op in needed]
 
 

@@ -131,6 +131,8 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
         pairs = zip(*map(tf.nest.flatten, (inputs[0].element_spec, spec)), strict=True)
         made = (new for old, new in pairs if type(old) is not type(new))
         arguments["row_splits_dtype"] = next((x.row_splits_dtype for x in made), tf.int64)
+    elif method == "map" and getattr(dataset, "_use_unbounded_threadpool", False):
+        arguments["attributes"] = {"use_unbounded_threadpool": True}
     elif method == "zip":
         arguments["structure"] = tf.nest.map_structure(lambda _: 0, dataset._datasets)
     elif method == "scan":

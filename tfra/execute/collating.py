@@ -52,6 +52,13 @@ def row_count(batch: Any) -> tf.Tensor:
     return tf.cast(tf.shape(first)[0], tf.int64)
 
 
+def first_rows(leaf: Any, count: tf.Tensor) -> Any:
+    if isinstance(leaf, tf.SparseTensor):
+        sizes = tf.concat([[count], leaf.dense_shape[1:]], 0)
+        return tf.sparse.slice(leaf, tf.zeros_like(sizes), sizes)
+    return leaf[:count]
+
+
 def part_of(batch: Any, part: tf.Tensor, replicas: int) -> Any:
     counts = tf.stack([row_count(leaf) for leaf in tf.nest.flatten(batch) if leaf is not None])
     text = "Cannot split a batch whose tensors differ in their number of rows:"

@@ -93,13 +93,7 @@ def observed(plan: Node, run: Run) -> list[Any]:
     """What no hash of the steps can see: the files that they open, and a sample of the elements."""
     if any(changes_state(function) for node in walk(plan) for function in functions_of(node)):
         return ["A look would move its state"]
-    stamps = [
-        _stamps(run(names))
-        for node in walk(plan)
-        if treats_each_alone(node)
-        for function in functions_of(node)
-        for names in _names_opened(node, function, run)
-    ]
+    stamps = list(map(stamp_of, files_opened(plan, run)))
     sample = plan
     if plan.length:
         sample = select(
@@ -108,6 +102,17 @@ def observed(plan: Node, run: Run) -> list[Any]:
     elements = run(sample).take(_SAMPLED).ignore_errors()
     first, second = ([digest_tensors(tf.nest.flatten(x)) for x in elements] for _ in range(2))
     return [stamps, first if first == second else "Python draws random numbers"]
+
+
+def files_opened(plan: Node, run: Run) -> list[np.ndarray]:
+    """For each op of its maps that opens files, their names."""
+    return [
+        _all_names(run(names))
+        for node in walk(plan)
+        if treats_each_alone(node)
+        for function in functions_of(node)
+        for names in _names_opened(node, function, run)
+    ]
 
 
 def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
@@ -125,16 +130,18 @@ def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
             yield names
 
 
-def _stamps(names: tf.data.Dataset) -> str:
-    digest = hashlib.sha256()
+def _all_names(names: tf.data.Dataset) -> np.ndarray:
     flat = names.ignore_errors().map(lambda each: tf.reshape(each, [-1])).unbatch()
-    for batch in flat.batch(4096).as_numpy_iterator():
-        for name in batch:
-            with contextlib.suppress(OSError, ValueError):
-                status = os.stat(name)
-                digest.update(
-                    repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode()
-                )
+    return np.concatenate([np.empty(0, object), *flat.batch(4096).as_numpy_iterator()])
+
+
+def stamp_of(names: np.ndarray) -> str:
+    """It changes with any of the files."""
+    digest = hashlib.sha256()
+    for name in names:
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(name)
+            digest.update(repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode())
     return digest.hexdigest()
 
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import tensorflow as tf
 
 from tfra.common.specs import fixed_bytes, is_dense, is_fixed
-from tfra.compat.functions import Function
+from tfra.compat.functions import Function, operations_of
 from tfra.execute.vectorizing.rewrite import LARGEST_BYTES, vectorized
 from tfra.plan.batch import Batch, Group
-from tfra.plan.epochs import Cache
+from tfra.plan.epochs import Cache, is_filled
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Node, derived
+from tfra.plan.node import Choice, Node, derived, walk
+from tfra.plan.replicas import last_batches
 from tfra.plan.source import Sequence, Source
+from tfra.plan.stream import functions_of
 from tfra.sources.access import Access
+from tfra.sources.csv import CsvReader
 from tfra.sources.reader import ReadPlan
 
 AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE
@@ -21,6 +24,7 @@ _DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
 _REQUEST_BYTES, _REQUEST_RECORDS = 4 << 20, 256
 _SMALL_BYTES = 16 << 10
 _IMAGES_AT_ONCE = 64  # that a `cache` computes
+_SHELVED_AT_ONCE = 1024  # They come one by one, and only when they are pulled.
 
 
 @derived
@@ -51,6 +55,8 @@ def largest_read(node: Node) -> int:
     """Roughly, the most bytes that one element takes, here or at any step before."""
     if isinstance(node, Source):
         return node.reader.record_bytes
+    if isinstance(node, Cache) and node.is_filled:
+        return node.opened["element bytes"]
     below = max(map(largest_read, node.children), default=0)
     if isinstance(node, Group):
         return below * node.longest_run
@@ -66,6 +72,10 @@ def request_size(node: Node) -> int:
         fitting = max(1, min(_REQUEST_RECORDS, _REQUEST_BYTES // max(1, largest_read(node))))
         one_by_one = reading.threads and not reading.in_bulk
         return max(reading.threads or 1, min(8, fitting) if one_by_one else fitting)
+    if is_shelved(node):
+        return _SHELVED_AT_ONCE
+    if is_filled(node):
+        return max(1, min(_REQUEST_RECORDS, _REQUEST_BYTES // max(1, largest_read(node))))
     below = min(map(request_size, node.children), default=1)
     if isinstance(node, Group):
         return 1 if isinstance(node, Batch) else max(1, below // node.size)
@@ -75,12 +85,34 @@ def request_size(node: Node) -> int:
     return below
 
 
+def is_shelved(node: Node) -> bool:
+    """Whether it is a cache that holds tensors. Small records are quicker to stack from a store."""
+    if not (isinstance(node, Cache) and node.by_position) or node.filename or node.is_filled:
+        return False
+    if node.is_automatic and not all(type(leaf) is tf.TensorSpec for leaf in node.leaves):
+        return False  # A shelf could not tell their size.
+    is_small = is_fixed(node.spec) and (fixed_bytes(node.spec) or 0) <= _SMALL_BYTES
+    return bool(last_batches(node)) or not is_small
+
+
+def gains_from_a_cache(plan: Node) -> bool:
+    """Whether its records take more than a copy, or some arithmetic a batch."""
+    return maps_by_record(plan) or any(map(_parses, walk(plan)))
+
+
+def _parses(node: Node) -> bool:
+    if isinstance(node, Source):
+        return isinstance(node.reader, CsvReader)
+    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
+    return any(op.type.startswith(("Parse", "Resize", "String")) for op in ops)
+
+
 @derived
 def stackable(node: Node) -> bool:
     """Whether many elements can come as one stack, which takes no work for each record."""
     if reading := in_order(node):
         return reading.record_from is None
-    if node.is_stream or isinstance(node, Batch):
+    if node.is_stream or isinstance(node, Batch) or is_shelved(node):
         return False
     if isinstance(node, Cache) or not fits_a_graph(node):
         return is_fixed(node.spec)
@@ -97,7 +129,17 @@ def _threads_take_stacks(node: Map) -> bool:
     """Handing a small record to another thread costs more than most functions do. But Python's
     functions may well wait, and so need a thread for each call."""
     is_small = is_fixed((node.child.spec, node.spec)) and largest_read(node) <= _SMALL_BYTES
-    return is_small and runs_in_any_order(node) and not node.function.calls_python
+    is_quick = not (node.function.calls_python or reads_files(node.child))
+    return is_small and runs_in_any_order(node) and is_quick
+
+
+@derived
+def reads_files(node: Node) -> bool:
+    """Whether a map does. Their sizes are unknown, so no more than a batch is read at once."""
+    if isinstance(node, Cache):
+        return False
+    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
+    return any(op.type == "ReadFile" for op in ops) or any(map(reads_files, node.children))
 
 
 def reads_stacks(batch: Batch) -> bool:
@@ -121,7 +163,7 @@ def maps_by_record(node: Node) -> bool:
     if isinstance(node, Cache):
         return False
     is_one = isinstance(node, Map) and isinstance(by_stack(node), str)
-    return is_one or any(map(maps_by_record, node.children))
+    return is_one or reads_files(node) or any(map(maps_by_record, node.children))
 
 
 def runs_in_any_order(node: Map) -> bool:

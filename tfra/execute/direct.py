@@ -16,7 +16,8 @@ from tfra.common.specs import is_fixed
 from tfra.compat.building import bare_options, dataset_from, parsed, serialized
 from tfra.execute import maps
 from tfra.execute.collating import as_rows, collated_leaf
-from tfra.execute.costs import by_stack, dense_leaves
+from tfra.execute.costs import by_stack, dense_leaves, is_shelved
+from tfra.execute.kept import Stored
 from tfra.execute.routes import Visit, visits
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, rows_of_part
@@ -51,7 +52,7 @@ def _assembled(visit: Visit, given: list[Rows]) -> Rows:
         reader = visit.xp.opened.get(node) or node.reader
         return reader.read(*node.arguments(visit.asked, visit.xp))
     if isinstance(node, Cache):
-        return _cached(node, visit)
+        return _shelved(node, visit) if is_shelved(node) else _stored(node, visit)
     if isinstance(node, Group):
         return _grouped(node, visit, given[0])
     if isinstance(node, Map):
@@ -116,10 +117,33 @@ def _mapped(node: Map, visit: Visit, rows: Rows) -> Rows:
     return [leaf.numpy() for leaf in tf.nest.flatten(stacks.get_single_element())]
 
 
-def _cached(node: Cache, visit: Visit) -> Rows:
+def _shelved(node: Cache, visit: Visit) -> Rows:
+    shelved, xp = visit.xp.opened[node], visit.xp.outside_the_pass()
+    slots, back = np.unique(shelved.slots(visit.asked), return_inverse=True)
+    absent = slots[shelved.shelf.find_absent(tf.constant(slots)).numpy() == 1]
+    rows = rows_at(shelved.child, shelved.request(absent), xp) if len(absent) else []
+    made = {}
+    for slot, values in zip(absent.tolist(), zip(*rows, strict=True), strict=True):
+        element = tf.nest.pack_sequence_as(node.spec, list(map(as_tensor, values, node.leaves)))
+        made[slot] = shelved.keep(slot, element)
+    elements = [made[slot] if slot in made else shelved.give(slot) for slot in slots.tolist()]
+    columns = zip(*(tf.nest.flatten(elements[at]) for at in back), strict=True)
+    return list(map(as_rows, map(list, columns), node.leaves))
+
+
+def _stored(node: Cache, visit: Visit) -> Rows:
     kept, xp = visit.xp.opened[node], visit.xp.outside_the_pass()
     slots = kept.slots(visit.asked)
-    missing = kept.store.missing(slots)
+    kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
+    stacks = kept.store.read_tensors(slots) if node.is_filled else _completed(kept, slots, xp)
+    return [
+        stack.numpy() if dense else as_rows([parsed(text, leaf) for text in stack], leaf)
+        for stack, (leaf, dense) in zip(stacks, kinds, strict=True)
+    ]
+
+
+def _completed(kept: Stored, slots: np.ndarray, xp: Arithmetic) -> list[tf.Tensor]:
+    node, missing = kept.child, kept.store.missing(slots)
     kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
     given = [np.empty(0) for _ in kinds]
     if len(missing):
@@ -133,8 +157,4 @@ def _cached(node: Cache, visit: Visit) -> Rows:
         tf.constant(values if len(missing) else [], field.dtype)
         for values, field in zip(given, kept.fields, strict=True)
     ]
-    stored = kept.store.completed(slots, missing, tensors)
-    return [
-        stack.numpy() if dense else as_rows([parsed(text, leaf) for text in stack], leaf)
-        for stack, (leaf, dense) in zip(stored, kinds, strict=True)
-    ]
+    return kept.store.completed(slots, missing, tensors)

@@ -66,6 +66,14 @@ def is_repeatable(variant: tf.Tensor) -> bool:
     )
 
 
+def is_a_function_of_its_inputs(op: tf.Operation) -> bool:
+    """Apart from the files that it reads, and the functions that it calls."""
+    if "PyFunc" in op.type or op.type in _PYTHON.split() or is_random_dataset(op):
+        return False
+    has_resources = any(x.dtype == tf.resource for x in (*op.inputs, *op.outputs))
+    return not has_resources and (not op.op_def.is_stateful or op.type in _HARMLESS)
+
+
 def _changes_state(operation: Operation) -> bool:
     op = operation.op
     return op.op_def.is_stateful and op.type not in _HARMLESS and not draws(operation)

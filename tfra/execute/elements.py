@@ -13,7 +13,7 @@ from tfra.common.specs import is_fixed, map_tensors, zeros_of
 from tfra.compat.building import batched_spec, no_autograph
 from tfra.execute import costs, maps
 from tfra.execute.bridge import Bridge
-from tfra.execute.collating import collated, part_of
+from tfra.execute.collating import collated, first_rows, part_of
 from tfra.execute.failures import retried_singly
 from tfra.execute.graph import (
     all_or_none,
@@ -26,7 +26,7 @@ from tfra.execute.graph import (
     run_of,
     with_spec,
 )
-from tfra.execute.kept import Kept
+from tfra.execute.kept import Shelved, Stored
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Request
 from tfra.plan.batch import Batch, ragged
@@ -34,6 +34,7 @@ from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import Cache, seeds_at
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Choice, Hint, Node, Transform
+from tfra.plan.replicas import last_batches
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.windows import Windows
@@ -56,6 +57,8 @@ def elements(node: Node, requests: Requests) -> Dataset:
         bridge = Bridge(node)
         rows = _separated(node, bridge.stacks, requests)
         return with_spec(mapped(rows, bridge.unpacked_element), node.spec)
+    if costs.is_shelved(node):
+        return _from_a_shelf(node, requests)
     is_read = isinstance(node, (Source, Cache))
     if not (is_read or (costs.stackable(node) and not costs.maps_by_record(node))):
         return _lower(node, requests, False)
@@ -81,6 +84,8 @@ def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
     """Whether other threads finish its elements ahead, so that a `prefetch` would only cost."""
     if not costs.fits_a_graph(node):
         return False
+    if costs.is_shelved(node):
+        return True
     if isinstance(node, Batch):
         return costs.reads_stacks(node) and comes_from_a_buffer(node.child, True)
     if isinstance(node, Hint) and node.prefetch is not None and not stacked:
@@ -136,12 +141,47 @@ def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
     )
 
 
+def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
+    """For each request, one pipeline computes all that is absent, as it is pulled."""
+    shelved: Shelved = requests.xp.opened[node]
+    child, xp = shelved.child, requests.xp.outside_the_pass()
+    is_ascending = requests.ascending and shelved.parts == 1
+
+    def held(slots: tf.Tensor) -> Dataset:
+        return mapped(Dataset.from_tensor_slices(slots), shelved.give)
+
+    def computed(slots: tf.Tensor) -> Dataset:
+        origin = Dataset.from_tensors(slots)
+        asked = Requests(origin, shelved.request, xp, requests.size, ascending=is_ascending)
+        rows = elements(child, asked.at_most(costs.request_size(child)).but(paired=True))
+        pairs = Dataset.zip((Dataset.from_tensor_slices(slots), rows))
+        kept = mapped(pairs, lambda pair: shelved.keep(*pair))
+        return kept.prefetch(2) if last_batches(child) else kept
+
+    def of_request(slots: tf.Tensor) -> Dataset:
+        is_absent = shelved.shelf.find_absent(slots)
+
+        def of_both_kinds() -> Dataset:
+            kinds = [held(slots[is_absent == 0]), computed(slots[is_absent == 1])]
+            return Dataset.choose_from_datasets(kinds, Dataset.from_tensor_slices(is_absent))
+
+        return either(tf.reduce_any(is_absent == 1), of_both_kinds, lambda: held(slots), node.spec)
+
+    return with_spec(flat_mapped(requests.map(shelved.slots), of_request), node.spec)
+
+
 @_lower.register
 def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
     """A stack comes from the store, or else from a pipeline that computes what the store lacks."""
-    kept: Kept = requests.xp.opened[node]
+    kept: Stored = requests.xp.opened[node]
     store, child = kept.store, kept.child
     spec = tuple(tf.TensorSpec([None, *(each.shape or ())], each.dtype) for each in kept.fields)
+
+    stack_spec = batched_spec(node.spec, None) if costs.stackable(node) else spec
+    slots = requests.map(lambda asked: store.read_ahead(kept.slots(asked))).prefetch(2)
+    if node.is_filled:
+        stored = mapped(slots, lambda own: kept.shaped(store.read_tensors(own)), max(2, cores()))
+        return with_spec(stored, stack_spec)
 
     def look_up(slots: tf.Tensor) -> Any:
         tensors, found = store.try_reading(slots)
@@ -170,12 +210,11 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
         slots, tensors, found = looked_up
         return either(found > 0, lambda: Dataset.from_tensors(tensors), lambda: filled(slots), spec)
 
-    slots = requests.map(lambda asked: store.read_ahead(kept.slots(asked))).prefetch(2)
     if costs.takes_turns(child):
         given = flat_mapped(mapped(slots, look_up).prefetch(2), stack).prefetch(2)
     else:
         given = interleaved(mapped(slots, look_up, cores()), stack, 2, 1)
-    return with_spec(given, batched_spec(node.spec, None) if costs.stackable(node) else spec)
+    return with_spec(given, stack_spec)
 
 
 @_lower.register
@@ -234,7 +273,7 @@ def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
         # child that is used up would search the rest of the stream for more.
         own = requests if stacked else requests.until(node.end_of(number))
         ascending = requests.ascending and isinstance(node, Concatenate)
-        own = own.then(pick, single=False, ascending=ascending).below(node)
+        own = own.then(pick, single=False, ascending=ascending, may_be_empty=True).below(node)
         return stacks(child, own) if stacked else with_spec(elements(child, own), node.spec)
 
     choices = requests.map(lambda asked: node.locate(asked, requests.xp)[0])
@@ -294,9 +333,12 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
     if costs.reads_stacks(node):
         return stacks(node.child, records)
 
-    rows = elements(node.child, records.joined(costs.request_size(node.child)))
     all_alike = node.last_size == node.size and node.size % parts == 0
-    if all_alike or (parts == 1 and requests.ascending and not node.merges):
+    comes_last = parts == 1 and requests.ascending and not node.merges
+    if requests.paired and not (all_alike or comes_last):
+        return _filled_up_and_cut(node, records)
+    rows = elements(node.child, records.joined(costs.request_size(node.child)))
+    if all_alike or comes_last:
         return collated(node, all_or_none(rows, most) if requests.paired else rows, most)
 
     # A short batch may come anywhere, so each element carries the size of its own.
@@ -308,3 +350,20 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
         ),
         window_size_func=no_autograph(lambda size: size),
     )
+
+
+def _filled_up_and_cut(node: Batch, records: Requests) -> Dataset:
+    """A short batch repeats its last record, so that a failure takes just its own batch with it."""
+    most = records.size
+
+    def filled_up(asked: Request) -> Request:
+        rows = tf.minimum(run_of(most), tf.size(asked.position, tf.int64) - 1)
+        return Request(*(tf.gather(field, rows) for field in asked))
+
+    def cut(pair: tuple[tf.Tensor, Any]) -> Any:
+        size, batch = pair
+        return map_tensors(lambda leaf: first_rows(leaf, size), batch)
+
+    rows = elements(node.child, records.then(filled_up).joined(costs.request_size(node.child)))
+    sizes = records.map(lambda asked: tf.size(asked.position, tf.int64))
+    return mapped(Dataset.zip((sizes, collated(node, all_or_none(rows, most), most))), cut)

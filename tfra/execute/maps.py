@@ -13,14 +13,16 @@ from tfra.compat.functions import taking_whole_elements
 from tfra.execute.collating import row_count
 from tfra.execute.costs import by_stack, largest_read, request_size, runs_in_any_order
 from tfra.execute.graph import with_spec
+from tfra.execute.kernels import with_faster_kernels
 from tfra.plan.map import Map
+from tfra.plan.replicas import last_batches
 
 _BYTES_AT_WORK = 128 << 20
 _WAITING_CALLS_A_CORE = 10
 
 
 def over_elements(node: Map, inputs: tf.data.Dataset) -> tf.data.Dataset:
-    of_records = request_size(node.child) > 1
+    of_records = request_size(node.child) > 1 and not last_batches(node)
     unbounded = "use_unbounded_threadpool" in node.attributes
     calls = node.parallel_calls or (tf.data.AUTOTUNE if runs_in_any_order(node) else None)
     if calls == tf.data.AUTOTUNE:  # whose tuner cannot see into a pass
@@ -30,7 +32,8 @@ def over_elements(node: Map, inputs: tf.data.Dataset) -> tf.data.Dataset:
         elif of_records:  # Enough to go on while `batch` copies, where a result's size is known.
             wanted = max(64 if fixed_bytes(node.spec) else 8, 2 * cores())
         calls = max(2, min(wanted, _BYTES_AT_WORK // max(1, largest_read(node))))
-    return node.function.apply(inputs, calls, of_records and not unbounded, **node.attributes)
+    function = with_faster_kernels(node.function)
+    return function.apply(inputs, calls, of_records and not unbounded, **node.attributes)
 
 
 def over_stacks(node: Map, stacks: tf.data.Dataset, most_rows: int) -> tf.data.Dataset:

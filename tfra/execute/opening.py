@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import uuid
@@ -17,10 +18,12 @@ from tfra.common.python_calls import call_python
 from tfra.common.specs import is_fixed
 from tfra.common.stamps import FileStamp
 from tfra.compat.building import bare_options, traced_even_in_debug_mode
-from tfra.execute import contents
-from tfra.execute.costs import in_order
+from tfra.execute import contents, filling
+from tfra.execute.costs import in_order, is_shelved
 from tfra.execute.graph import TensorArithmetic
-from tfra.execute.kept import Kept
+from tfra.execute.kept import Shelved, Stored
+from tfra.execute.placing import with_caches_placed
+from tfra.execute.shares import MemoryShare, disk_share
 from tfra.execute.streams import pass_over
 from tfra.plan.access import accesses
 from tfra.plan.arithmetic import Arithmetic, Request
@@ -30,7 +33,7 @@ from tfra.plan.replicas import last_batches
 from tfra.plan.source import Source, sources_in
 from tfra.plan.stream import is_step
 from tfra.sources.file_reader import FileReader
-from tfra.storage.diskcache.entries import Entry, digest, versions
+from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.durable import NO_ROOM
 from tfra.storage.remote.urls import is_url
 
@@ -56,7 +59,7 @@ def open_caches(plan: Node) -> dict[Node, Any]:
             return node.children
         with tf.init_scope():
             opened[node] = _opened_cache(node)
-        return (opened[node].child,) if node.by_position else ()
+        return (opened[node].child,) if node.by_position and not node.is_filled else ()
 
     walk(plan, below=below)
     return opened
@@ -64,6 +67,7 @@ def open_caches(plan: Node) -> dict[Node, Any]:
 
 def graph_key(plan: Node) -> tuple[Any, ...]:
     """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
+    plan = with_caches_placed(plan)
     reshuffle = [order.by_epoch for order in randomness_in(plan)]
     return choices_in(plan), reshuffle, *open_caches(plan).values()
 
@@ -90,8 +94,9 @@ def values_of(plan: Node) -> list[np.ndarray]:
 
 def originals_of(plan: Node, opened: dict[Node, Any]) -> list[FileStamp]:
     """The files that a pass reads copies of, and so has to check when it starts."""
-    on_disk = [node for node in walk(plan) if isinstance(node, Cache) and node.filename]
-    readers = (source.reader for source in sources_in(*on_disk))
+    caches = [node for node in walk(plan) if isinstance(node, Cache)]
+    strict = [cache for cache in caches if cache.filename or cache.is_automatic]
+    readers = (source.reader for source in sources_in(*strict))
     cached = [
         each for reader in readers if isinstance(reader, FileReader) for each in reader.stamps
     ]
@@ -114,39 +119,105 @@ def _opened_cache(node: Cache) -> Any:
     split = digest([(batch.replicas, batch.stride, batch.merges) for batch in batches])
     keys = choices_in(node)
     name = split, *keys
-    state = contents.captured_state(node.child) if node.filename else None
+    state = _state_of(node)
     if name not in node.opened or node.opened[name][0] != state:
+        node.opened.pop(name, None)  # which frees its memory first
         node.opened[name] = state, _new_cache(node, split, keys)
     opened = node.opened[name][1]
-    if node.by_position and (code := opened.store.write_error):
+    if isinstance(opened, filling.Filled):
+        _require_its_length(node, opened.length)
+        return opened.stored
+    if isinstance(opened, Stored) and (code := opened.store.write_error):
         _warn_of_no_room(opened.place, code)
     return opened
 
 
+def fill(cache: Cache) -> Cache:
+    """The cache of a stream, with random access. It runs the stream, unless a folder has it."""
+    require_whole_files(cache)
+    filled = dataclasses.replace(cache, by_position=True, opened={}, count=-1)
+    with tf.init_scope():
+        stored = _opened_cache(filled)
+    (length,) = (x[1].length for name, x in filled.opened.items() if isinstance(name, tuple))
+    filled.opened["element bytes"] = stored.bytes_held // max(1, length)
+    return dataclasses.replace(filled, count=length)
+
+
+def _require_its_length(cache: Cache, length: int) -> None:
+    if cache.count not in (-1, length):
+        raise ValueError(
+            f"A cached stream had {cache.count:,} elements and now has {length:,}, since something "
+            "that it is made from has changed. Make the dataset again."
+        )
+
+
+def _state_of(cache: Cache) -> Any:
+    """What each pass looks at, to tell whether the cache is outdated."""
+    if not cache.is_automatic:
+        return contents.captured_state(cache.child) if cache.filename else None
+    if "files" not in cache.opened:
+        cache.opened["files"] = contents.files_opened(cache.child, first_pass)
+    return list(map(contents.stamp_of, cache.opened["files"]))
+
+
 def _new_cache(node: Cache, split: str, keys: list[int | str]) -> Any:
     if not node.filename:
-        return Kept(node.child, None) if node.by_position else _stream_in(node.child, "")
+        return _in_memory(node)
     child = contents.with_variables_copied(node.child)
     version = digest([keys, contents.content_key(child), contents.observed(child, first_pass)])
     if is_url(node.filename):
         return _stream_in(child, f"{node.filename}.tfra-{version}")
-    entry = Entry(Path(f"{node.filename}.tfra"), "cached", split, version)
+    root = Path(node.filename if node.is_automatic else f"{node.filename}.tfra")
     try:
-        _make_way_for(entry)
-        return Kept(child, entry) if node.by_position else _stream_on_disk(child, entry)
+        return _on_disk(node, child, Entry(root, "cached", split, version))
     except OSError as error:
-        if error.errno not in NO_ROOM:
+        if error.errno not in NO_ROOM or node.is_filled:
             raise
         raise OSError(
             error.errno,
-            f"{entry.root}: there is no room to start the cache ({error.strerror}). Free some "
-            "space, or give `cache` a name on another disk.",
+            f"{root}: there is no room to start the cache ({error.strerror}). Free some space, or "
+            "give `cache` a name on another disk.",
         ) from None
+
+
+def _in_memory(node: Cache) -> Any:
+    child = node.child
+    if not node.by_position:
+        return _stream_in(child, "")
+    if node.is_filled and node.is_automatic:
+        return filling.in_a_temporary_file(child, lambda: _elements_of(child), cache_root())
+    if node.is_filled:
+        return filling.in_memory(child, lambda: _elements_of(child))
+    share = MemoryShare(child) if node.is_automatic else None
+    if is_shelved(node):
+        kept: Any = Shelved(child, share.bytes if share else None)
+    else:
+        kept = Stored(child, "", child.length or 0)
+        if share:
+            kept.store.limit(share.bytes)
+    kept.share = share  # It lasts as long.
+    return kept
+
+
+def _on_disk(node: Cache, child: Node, entry: Entry) -> Any:
+    _USED_BY_THIS_PROCESS.update(filling.entries_of(entry))
+    _make_way_for(entry)
+    if not node.by_position:
+        return _stream_on_disk(child, entry)
+    if node.is_filled:
+        return filling.in_an_entry(child, lambda: _elements_of(child), entry)
+    stored = Stored(child, entry, child.length or 0)
+    if node.is_automatic:
+        stored.store.limit(disk_share(entry.root, stored.bytes_held))
+    return stored
+
+
+def _elements_of(stream: Node) -> tf.data.Dataset:
+    return _epoch_0(stream).with_options(bare_options())
 
 
 def _make_way_for(entry: Entry) -> None:
     """Only a new entry removes others, and none of this run's, as datasets may share a name."""
-    _USED_BY_THIS_PROCESS.add(entry)
     if not entry.folder.exists():
         for other in set(versions(entry.root, entry.kind, entry.key)) - _USED_BY_THIS_PROCESS:
             other.remove()

@@ -29,6 +29,7 @@ class Requests:
     single: bool = False  # every request has exactly one position
     ascending: bool = False  # positions never go down
     paired: bool = False  # its elements meet others, so a failure must not shift those after it
+    may_be_empty: bool = False  # Then there may be no end to the requests that ask for nothing.
 
     def then(self, step: Callable[[Request], Request], **changes: Any) -> Requests:
         make = self.make
@@ -69,8 +70,8 @@ class Requests:
         return self.but(origin=flat_mapped(self.map(tuple), pieces), make=cut, size=size)
 
     def joined(self, size: int) -> Requests:
-        """Fewer and larger ones. Not unless they ascend, since the next might never come."""
-        if 2 * self.size > size or not self.ascending:
+        """Fewer and larger ones. Not if the next position might never come."""
+        if 2 * self.size > size or (self.may_be_empty and not self.ascending):
             return self
         origin = self.map(lambda asked: asked).rebatch(size)
         return self.but(origin=origin, make=lambda asked: asked, size=size, single=False)

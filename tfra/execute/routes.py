@@ -51,7 +51,7 @@ def visits(plan: Node, asked: Request, xp: Arithmetic, past_caches: bool = False
             else requests[0]
         )
         xp = visit.xp.outside_the_pass() if node.epochs_a_pass is None else visit.xp
-        if past_caches or not isinstance(node, Cache):
+        if not isinstance(node, Cache) or (past_caches and not node.is_filled):
             visit.below = [ask(child, request, xp) for child, request in _passed_on(visit)]
     return done
 

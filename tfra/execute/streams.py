@@ -28,6 +28,7 @@ from tfra.execute.graph import (
     run_of,
     with_spec,
 )
+from tfra.execute.kernels import with_faster_kernels
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Request
 from tfra.plan.buffer_shuffle import StockRandomness
@@ -117,6 +118,7 @@ def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Da
         function, calls = arguments["map_func"], arguments.get("num_parallel_calls")
         if calls == tf.data.AUTOTUNE or (calls is None and function.is_stateless):
             calls = max(8, 2 * cores())
+        function = with_faster_kernels(function)
         return function.apply(inputs[0], calls, inline=True, **arguments.get("attributes", {}))
     for name, each in arguments.items():
         if isinstance(each, Function):

@@ -101,6 +101,14 @@ class Store:
         """The errno of why `completed` could not keep some, or 0."""
         return self._functions.tfra_store_write_error(self._id)
 
+    @property
+    def bytes_held(self) -> int:
+        return self._functions.tfra_store_bytes(self._id)
+
+    def limit(self, most_bytes: int) -> None:
+        """Once it holds so many, `completed` keeps no more."""
+        self._functions.tfra_limit_store(self._id, most_bytes)
+
     # With no graph
 
     def read(self, indices: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,7 @@ import numpy as np
 from tfra.plan.batch import Group
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.concatenate import Concatenate
+from tfra.plan.epochs import is_filled
 from tfra.plan.interleave import Interleave, Runs
 from tfra.plan.merge import Merge
 from tfra.plan.node import Aligned, Node, derived, walk
@@ -36,6 +37,8 @@ def accesses(plan: Node) -> dict[Source, Access]:
 
 def _passed_down(node: Node, access: Access) -> Access:
     """How its children are read, if it is read so."""
+    if is_filled(node):
+        return Access()
     if isinstance(node, Group):
         return Access(access.pattern, *(amount * node.size for amount in access[1:]))
     if isinstance(node, Slice):
@@ -63,7 +66,7 @@ def blocks(node: Node) -> Blocks:
         return node.reader.blocks()
     below = list(map(blocks, node.children))
     whole, rows = np.array([0, node.length or 0]), min((each.rows for each in below), default=1)
-    if isinstance(node, (Aligned, Zip)):
+    if isinstance(node, (Aligned, Zip)) and not is_filled(node):
         return min(below, key=lambda each: each.rows)
     if isinstance(node, Slice):
         return _sliced(node, below[0])

@@ -46,15 +46,20 @@ class Listing(Arrangement):
     def rows_by_name(self) -> Lookup:
         return Lookup(self.names.numpy().argsort(kind="stable"))
 
-    def state(self) -> State:
+    @cached_property
+    def places(self) -> Lookup:
         """For each position, the place of its name among the sorted ones."""
         places = np.empty(len(self.names), np.int64)
         places[self.rows_by_name.values] = np.arange(len(places))
-        return {"places": _as_text(places[self.rows.values] if self.rows else places)}
+        return Lookup(places)
+
+    def state(self) -> State:
+        return {"places": _as_text(self.places.values)}
 
     def _take(self, state: State) -> bool:
         places = _permutation_in(state.get("places"), len(self.names))
         if places is not None:
+            self.places.replace(places)
             self.rows = Lookup(self.rows_by_name.values[places])
         return places is not None
 

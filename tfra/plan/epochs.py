@@ -59,6 +59,12 @@ class Cache(Aligned):
     filename: str
     by_position: bool  # If not, it is tf.data's cache, which is read in order.
     opened: dict[Any, Any]  # what execution keeps for it
+    is_automatic: bool = False  # tfra has placed it, and `filename` is its folder.
+    count: int | None = None  # of the elements of a stream that has filled it
+
+    @property
+    def is_filled(self) -> bool:
+        return self.count is not None
 
     @cached_property
     def is_stream(self) -> bool:
@@ -66,6 +72,8 @@ class Cache(Aligned):
 
     @cached_property
     def length(self) -> int | None:
+        if self.is_filled:
+            return self.count
         return self.child.length if self.by_position else None
 
     @property
@@ -73,10 +81,15 @@ class Cache(Aligned):
         return None
 
     def identity(self) -> Identity:
-        return Identity("cache", {})
+        return Identity("cache", {"count": self.count} if self.is_filled else {})
 
     def locate(self, asked: Request, xp: Arithmetic) -> Request:
         return Request(asked.position, asked.position * 0, asked.part)
+
+
+def is_filled(node: Node) -> bool:
+    """Whether it is a cache whose positions are its own, since its child is a stream."""
+    return isinstance(node, Cache) and node.is_filled
 
 
 def randomness_in(plan: Node) -> list[Randomness]:

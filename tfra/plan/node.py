@@ -122,6 +122,14 @@ class Aligned(Transform):
     """Each position stands for the child's same one, so the child may be a stream."""
 
 
+@dataclass(frozen=True, eq=False)
+class Caching:
+    """What `from_dataset(cache=…)` asks for."""
+
+    folder: str  # or "" for memory
+    made: dict[Any, Any] = dataclasses.field(default_factory=dict)  # by execution, to be shared
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Hint(Aligned):
     """It changes no element: `prefetch`, `with_options`, or a note about the steps before it.
@@ -133,6 +141,7 @@ class Hint(Aligned):
     prefetch: int | None = None
     options: Any = None
     note: Note | None = None
+    caching: Caching | None = None  # for the steps before it
 
     def identity(self) -> None:
         return None
@@ -140,7 +149,7 @@ class Hint(Aligned):
     def label(self) -> str:
         if self.prefetch is not None:
             return "prefetch()"
-        return "" if self.note else "with_options()"
+        return "" if self.options is None else "with_options()"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -12,6 +12,7 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, joining
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.concatenate import Concatenate
+from tfra.plan.epochs import is_filled
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Node, allow_recursion, derived, walk
 from tfra.plan.patches import Patches
@@ -194,6 +195,10 @@ class _Splitter:
             # A step takes one of a sequence's batches for each replica.
             _require_joinable_leftovers(node, self._replicas)
             return self.split(Batch(node, self._replicas, 1, joining(node), False), True)
+        if is_filled(node):
+            raise NeedsWholeBatchesError(
+                "its batches come whole from a `cache`. Call `batch` after it"
+            )
         if isinstance(node, (Source, Group, Patches)):
             raise UnbatchedError
         if isinstance(node, Slice) and counts_records_exactly(node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,11 @@ import tensorflow as tf
 
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.arrangements import Listing
-from tfra.plan.epochs import counted_nodes
-from tfra.plan.node import Identity, Node, walk
+from tfra.plan.epochs import Cache, counted_nodes
+from tfra.plan.map import Map
+from tfra.plan.node import Hint, Identity, Node, derived, rebuilt, walk
 from tfra.plan.randomness import Randomness
+from tfra.plan.zip import Zip
 from tfra.sources.reader import Reader
 from tfra.sources.sequence import ANY_EPOCH, SequenceReader
 
@@ -84,6 +87,27 @@ def sequence(items: Any, length: int, spec: Any, workers: int) -> Node:
 
 def sources_in(*plans: Node) -> list[Source]:
     return [each for each in walk(*plans) if isinstance(each, Source)]
+
+
+@derived
+def listing_of(node: Node) -> Listing | None:
+    """The one that all its sources have, if no step since has picked among their records."""
+    if isinstance(node, Source):
+        return node.arrangement
+    listings = set(map(listing_of, node.children))
+    is_by_row = isinstance(node, (Cache, Hint, Map, Zip))
+    return listings.pop() if is_by_row and len(listings) == 1 else None
+
+
+def by_name(plan: Node) -> Node:
+    """With the records of each loader in an order that is the same in every run."""
+
+    def changed(node: Node) -> Node:
+        if isinstance(node, Source) and node.arrangement:
+            return dataclasses.replace(node, arrangement=None, sorted_by=node.arrangement)
+        return dataclasses.replace(node, opened={}) if isinstance(node, Cache) else node
+
+    return rebuilt(plan, changed)
 
 
 def sequences_in(plan: Node) -> list[SequenceReader]:

@@ -24,6 +24,6 @@ def why_only_a_buffer(stream: Node) -> str:
     first = next(node for node in walk(stream) if node.is_stream or cardinality(node) == ENDLESS)
     reason = f"`{first.label()}` has made a stream"
     if is_step(first, FOREIGN) or any(given.length == 1 for given in first.children):
-        return f"{reason}. For a full shuffle, store the records once, with {_STORED}"
+        return f"{reason}. For a full shuffle of a stream that ends, call `cache()` just before it"
     step = "the `batch` that precedes it" if any(map(last_batches, first.children)) else "that step"
-    return f"{reason}. Also call `shuffle` before {step}, and after any `cache`"
+    return f"{reason}. Also call `shuffle` before {step}, or `cache()` just before this shuffle"

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 import tensorflow as tf
 
 from tfra.compat.steps import Step, inputs_of, notes_on, step_of
+from tfra.execute.constants import is_pure
 from tfra.plan.epochs import Cache
-from tfra.plan.node import Node, derived, walk
+from tfra.plan.node import Caching, Node, derived, walk
 from tfra.plan.stream import has_steps_in_order
 from tfra.translate import parts, rules
-from tfra.translate.order import functions_in
+from tfra.translate.filled import cached_if_constant
+from tfra.translate.order import EACH_ALONE, functions_in
 from tfra.translate.planned import HANDED_OVER, Planned
 from tfra.translate.rules import Context
 from tfra.translate.survey import Survey, opens_nothing
@@ -29,13 +31,15 @@ class _Waiting:
     ways_before: collections.Counter[tf.data.Dataset] | None = None  # if its input is no use
 
 
-def plan_of(dataset: tf.data.Dataset, counts_global_seed: bool = False) -> Node:
+def plan_of(
+    dataset: tf.data.Dataset, counts_global_seed: bool = False, caching: Caching | None = None
+) -> Node:
     """With `counts_global_seed`, a draw that has only the global seed is a seeded one."""
     if isinstance(dataset, Planned):
         return dataset._plan
     with tf.init_scope():
         survey = Survey(dataset, counts_global_seed)
-        plan = _Translation(survey, dataset).plan()
+        plan = _Translation(survey, dataset, caching).plan()
         if any(step.method in ("take", "skip") for step in survey.steps.values()):
             parts.note_parts(plan)
     return plan
@@ -56,8 +60,10 @@ def has_tfra_in_it(dataset: tf.data.Dataset) -> bool:
 class _Translation:
     """What is random gets a node for each way that leads to it, since tf.data runs it so."""
 
-    def __init__(self, survey: Survey, result: tf.data.Dataset) -> None:
-        self._survey, self._result = survey, result
+    def __init__(
+        self, survey: Survey, result: tf.data.Dataset, caching: Caching | None = None
+    ) -> None:
+        self._survey, self._result, self._caching = survey, result, caching
         self._shared: dict[tuple[tf.data.Dataset, bool, bool], Node] = {}
         self._ways: collections.Counter[tf.data.Dataset] = collections.Counter()
         self._path: list[_Waiting] = []
@@ -73,7 +79,7 @@ class _Translation:
             else:
                 plan = self._leave(self._path.pop())
         assert plan is not None
-        return plan
+        return cached_if_constant(plan, self._caching, False) if self._caching else plan
 
     def _enter_next_input(self, waiting: _Waiting) -> Node | None:
         step, needs_order = waiting.step, waiting.needs_order
@@ -113,7 +119,8 @@ class _Translation:
             counts_global_seed=survey.counts_global_seed,
         )
         self._ways[dataset] += 1
-        plan = rules.applied(self._holding_the_result(waiting.step), context, *waiting.inputs)
+        inputs = self._cached_if_asked(waiting)
+        plan = rules.applied(self._holding_the_result(waiting.step), context, *inputs)
         if plan is None:
             return self._foreign(dataset)
         if isinstance(plan, Cache) and (_is_random(plan.child) or has_steps_in_order(plan)):
@@ -123,6 +130,19 @@ class _Translation:
         if not _is_random(plan):
             self._shared[_key(dataset, waiting.needs_order, waiting.hides_errors)] = plan
         return plan
+
+    def _cached_if_asked(self, waiting: _Waiting) -> list[Node]:
+        """Its inputs. A stream is cached before the first step that a cache must not pass."""
+        step = waiting.step
+        is_by_element = step.method in EACH_ALONE | {"prefetch", "with_options", "skip", "take"}
+        may_pass = is_by_element and all(map(is_pure, functions_in(step)))
+        # Before `ignore_errors`, a bad record would end the filling.
+        if self._caching is None or may_pass or waiting.hides_errors or step.method == "cache":
+            return waiting.inputs
+        return [
+            cached_if_constant(plan, self._caching, not self._survey.later[given].keeps_order)
+            for plan, given in zip(waiting.inputs, step.inputs, strict=True)
+        ]
 
     def _pairs_with_tf_datas_order(self, waiting: _Waiting) -> bool:
         """tf.data counts its passes in its own way, so no order of tfra's would keep step."""

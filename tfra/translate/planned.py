@@ -29,12 +29,18 @@ class Planned(LazyDataset):
         """`spec` may leave sizes open that the plan knows."""
         self._plan, self._spec = plan, plan.spec if spec is None else spec
         self._graphs: dict[Callable[[Node], Any], tuple[Any, Any]] = {}
-        self._in_zips: list[tf.data.Dataset] = []  # whose Python callbacks would be freed
+        self._in_use: list[Any] = []  # other graphs, whose Python callbacks would be freed
         super().__init__()
 
     @property
     def element_spec(self) -> Any:
         return self._spec
+
+    def _take_on(self, plan: Node) -> None:
+        """One that has the same elements. Iterators that exist keep their graphs."""
+        if plan is not self._plan:
+            self._in_use += self._graphs.values()
+            self._plan, self._graphs = plan, {}
 
     def _built(self, build: Callable[[Node], Any]) -> Any:
         """`build(plan)`, made again only if what it has built in changes."""
@@ -61,8 +67,8 @@ class Planned(LazyDataset):
             return counters[order].start_pass(epochs)
 
         with tf.init_scope():
-            self._in_zips.append(lower(self._plan, start_pass=start_pass))
-        return self._in_zips[-1]
+            self._in_use.append(lower(self._plan, start_pass=start_pass))
+        return self._in_use[-1]
 
 
 class Placeholder(Planned):

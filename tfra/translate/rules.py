@@ -93,6 +93,7 @@ def _stream(step: Step, context: Context, *inputs: Node) -> Stream:
     arguments.pop("samples", None)
     if context.in_order:
         arguments.pop("num_parallel_calls", None)
+        arguments.pop("attributes", None)
     seeder = Seeder(inputs[0], counts_global_seed=context.counts_global_seed)
     for name in arguments.keys() & {"map_func", "predicate"}:
         if not context.keeps_draws:
@@ -189,9 +190,9 @@ def _map(step: Step, context: Context, plan: Node) -> Node:
     def retrace(spec: Any) -> Function:
         return Function.own(lambda x: function.inline(x, keep_shapes=False), spec, function)
 
-    calls = step.arguments.get("num_parallel_calls")
+    calls, attributes = step.arguments.get("num_parallel_calls"), step.arguments.get("attributes")
     return steps.mapped(
-        plan, function, retrace, calls, counts_global_seed=context.counts_global_seed
+        plan, function, retrace, calls, attributes, counts_global_seed=context.counts_global_seed
     )
 
 

@@ -38,6 +38,7 @@ from tfra.plan.stream import (
 )
 from tfra.plan.zip import Zip, zip_plans
 from tfra.storage.remote.urls import is_url
+from tfra.translate import filled
 from tfra.translate.cures import why_only_a_buffer
 
 
@@ -97,6 +98,8 @@ def shuffle(
     if buffer_size == 1:
         return plan
     below, again = peeled(plan, lambda each: each.length is None and commutes_with_a_shuffle(each))
+    if filled.can_be_filled(below):
+        return filled.lifted(plan, below, make(filled.filled(below), randomness))
     if isinstance(below, Stream) and below.unordered:
         return again(shuffle(below.unordered, randomness, buffer_size, make))
     if below.length is not None:
@@ -222,11 +225,7 @@ def cache(plan: Node, filename: str) -> Node:
     below, again = peeled(plan, lambda each: isinstance(each, (Map, Hint)) and not each.random)
     if isinstance(below, Interleave) and below.randomness and below.randomness.kind == LISTED:
         return below.with_children(cache(again(below.child), filename))
-    is_opaque = any(
-        isinstance(leaf, tf.data.DatasetSpec)
-        or getattr(leaf, "dtype", None) in (tf.variant, tf.resource)
-        for leaf in plan.leaves
-    )
+    is_opaque = filled.is_opaque(plan)
     if is_opaque and not (filename or plan.is_stream) and _is_constant(plan):
         return plan  # Nested datasets fit no store, and come out the same without one.
     has_slots = plan.length is not None and plan.length <= MAX_SLOTS and bool(library.load())

@@ -34,6 +34,7 @@ class Later:
     repeats: int = 0
     may_drop: bool = False  # some of its elements
     may_cut: bool = False  # It may drop them by their position, or stop before its end.
+    keeps_order: bool = True  # No complete shuffle of its elements comes later.
     is_joined: bool = False  # with another input
     is_paired: bool = False  # so that both are read side by side
     is_chosen: bool = False  # by `choose_from_datasets`, which reads its inputs in any order
@@ -137,6 +138,7 @@ class Survey:
             repeats=later.repeats + (method in _REPEATS),
             may_drop=later.may_drop or not (depends or method in _KEEP_EVERY_ELEMENT),
             may_cut=later.may_cut or (depends and _may_cut(step, later)),
+            keeps_order=_keeps_order(step, later, depends),
             is_joined=later.is_joined or joins,
             is_paired=later.is_paired or (joins and method != "concatenate"),
             is_chosen=later.is_chosen or method == "choose_from_datasets",
@@ -193,6 +195,19 @@ def opens_nothing(step: Step) -> bool:
     if step.method in ("take", "repeat"):
         return step.arguments["count"] == 0
     return step.method == "skip" and step.arguments["count"] < 0
+
+
+def _keeps_order(step: Step | None, later: Later, depends_on_order: bool) -> bool:
+    if (
+        step is None
+        or depends_on_order
+        or step.method in BATCHES | {"cache", "group_by_window", "shard"}
+    ):
+        return True
+    is_a_shuffle = step.method.startswith("shuffle") and step.arguments["reshuffles"]
+    if is_a_shuffle and step.arguments["buffer_size"] != 1 and not later.needs_order:
+        return False
+    return later.keeps_order
 
 
 def _may_cut(step: Step | None, later: Later) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.execute.vectorizing.values import Call, ObstacleError
+from tfra.native import images, library
 
 Rule = Callable[[Call], Any]
 """Gives the op's outputs, each with a row for each record."""
@@ -244,3 +245,21 @@ def _size_demanded_of(tensor: tf.Tensor) -> int | None:
 def _assert(call: Call) -> Any:
     condition, *data = (each.tensor for each in call.inputs)
     return call.again(tf.reduce_all(condition), *data)
+
+
+@_rule("Substr")
+def _substring(call: Call) -> Any:
+    if any(value.shape.rank != 0 for value in call.inputs[1:]):
+        raise ObstacleError("Substr has several positions")
+    return call.again(call.stack(0), call.shared(1), call.shared(2))
+
+
+@_rule("ReadFile")
+def _read_file(call: Call) -> Any:
+    if not library.load():
+        raise ObstacleError("ReadFile needs tfra's compiled op")
+    names = call.stack(0)
+    has_urls = tf.reduce_any(tf.strings.regex_full_match(names, r"[^/]*://\C*"))
+    return tf.cond(
+        has_urls, lambda: tf.map_fn(tf.io.read_file, names), lambda: images.read_files(names)
+    )

@@ -1,0 +1,60 @@
+"""For `explain()`: where the caches lie that tfra has placed, or where one would pay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfra.common.messages import byte_size
+from tfra.common.specs import fixed_bytes
+from tfra.compat.functions import operations_of
+from tfra.execute.filling import Filled
+from tfra.execute.kept import Shelved, Stored
+from tfra.execute.placing import placed, with_caches_placed
+from tfra.plan.epochs import Cache
+from tfra.plan.node import Caching, Hint, Node, walk
+from tfra.plan.stream import functions_of
+
+
+def described(plan: Node) -> Iterator[str]:
+    if not any(isinstance(node, Hint) and node.caching for node in walk(plan)):
+        for cache in filter(_decodes, _automatic_caches(placed(plan, Caching("")))):
+            yield (
+                f"`from_dataset(…, cache=True)` would compute all up to {_last_step(cache)} once, "
+                f"and keep {_size(cache)}."
+            )
+        return
+    caches = _automatic_caches(with_caches_placed(plan))
+    if not caches:
+        yield "Nothing costly is the same in every epoch, so nothing is cached."
+    for cache in caches:
+        place = cache.filename or ("a temporary file" if cache.is_filled else "memory")
+        held = sum(
+            _bytes_held(entry[1]) for name, entry in cache.opened.items() if type(name) is tuple
+        )
+        yield (
+            f"after {_last_step(cache)}, in {place}: {_size(cache)}, of which it holds "
+            f"{byte_size(held)}."
+        )
+
+
+def _automatic_caches(plan: Node) -> list[Cache]:
+    return [node for node in walk(plan) if isinstance(node, Cache) and node.is_automatic]
+
+
+def _decodes(cache: Cache) -> bool:
+    graphs = (function.graph for node in walk(cache) for function in functions_of(node))
+    kinds = {op.type for graph in graphs for op in operations_of(graph)}
+    return any(kind.startswith(("Decode", "ReadFile")) and "Raw" not in kind for kind in kinds)
+
+
+def _last_step(cache: Cache) -> str:
+    return next(label for node in reversed(walk(cache.child)) if (label := node.label()))
+
+
+def _size(cache: Cache) -> str:
+    count, size = cache.length or 0, fixed_bytes(cache.spec)
+    return f"{count:,} records" + (f" of {byte_size(count * size)} in all" if size else "")
+
+
+def _bytes_held(opened: Filled | Shelved | Stored) -> int:
+    return (opened.stored if isinstance(opened, Filled) else opened).bytes_held
