@@ -32,8 +32,8 @@ def train(folder: Path, backup_dir: Path, epochs: int) -> None:
     shift = keras.layers.RandomTranslation(0.1, 0.1)
     model = build_model((*SHAPE, 3), len(train.class_names))
 
-    # These two calls are all that tfra needs.
-    train = tfra.from_dataset(train.map(lambda x, y: (shift(x) / 32 - 4, y)))
+    # These two calls are all that tfra needs. Each file is decoded once, and shifted anew.
+    train = tfra.from_dataset(train.map(lambda x, y: (shift(x) / 32 - 4, y)), cache=True)
     backup = tfra.BackupAndRestore(backup_dir, save_freq=20, dataset=train)
 
     model.fit(train, epochs=epochs, callbacks=[backup], shuffle=False, verbose=2)

@@ -367,3 +367,25 @@ def test_info_and_verify_agree_on_the_whole_corpus(corpus, capsys):
             assert len(eval(told["python"])) == told["records"], path
             main(["verify", str(path)])
             assert f", {told['records']:,} records at" in capsys.readouterr().out, path
+
+
+@pytest.mark.parametrize(
+    ("stored", "attributes", "expected"),
+    [
+        (
+            np.int32([-2147483647, -2147483646, 4]),
+            {"_FillValue": np.int32(-2147483647), "scale_factor": np.float32(0.5)},
+            [np.nan, -(2**30), 2],
+        ),
+        (np.int8([-1, -2]), {"_Unsigned": "true", "missing_value": np.int8(-1)}, [np.nan, 254]),
+        (np.int8([-1, -2]), {"_Unsigned": "true", "missing_value": np.int16(255)}, [np.nan, 254]),
+        (np.int64([2**62 + 1, 2**62]), {"_FillValue": 2**62 + 1}, [np.nan, 2**62]),
+        (np.uint16([9, 0]), {"missing_value": [9, -1, 0.5]}, [np.nan, 0]),
+    ],
+)
+def test_a_fill_value_is_compared_with_the_stored_value(stored, attributes, expected):
+    with h5py.File(write_h5("a.h5", x=stored), "r+") as file:
+        file["x"].attrs.update(attributes)
+    for how in WAYS:
+        data = tfra.HDF5Dataset("a.h5", "x", **how)
+        assert_reads(data, np.array(expected, data.element_spec.dtype.name))

@@ -2,6 +2,7 @@
 
 import collections
 import gzip
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import tensorflow as tf
 from support import listed, plain
 
 import tfra
+from tfra.plan.interleave import interleave
 
 pytestmark = [
     pytest.mark.usefixtures("in_an_empty_folder"),
@@ -365,3 +367,26 @@ def test_it_takes_only_datasets_and_returns_its_own_as_they_are():
     for _ in range(800):
         long = long.skip(0)
     assert plain(tfra.from_dataset(long)[8]) == 8
+
+
+@pytest.mark.parametrize(("cycle", "block"), [(33, 1), (100, 3), (1100, 2), (1500, 1)])
+def test_a_wide_interleave_has_tf_datas_order(cycle, block):
+    lengths = np.random.default_rng(cycle).integers(0, 9, 1500)
+    starts = np.cumsum([0, *lengths])
+    files = tf.data.Dataset.from_tensor_slices((starts[:-1], starts[1:]))
+    stock = files.interleave(tf.data.Dataset.range, cycle, block).batch(99_999)
+    ours = tfra.Dataset(interleave(tfra.Dataset.range(starts[-1])._plan, starts, cycle, block))
+    np.testing.assert_array_equal(ours[:], stock.get_single_element())
+
+
+def test_its_memory_grows_with_the_files_and_not_with_their_square():
+    def peak(count):
+        starts = np.cumsum([0, *np.random.default_rng(0).integers(1, 10**6, count)])
+        tracemalloc.start()
+        try:
+            tfra.Dataset(interleave(tfra.Dataset.range(starts[-1])._plan, starts, count, 1))[5]
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(20_000) < 20 * peak(2000)

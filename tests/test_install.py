@@ -100,6 +100,8 @@ def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tm
             "from_dataset",
             "random_pipelines",
             "same_records",
+            "restoring",
+            "kernels",
             "draws",
             "private_names",
             "backup",

@@ -79,6 +79,19 @@ def test_categories_have_one_numbering(write, capsys):
     assert_reads(tfra.write("out.h5", tfra.HDF5Dataset("?.h5", column)), expected)
 
 
+def test_two_datasets_that_number_a_column_differently_are_refused():
+    column = cells("train.h5", pd.Categorical(["b", "nk", "t"]))
+    cells("val.h5", pd.Categorical(["nk", "t"]))
+    cells("same.h5", pd.Categorical(["b", "nk"]))
+    train, same = (tfra.HDF5Dataset(name, column).shuffle() for name in ("train.h5", "same.h5"))
+    with pytest.raises(ValueError, match=r"code 0 is 'b' in \w+.h5 and 'nk' in val.h5.*select"):
+        tfra.HDF5Dataset("val.h5", column)
+    assert listed(tfra.HDF5Dataset(["train.h5", "val.h5"], column).select(["val.h5"])) == [1, 2]
+    assert listed(tfra.HDF5Dataset("val.h5", column, decode=False)) == [0, 1]
+    del train, same
+    assert listed(tfra.HDF5Dataset("val.h5", column)) == [0, 1]
+
+
 @pytest.mark.parametrize("counts", [(100, 100), (3, 200), (200, 3)])
 def test_codes_widen_to_hold_all_categories(counts):
     both = [pd.Categorical([f"{part}{n}" for n in range(counts[part])]) for part in (0, 1)]
@@ -267,6 +280,18 @@ def test_spellings_of_time(units, calendar, agrees):
     else:
         with pytest.raises(ValueError, match="differs from"):
             tfra.HDF5Dataset("?.h5", "time")
+
+
+@pytest.mark.parametrize(("origin", "agrees"), [("1-1-1", False), ("1582-10-15", True)])
+def test_the_proleptic_calendar_is_the_standard_one_only_after_the_reform(origin, agrees):
+    for calendar in ("standard", "proleptic_gregorian"):
+        with h5py.File(write_h5(f"{calendar}.h5", time=[1]), "r+") as file:
+            file["time"].attrs.update(units=f"days since {origin}", calendar=calendar)
+    if agrees:
+        assert len(tfra.HDF5Dataset("*.h5", "time")) == 2
+    else:
+        with pytest.raises(ValueError, match="in its calendar"):
+            tfra.HDF5Dataset("*.h5", "time")
 
 
 def test_other_packing_is_not_converted(capsys):

@@ -179,6 +179,18 @@ def test_every_known_step_is_read_rightly():
     assert met >= steps._STEPS.keys() | steps._WRAPPERS.keys()
 
 
+def test_what_only_an_op_or_an_attribute_tells():
+    assert steps.logs_errors(RANGE.ignore_errors(False).ignore_errors(True))
+    assert not steps.logs_errors(RANGE.ignore_errors(True).ignore_errors(False))
+    variant = tf.data.experimental.to_variant(RANGE.shuffle(2))
+    assert "RangeDataset" in [definition.name for definition in steps.definitions_in(variant)]
+    joined = RANGE.concatenate(other := RANGE.take(1))
+    assert steps.inputs_of(joined.apply(lambda dataset: dataset)) == [RANGE, other]
+    if "use_unbounded_threadpool" in inspect.signature(RANGE.map).parameters:
+        waiting = RANGE.map(abs, 2, use_unbounded_threadpool=True)
+        assert steps.step_of(waiting).arguments["attributes"] == {"use_unbounded_threadpool": True}
+
+
 def test_tfra_is_found_behind_what_hides_it():
     ours = numbers(4).shuffle()
     hiding = [

@@ -151,3 +151,11 @@ def test_after_a_correction_the_model_is_restored_and_its_epoch_starts_again(rel
     assert records_of_the_last_epoch(outcome["steps"]) == records_of_the_last_epoch(before["steps"])
     fresh = programs.train(programs_0_2.CORRECTED[name], "other")
     assert outcome["weights"] != fresh["weights"]
+
+
+def test_the_line_says_if_the_parts_of_a_split_have_moved():
+    with pytest.warns(
+        UserWarning, match="epoch 2 starts again.*records that `take` and `skip` pick"
+    ):
+        outcome, _ = resumed(RELEASES["release-0.3"], "cut", programs_0_3.CORRECTED["cut"])
+    assert [epoch for epoch, _ in outcome["steps"]] == [1, 1, 1, 2, 2, 2]

@@ -1,9 +1,12 @@
 """Replicas' parts, as one worker with four devices reads them."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from support import listed, numbers
 
+import tfra
+from tfra.distribution.padding import is_padded_with_zeros
 from tfra.distribution.whole_batches import cut_up, long_enough
 from tfra.execute.passes import lower
 from tfra.plan.replicas import NeedsWholeBatchesError, split_for
@@ -35,3 +38,24 @@ def test_a_short_ragged_batch_joins_its_neighbour(rows):
     assert [row for part in parts for row in part["rows"]] == [
         rows(n).numpy().tolist() for n in range(9)
     ]
+
+
+def test_a_sequences_batches_of_several_lengths_are_never_padded():
+    batches = tfra.from_sequence([np.full((2, 1 + n), -100) for n in range(5)]).shuffle(seed=0)
+    with pytest.raises(ValueError, match=r"differ in shape.*`.take\(4\)`"):
+        split_for(batches._plan, 2)
+    parts = listed(lower(split_for(batches.take(4)._plan, 2), parts=[0, 1]))
+    assert len(parts) == 4 and all(np.all(np.equal(part, -100)) for part in parts)
+
+
+def test_only_the_users_own_zeros_count_as_padding():
+    rows = numbers(9).map(lambda n: tf.range(1 + n)).filter(lambda _: True)
+
+    def buckets(value):
+        return rows.bucket_by_sequence_length(tf.size, [4], [2, 2], padding_values=np.int64(value))
+
+    padded = [rows.padded_batch(4).map(lambda x: (x, tf.size(x))).repeat(2), buckets(0)]
+    others = [rows.padded_batch(4).map(lambda x: x - 1), buckets(-100), rows.batch(1)]
+    others += [rows.padded_batch(4, padding_values=np.int64(-100))]
+    assert all(is_padded_with_zeros(batches._plan) for batches in padded)
+    assert not any(is_padded_with_zeros(batches._plan) for batches in others)

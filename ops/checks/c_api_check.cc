@@ -22,6 +22,9 @@ static_assert(tfra::tf::kOk == TF_OK);
 static_assert(tfra::tf::kInvalidArgument == TF_INVALID_ARGUMENT);
 static_assert(tfra::tf::kResourceExhausted == TF_RESOURCE_EXHAUSTED);
 static_assert(tfra::tf::kFailedPrecondition == TF_FAILED_PRECONDITION);
+static_assert(tfra::tf::kUnknown == TF_UNKNOWN);
+static_assert(tfra::tf::kNotFound == TF_NOT_FOUND);
+static_assert(tfra::tf::kPermissionDenied == TF_PERMISSION_DENIED);
 static_assert(tfra::tf::kDataLoss == TF_DATA_LOSS);
 
 using tfra::tf::LargeString;

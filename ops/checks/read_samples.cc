@@ -3,15 +3,18 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <numeric>
 #include <optional>
 #include <random>
 #include <thread>
 
+#include "../core/images.h"
 #include "../core/permutation.h"
 #include "../core/sparse.h"
 #include "../core/store.h"
+#include "../core/whole_files.h"
 #include "harness.h"
 
 namespace tfra {
@@ -53,6 +56,46 @@ struct Sample {
   std::vector<int64_t> words;
   int64_t length;
 };
+
+ImageShape some_shape(std::mt19937& random) {
+  const auto up_to = [&](int most) { return int64_t(1 + random() % most); };
+  return {up_to(3), up_to(12), up_to(20), up_to(9)};
+}
+
+void check_flips() {
+  std::mt19937 random(0);
+  const bool flags[] = {true, false, true};
+  for (int trial = 0; trial < 200; ++trial) {
+    const ImageShape shape = some_shape(random);
+    std::vector<uint8_t> images(shape.values()), once(images.size()), twice(images.size());
+    std::iota(images.begin(), images.end(), 0);
+    flip(images.data(), shape, flags, once.data());
+    flip(once.data(), shape, flags, twice.data());
+    expect(twice == images, "two flips do not give the image back");
+  }
+}
+
+// tests/test_kernels.py compares the values. Here a constant image has to stay so.
+void check_warps_and_resizes() {
+  std::mt19937 random(0);
+  const float odd[] = {0, 1, -1, 0.5f, -0.25f, 7, -40, 1e9f, -1e19f, 1e30f, INFINITY, NAN};
+  for (int trial = 0; trial < 1500; ++trial) {
+    const ImageShape shape = some_shape(random), other = some_shape(random);
+    const ImageShape to{shape.count, other.height, other.width, shape.channels};
+    const std::vector<float> images(shape.values(), 4);
+    const std::vector<uint8_t> bytes(shape.values(), 4);
+    const std::vector<float> expected(to.values(), 4);
+    std::vector<float> out(to.values()), transforms(8 * shape.count);
+    for (float& value : transforms) value = odd[random() % (trial % 2 ? 7 : std::size(odd))];
+    const auto mode = FillMode(random() % 4);
+    warp(images.data(), shape, {transforms.data(), false, true, mode, 4}, out.data(), to);
+    warp(images.data(), shape, {transforms.data(), false, false, mode, 4}, out.data(), to);
+    expect(out == expected, "a warp gives values that are not in the image");
+    resize(images.data(), shape, {trial % 3 == 0, trial % 3 == 1}, out.data(), to);
+    resize(bytes.data(), shape, {trial % 3 == 0, trial % 3 == 1}, out.data(), to);
+    expect(out == expected, "a resize gives values that are not in the image");
+  }
+}
 
 // Each block has exactly its size, so that any overrun is seen.
 void check_sparse() {
@@ -172,6 +215,11 @@ int main() {
   using namespace tfra;
   expect(find_codecs(), "no codecs.txt here");
   check_sparse();
+  check_flips();
+  if (has_image_kernels()) check_warps_and_resizes();
+  std::string codecs;
+  read_whole_file("codecs.txt", codecs);
+  expect(codecs.size() == std::filesystem::file_size("codecs.txt"), "a file is read in part");
   for (const std::string kind : {"good", "damaged", "shrinking"}) {
     int samples = 0, failures = 0;
     for (const auto& entry : std::filesystem::directory_iterator(kind)) {

@@ -46,7 +46,7 @@ with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
     programs_0_2.write_training_files(Path())
     outcomes = {}
     pipelines = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_2.CORRECTED
-    pipelines |= programs_0_3.TRAINED_ON
+    pipelines |= programs_0_3.TRAINED_ON | programs_0_3.CORRECTED
     for name, make in pipelines.items():
         with contextlib.suppress(programs.CrashError):
             programs.train(make, name, crash=True)

@@ -17,7 +17,7 @@ def orders():
     datasets = {
         "draws": numbers(5).map(lambda _: tf.random.uniform([], 0, 99, tf.int32, seed=1)),
         "drawing layer": images.map(flip),
-        "buffer": numbers(12).shuffle(seed=0).batch(2).unbatch().shuffle(4, seed=0),
+        "buffer": numbers(12).shuffle(seed=0).batch(2).rebatch(2).unbatch().shuffle(4, seed=0),
         "translated": tfra.from_dataset(Dataset.range(20).shuffle(5, seed=1)),
         "merged": tfra.from_dataset(Dataset.sample_from_datasets(ranges, [0.3, 0.7], seed=1)),
         "patches": images.patches((1, 2)).shuffle(seed=0),
@@ -33,8 +33,28 @@ def _kept(x, _):
     return x[0] < 24 / 128
 
 
+def _listed_at_random():
+    """As Keras's loaders do, with a seed."""
+    x, y = arrays(24)
+    rows = np.random.default_rng(0).permutation(24)
+    pairs = Dataset.from_tensor_slices((rows.astype(str), y[rows])).shuffle(9, seed=1)
+    return pairs.map(lambda name, y: (tf.gather(x, tf.strings.to_number(name, tf.int32)), y))
+
+
+def _frozen():
+    return Dataset.from_tensor_slices(arrays(30)).shuffle(30, 1, reshuffle_each_iteration=False)
+
+
 TRAINED_ON = {
+    "loader": lambda: tfra.from_dataset(_listed_at_random().batch(8)),
+    "frozen split": lambda: tfra.from_dataset(_frozen().skip(6).shuffle(9).batch(8)),
     "noisy stream": lambda: tfra.from_dataset(
         Dataset.from_tensor_slices(arrays(30)).shuffle(9).map(_noisy).filter(_kept).batch(8)
+    ),
+}
+
+CORRECTED = {
+    "cut": lambda: tfra.from_dataset(
+        Dataset.from_tensor_slices(arrays(30)).shuffle(9, seed=1).skip(6).batch(8)
     ),
 }

@@ -102,9 +102,11 @@ def _axis_of_flip(select: tf.Operation) -> int | None:
     if original.shape.rank != 4 or original.dtype not in _FLIPPED_TYPES:
         return None
     axes = tf.get_static_value(flipped.op.inputs[1])
-    is_by_image = condition.shape.rank == 4 and condition.shape[1:] == [1, 1, 1]
-    has_its_count = is_by_image and (original.shape[0] != 1 or (condition.shape[0] or 1) == 1)
-    return int(axes[0]) % 4 if has_its_count and np.shape(axes) == (1,) else None
+    if np.shape(axes) != (1,) or condition.shape.rank is None:
+        return None
+    flags = condition.shape.as_list()
+    is_by_image = flags in ([1, 1, 1], [1, 1, 1, 1], [None, 1, 1, 1], [original.shape[0], 1, 1, 1])
+    return int(axes[0]) % 4 if is_by_image else None
 
 
 def _sample() -> np.ndarray:
