@@ -37,7 +37,8 @@ def vectorized_texts() -> Dataset:
 
 def bad_csv_rows() -> Dataset:
     rows = ("x,y" if n % 100 == 7 else f"{n},{n / 7}" for n in range(200_000))
-    (path := ROOT / "bad.csv").write_text("\n".join(rows))
+    if not (path := ROOT / "bad.csv").exists():
+        path.write_text("\n".join(rows))
     good = tf.data.experimental.CsvDataset(str(path), [0, 0.0]).ignore_errors()
     return good.batch(256).prefetch(AUTOTUNE)
 

@@ -185,6 +185,7 @@ void tfra_open_shelf(int64_t id, const bool* is_text, size_t count, int64_t most
 
 void tfra_close_shelf(int64_t id) { tfra::Shelf::remove(id); }
 int64_t tfra_shelf_bytes(int64_t id) { return tfra::Shelf::find(id)->bytes_held(); }
+int64_t tfra_shelf_count(int64_t id) { return tfra::Shelf::find(id)->count(); }
 
 bool tfra_has_image_kernels() { return tfra::has_image_kernels(); }
 

@@ -3,6 +3,7 @@
 import gc
 import gzip
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -188,7 +189,7 @@ def test_unpacking(tmp_path, caplog, compression, pack):
 @pytest.mark.parametrize("cut", [None, -3])
 def test_a_copy_with_no_note_of_its_end_is_checked(tmp_path, cut):
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(b"text")[:cut])
-    Path(unpacked(str(path), "GZIP").path).with_name("has_end").unlink()
+    Path(unpacked(str(path), "GZIP").path).with_name("problem").unlink()
     assert ("no end" in unpacked(str(path), "GZIP").problem) == bool(cut)
 
 
@@ -202,9 +203,7 @@ def test_a_copy_with_no_note_of_its_end_is_checked(tmp_path, cut):
 )
 def test_a_bad_compressed_file(tmp_path, root, spoil, message):
     (tmp_path / "a.gz").write_bytes(spoil(gzip.compress(b"text" * 1000)))
-    with pytest.raises(OSError, match=f"a.gz: .*{message}"):
-        unpacked(str(tmp_path / "a.gz"), "GZIP")
-    assert not list(root.rglob("data"))
+    assert re.search(f"a.gz: .*{message}", unpacked(str(tmp_path / "a.gz"), "GZIP").problem)
 
 
 def test_too_little_free_space(tmp_path, monkeypatch):

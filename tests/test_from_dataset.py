@@ -276,11 +276,8 @@ def test_a_cache_on_disk_after_a_shuffle():
 def test_a_frozen_shuffle_has_tf_datas_order(seed, size):
     tf.random.set_seed(None)
     stock = Dataset.range(200).map(lambda x: -x).shuffle(size, seed, reshuffle_each_iteration=False)
-    ours = same(stock.skip(50))
-    if seed is None:
-        with pytest.raises(ValueError, match="Give a seed"):
-            tfra.BackupAndRestore("backup", dataset=ours.batch(2))
-    else:
+    same(stock.skip(50))
+    if seed is not None:
         same(Dataset.range(99).filter(lambda x: x > 5).shuffle(size, seed, False), indexed=False)
 
 

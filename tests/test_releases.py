@@ -91,7 +91,13 @@ def as_if_made_here(index):
 def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
     shutil.copytree(release / "stored", ".", dirs_exist_ok=True)
     monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
-    before = set(all_entries(Path("cache")))
+    kinds = {"staged", "cached"} if release.name == "release-0.2" else {"staged", "cached", "index"}
+
+    def entries():
+        """The indexes of release 0.2 are made again."""
+        return {entry for entry in all_entries(Path("cache")) if entry.kind in kinds}
+
+    before = entries()
     for entry in before:
         if entry.kind == "index":
             as_if_made_here(entry)
@@ -100,7 +106,7 @@ def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
         data = programs_0_2.STORED[name]()
         count = records_read()
         assert as_json(listed(data)) == pinned(release, "stored")[name]
-    assert set(all_entries(Path("cache"))) == before
+    assert entries() == before
     if name != "cached":  # which may be computed again
         assert records_read() == count
 

@@ -135,7 +135,7 @@ def test_a_csv_reader_in_a_function_is_replayed():
     assert trained_on(inner_csv(), crash_after=7) + trained_on(inner_csv()) == trained_on(
         inner_csv()
     )
-    with pytest.raises(TypeError, match=r"CSVDataset in interleave.*at_epoch\(epoch\).skip"):
+    with pytest.raises(TypeError, match=r"CSVDatasetV2 in interleave.*at_epoch\(epoch\).skip"):
         tf.train.Checkpoint(iterator=iter(inner_csv())).write("a")
     assert listed(inner_csv().at_epoch(0).skip(9).take(5)) == listed(inner_csv().take(14))[9:]
 

@@ -722,7 +722,7 @@ def test_it_names_the_other_weak_orders():
         ("keeps the first epoch's order", small().cache(), small().cache().shuffle(9)),
         ("moves whole batches", data.batch(100).shuffle(9), data.shuffle(9).batch(100)),
         (
-            "after unbatch",
+            "before the `batch` that precedes it",
             data.batch(9).rebatch(9).unbatch().shuffle(9),
             small().batch(9).rebatch(9).unbatch().shuffle(9),
         ),

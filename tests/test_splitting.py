@@ -147,8 +147,8 @@ def test_keys_follow_every_transform_and_select_takes_them():
     firsts = {"0.h5": 0, "1.h5": 30, "2.npy": 50}
     for each in (
         both.split([0.7, 0.3])[0].map(lambda x: x + 0).cache().shuffle(seed=1).at_epoch(2),
-        tfra.mix([data, both.shuffle()], [1, 2]).repeat(2).skip(5),
-        both.enumerate().map(lambda _, x: x).block_shuffle(4, 2),
+        tfra.mix([data, both.shuffle()], [1, 2]).repeat(2).skip(5).at_epoch(0),
+        both.enumerate().map(lambda _, x: x).block_shuffle(4, 2).at_epoch(1),
     ):
         assert [firsts[file] + row for file, row in each.keys()] == plain(each[:])  # noqa: SIM118
     val = both.split([0.7, 0.3])[1]

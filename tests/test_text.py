@@ -238,6 +238,7 @@ def test_ignoring_errors_gives_the_rows_of_tf_data():
     theirs = tf.data.experimental.CsvDataset(names, [tf.int32], header=True).ignore_errors()
     ours = dataset(csv(names, [tf.int32], header=True))
     assert listed(ours.ignore_errors()) == listed(theirs) == [(1,), (2,), (5,), (8,)]
+    assert [x.tolist() for (x,) in listed(ours.ignore_errors().batch(3))] == [[1, 2, 5], [8]]
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"0\.txt: line 1: the file is empty"):
         listed(ours)
 
@@ -444,3 +445,15 @@ def test_log_warning(logs):
         list(tfra.from_dataset(names.flat_map(rows)).ignore_errors({logs}))
     """
     assert run_python(code).count("which is no int32") == 3 * logs
+
+
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_many_bad_rows_leave_the_batches_of_tf_data(drop_remainder):
+    rows = (
+        b"x,b%d,y" % n if 200 < n < 900 or n % 7 == 0 else b"%d,a%d,1" % (n, n) for n in range(2000)
+    )
+    rows = [row if n % 31 else b"1,half,z" for n, row in enumerate(rows)]
+    good = tf.data.experimental.CsvDataset(write(b"\n".join(rows)), [0, "", 0.0]).ignore_errors()
+    stock = good.batch(100, drop_remainder)
+    np.testing.assert_equal(listed(tfra.from_dataset(stock)), listed(stock))
+    assert sorted(listed(tfra.from_dataset(good.shuffle(9)))) == sorted(listed(good))

@@ -54,6 +54,7 @@ struct CsvFormat {
   std::string missing;  // counts as an empty field
   uint64_t least_fields, most_fields;
   std::vector<CsvColumn> columns;
+  bool skips_bad_rows = false;
 
   // `split`, and a check of how many fields there are.
   void split(Room row, std::vector<std::string_view>& fields) const;

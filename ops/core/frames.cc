@@ -62,37 +62,41 @@ void write_lines(const Batch& batch, const std::vector<Room>& lines, Outputs& ou
 
 void write_rows(Batch& batch, const std::vector<Room>& rows, Outputs& outputs) {
   const CsvFormat& csv = *batch.column.csv;
-  const std::vector<int64_t> shape = {static_cast<int64_t>(rows.size())};
-  const int first_slot = batch.column.first_slot;
-  std::vector<uint8_t*> numbers(csv.columns.size());
+  std::vector<Buffer> numbers;
+  for (const CsvColumn& column : csv.columns)
+    numbers.emplace_back(rows.size() * column.number_bytes());
   std::vector<std::vector<std::string_view>> strings(csv.columns.size());
-  for (size_t n = 0; n < csv.columns.size(); ++n) {
-    if (const uint64_t bytes = csv.columns[n].number_bytes()) {
-      numbers[n] = outputs.add_numbers(first_slot + n, shape, bytes);
-    }
-  }
   std::vector<std::string_view> fields;
+  int64_t good = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     try {
       csv.split(rows[i], fields);
       for (size_t n = 0; n < csv.columns.size(); ++n) {
         const CsvColumn& column = csv.columns[n];
         if (const uint64_t bytes = column.number_bytes()) {
-          csv.write_number(column, fields[column.field], numbers[n] + i * bytes);
+          csv.write_number(column, fields[column.field], numbers[n].data.get() + good * bytes);
         } else {
+          strings[n].resize(good);  // A bad row may have left a field.
           strings[n].push_back(csv.string(column, fields[column.field]));
         }
       }
+      ++good;
     } catch (const Damaged& problem) {
+      if (csv.skips_bad_rows) continue;
       const Record& record = batch.records[i];
       throw BadRow(batch.blaming(record, [&] { return batch.describe_line(record); }) + ": " +
                    problem.what() + ", or skip such rows with ignore_errors().");
     }
   }
   for (size_t n = 0; n < csv.columns.size(); ++n) {
-    if (csv.columns[n].number_bytes()) continue;
-    outputs.add_strings(first_slot + n, shape);
-    for (const std::string_view text : strings[n]) {
+    const int slot = batch.column.first_slot + n;
+    if (const uint64_t bytes = csv.columns[n].number_bytes()) {
+      copy_bytes(outputs.add_numbers(slot, {good}, bytes), numbers[n].data.get(), good * bytes);
+      continue;
+    }
+    outputs.add_strings(slot, {good});
+    for (int64_t i = 0; i < good; ++i) {
+      const std::string_view text = strings[n][i];
       copy_bytes(outputs.next_string(text.size()), text.data(), text.size());
     }
   }

@@ -113,6 +113,7 @@ CsvFormat read_csv(Words& words) {
             "the layout has a default of another type");
     csv.columns.push_back(column);
   }
+  csv.skips_bad_rows = words.below(2);
   return csv;
 }
 

@@ -33,6 +33,11 @@ uint64_t Shelf::bytes_held() const {
   return bytes_;
 }
 
+size_t Shelf::count() const {
+  std::lock_guard lock(mutex_);
+  return elements_.size();
+}
+
 // The first element to come for a slot is the one that all get, since a map may be random.
 void Shelf::keep(Context& context) {
   constexpr int kFirstTensor = 2;

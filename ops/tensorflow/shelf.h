@@ -19,6 +19,7 @@ class Shelf {
   static void remove(int64_t id);
 
   uint64_t bytes_held() const;
+  size_t count() const;
 
   // The ops. Their inputs are a slot or several, the id, and for `keep` an element.
   void keep(Context& context);

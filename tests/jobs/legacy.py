@@ -31,7 +31,7 @@ def stock_strategy(path):
         lambda: data.shuffle(),
         lambda: data.shuffle().batch(2).rebatch(2).unbatch(),
         lambda: data.shuffle(seed=0).batch(2).rebatch(2).unbatch().shuffle(9),
-        lambda: tf.data.Dataset.zip(data.shuffle(), data),
+        lambda: tf.data.Dataset.zip(data.shuffle(), tf.data.Dataset.range(9)),
     ]
     refusals = []
     for make in unseeded:

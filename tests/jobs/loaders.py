@@ -122,7 +122,8 @@ def read_by_workers(folder):
             [
                 int(id_)
                 for _, (x, _) in zip(range(6), distributed, strict=False)
-                for id_ in ids_in(x)
+                for part in strategy.experimental_local_results(x)
+                for id_ in ids_in(part)
             ]
             for distributed in map(strategy.experimental_distribute_dataset, parts)
         ]

@@ -367,9 +367,9 @@ def users_reduce(data, strategy):
 
 
 def refusals(data, strategy):
-    frozen = tf.data.Dataset.range(24).shuffle(24, reshuffle_each_iteration=False)
+    names = tfra.from_tensor_slices([data.keys()[0][0]] * 2).shuffle(2, None, False)
     datasets = {
-        "frozen": tfra.from_dataset(frozen.skip(6)).batch(6),
+        "frozen": tfra.HDF5Dataset(names.skip(1), "x").batch(6),
         "seed": data.shuffle(seed=WORKER).batch(6),
         "length": data.take(50 + WORKER).batch(6),
         "batch": data.batch(6 * (WORKER + 1)),
@@ -418,4 +418,5 @@ def patches_of(pattern):
     strategy = make_strategy()
     volumes = tfra.HDF5Dataset(pattern, "image", records="files", variable_shape=True)
     batches = strategy.experimental_distribute_dataset(volumes.patches((3, 2)).shuffle().batch(4))
-    return [patch.numpy().tolist() for batch in batches for patch in batch]
+    parts = (part for batch in batches for part in strategy.experimental_local_results(batch))
+    return [patch.numpy().tolist() for part in parts for patch in part]

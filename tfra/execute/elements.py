@@ -80,6 +80,11 @@ def stacks(node: Node, requests: Requests) -> Dataset:
     return mapped(bridge.stacks(requests), bridge.unpacked_stack)
 
 
+def good_stacks(node: Node, requests: Requests) -> Dataset:
+    """Stacks of any size, in which a bad record is an error of its own."""
+    return retried_singly(functools.partial(stacks, node), requests)
+
+
 def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
     """Whether other threads finish its elements ahead, so that a `prefetch` would only cost."""
     if not costs.fits_a_graph(node):
@@ -146,6 +151,8 @@ def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
     shelved: Shelved = requests.xp.opened[node]
     child, xp = shelved.child, requests.xp.outside_the_pass()
     is_ascending = requests.ascending and shelved.parts == 1
+    if shelved.is_full:  # A pass then starts much sooner.
+        return mapped(requests.map(shelved.slots).unbatch(), shelved.give)
 
     def held(slots: tf.Tensor) -> Dataset:
         return mapped(Dataset.from_tensor_slices(slots), shelved.give)

@@ -46,6 +46,10 @@ class Shelved(Slots):
     def bytes_held(self) -> int:
         return self.shelf.bytes_held
 
+    @property
+    def is_full(self) -> bool:
+        return self.shelf.count == (self.child.length or 0) * self.parts
+
     def keep(self, slot: tf.Tensor, element: Any) -> Any:
         return self._element(self.shelf.keep(slot, flat_tensors(self.child.spec, element)))
 

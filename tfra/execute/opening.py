@@ -22,7 +22,7 @@ from tfra.execute import contents, filling
 from tfra.execute.costs import in_order, is_shelved
 from tfra.execute.graph import TensorArithmetic
 from tfra.execute.kept import Shelved, Stored
-from tfra.execute.placing import with_caches_placed
+from tfra.execute.rewriting import as_executed
 from tfra.execute.shares import MemoryShare, disk_share
 from tfra.execute.streams import pass_over
 from tfra.plan.access import accesses
@@ -67,9 +67,11 @@ def open_caches(plan: Node) -> dict[Node, Any]:
 
 def graph_key(plan: Node) -> tuple[Any, ...]:
     """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
-    plan = with_caches_placed(plan)
+    plan = as_executed(plan)
     reshuffle = [order.by_epoch for order in randomness_in(plan)]
-    return choices_in(plan), reshuffle, *open_caches(plan).values()
+    caches = list(open_caches(plan).values())
+    are_full = [cache.is_full for cache in caches if isinstance(cache, Shelved)]
+    return choices_in(plan), reshuffle, caches, are_full
 
 
 def first_pass(plan: Node) -> tf.data.Dataset:

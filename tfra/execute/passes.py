@@ -14,7 +14,7 @@ from tfra.execute import costs
 from tfra.execute.elements import comes_from_a_buffer
 from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, with_spec
 from tfra.execute.opening import open_plan, originals_of, require_whole_files
-from tfra.execute.placing import with_caches_placed
+from tfra.execute.rewriting import as_executed
 from tfra.execute.streams import pass_over, positions_of
 from tfra.plan.batch import Batch
 from tfra.plan.epochs import Cache, epochs_a_pass, has_unseeded_arrangement, twins, unseeded_order
@@ -50,7 +50,7 @@ def lower(
     `beside_counters` says that iterators run on the epoch counters' device, and so start sooner.
     """
     require_whole_files(plan)
-    plan = with_caches_placed(plan)
+    plan = as_executed(plan)
     counted, leaders = epochs_a_pass(plan), twins(plan)
     opened = open_plan(plan, may_stage=not peeking)
     originals = originals_of(plan, opened)
@@ -104,8 +104,8 @@ def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
     TensorFlow's tuner can miss the call to stop, which holds up the end of an epoch for a minute.
     """
     with tf.init_scope(), tf.device("CPU:0"):
-        plan = with_caches_placed(plan)
         given = lower(plan, beside_counters=True, **options)
+        plan = as_executed(plan)
         if _options(plan).autotune.enabled is not None:
             return given
         untuned = tf.data.Options()

@@ -32,7 +32,7 @@ from tfra.plan.source import Source, by_name, listing_of
 from tfra.plan.zip import Zip
 
 _SHUFFLES = (BlockShuffle, BufferShuffle, Draw, Interleave, Shuffle)
-_PICKS = (*_SHUFFLES, AtEpoch, FromEpoch, Hint, Repeat, Runs, Select, Slice)
+PICKS = (*_SHUFFLES, AtEpoch, FromEpoch, Hint, Repeat, Runs, Select, Slice)
 """Steps that only pick elements, so that a pure map may as well come before them."""
 
 
@@ -52,9 +52,7 @@ class AsListed(Transform):
 def with_caches_placed(plan: Node) -> Node:
     if not (_asks_for_caches(plan) and library.load()):
         return plan
-    if "with caches" not in vars(plan):
-        vars(plan)["with caches"] = rebuilt(plan, _as_asked, lambda x: not _asks_for_caches(x))
-    return vars(plan)["with caches"]
+    return rebuilt(plan, _as_asked, stop=lambda node: not _asks_for_caches(node))
 
 
 @derived
@@ -72,7 +70,7 @@ def _as_asked(node: Node) -> Node:
 def placed(plan: Node, caching: Caching) -> Node:
     allow_recursion(plan)
     chain: list[Node] = []
-    while not plan.is_stream and (type(plan) is Map or isinstance(plan, _PICKS)):
+    while not plan.is_stream and (type(plan) is Map or isinstance(plan, PICKS)):
         chain.insert(0, plan)
         (plan,) = plan.children
     is_countable = 0 < (plan.length or 0) <= MAX_SLOTS

@@ -11,12 +11,13 @@ import tensorflow as tf
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.machine import cores
 from tfra.common.scramble import wrapped
+from tfra.common.specs import is_fixed
 from tfra.compat.building import bare_options, finalized, no_autograph
 from tfra.compat.functions import Function, taking_whole_elements
 from tfra.compat.orders import random_numbers, shuffled
 from tfra.compat.steps import notes_on
-from tfra.execute.costs import request_size
-from tfra.execute.elements import elements
+from tfra.execute.costs import maps_by_record, request_size, stackable
+from tfra.execute.elements import elements, good_stacks
 from tfra.execute.forgiving import ignoring_errors
 from tfra.execute.graph import (
     TensorArithmetic,
@@ -67,6 +68,17 @@ def positions_of(
     parts: Sequence[int] = (0,),
 ) -> Dataset:
     """Some elements at the index level; of a split plan, the given `parts` of each."""
+    return elements(node, _requests_for(node, xp, epoch, start, stop, parts))
+
+
+def _requests_for(
+    node: Node,
+    xp: TensorArithmetic,
+    epoch: Any,
+    start: Any = 0,
+    stop: Any = None,
+    parts: Sequence[int] = (0,),
+) -> Requests:
     if stop is None:
         stop = _NEVER if node.length is None else node.length
     size = request_size(node)
@@ -80,7 +92,7 @@ def positions_of(
 
     step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
     origin = Dataset.range(start, stop, step)
-    return elements(node, Requests(origin, ask, xp, most, single=most == 1, ascending=True))
+    return Requests(origin, ask, xp, most, single=most == 1, ascending=True)
 
 
 def _at(position: Any, epoch: Any) -> Request:
@@ -96,6 +108,8 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
         return notes["finalized"]
     if method == "repeat":
         return _repeated(node, xp, epoch)
+    if method == "batch" and (stacks := _forgiving_stacks(node.inputs[0], xp, epoch)) is not None:
+        return stacks.rebatch(arguments["batch_size"], arguments["drop_remainder"])
     if node.draws or node.captures:
         return _with_positions(node, xp, epoch)
     inputs = [pass_over(child, xp, epoch) for child in node.inputs]
@@ -111,6 +125,17 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     if method == "assert_cardinality":
         return inputs[0].apply(tf.data.experimental.assert_cardinality(arguments["count"]))
     return _called(method, inputs, arguments)
+
+
+def _forgiving_stacks(node: Node, xp: TensorArithmetic, epoch: Any) -> Dataset | None:
+    """Of an `ignore_errors`, so that its records need not be taken apart only to be batched."""
+    if not (isinstance(node, Stream) and node.method == "ignore_errors"):
+        return None
+    (records,) = node.inputs
+    if not (stackable(records) and is_fixed(records.spec)) or maps_by_record(records):
+        return None
+    given = good_stacks(records, _requests_for(records, xp, epoch))
+    return ignoring_errors(given, node, node.logs_errors)
 
 
 def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Dataset:

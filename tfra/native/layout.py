@@ -104,6 +104,7 @@ class Column:
     variable_shape: bool = False
     in_runs: bool = False  # a vector, which is asked for pairs: a run's start and its length
     csv: CsvFormat | None = None  # if its records are rows, with an output for each CSV column
+    skips_bad_rows: bool = False  # of CSV, so that it may give fewer records than it is asked for
     is_mask: bool = False  # It has only those axes of the layout's tiling that are cut.
 
 
@@ -151,7 +152,7 @@ class Layout:
             yield _text(column.name.encode(errors="replace"))
             yield [column.variable_shape, column.in_runs, column.is_mask, len(column.segments)]
             yield column.segments
-            yield [True, *column.csv.words()] if column.csv else False
+            yield [True, *column.csv.words(), column.skips_bad_rows] if column.csv else False
         yield [len(self.tables), bool(self.tables_on_disk)]
         yield [len(files) - 1, self.tables_on_disk[1]] if self.tables_on_disk else self.tables
 

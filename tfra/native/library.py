@@ -46,6 +46,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "tfra_open_shelf": (None, [_INT, _TEXT, _INT, _INT]),
     "tfra_close_shelf": (None, [_INT]),
     "tfra_shelf_bytes": (_INT, [_INT]),
+    "tfra_shelf_count": (_INT, [_INT]),
     "tfra_has_image_kernels": (ctypes.c_bool, []),
     "tfra_lock_blocks": (ctypes.c_int, [_INT, _ADDRESS, _INT, ctypes.c_bool, _ADDRESS]),
     "tfra_unlock_blocks": (None, [_ADDRESS]),

@@ -27,6 +27,10 @@ class Shelf:
     def bytes_held(self) -> int:
         return self._library.functions.tfra_shelf_bytes(self._id)
 
+    @property
+    def count(self) -> int:
+        return self._library.functions.tfra_shelf_count(self._id)
+
     def find_absent(self, slots: tf.Tensor) -> tf.Tensor:
         """1 for each that has to be computed and kept, and 0 for each that is there in its turn."""
         return ops.shaped_like(slots, self._library.ops.tfra_find_absent(slots, np.int64(self._id)))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Sequence
@@ -12,6 +15,7 @@ import tensorflow as tf
 from tfra.native import library
 from tfra.native.layout import CsvColumn, CsvFormat, Encoding
 from tfra.sources import offsets
+from tfra.sources.access import Access, Pattern
 from tfra.sources.columns import ColumnType
 from tfra.sources.csv_rows import VERSION, Syntax, index_rows
 from tfra.sources.file_reader import FileReader
@@ -54,6 +58,20 @@ class CsvReader(FileReader):
         self.problems = problems_of(files, self.length)
         layout = offsets.layout_of(files, index, Encoding.LINE, self._format)
         self._backends.append(self._compiled(numbers, layout))
+
+    @functools.cached_property
+    def skipping_bad_rows(self) -> CsvReader | None:
+        """One whose stacks leave those out. None if a staged copy, which needs all, may be used."""
+        if self._staging.reasons(self.units, Access(Pattern.AT_RANDOM)):
+            return None
+        layout = offsets.layout_of(self.files, self._index, Encoding.LINE, self._format)
+        columns = [dataclasses.replace(column, skips_bad_rows=True) for column in layout.columns]
+        numbers = range(len(self.columns))
+        other = copy.copy(self)
+        other._backends = [self._compiled(numbers, dataclasses.replace(layout, columns=columns))]
+        del other.units
+        other.skipping_bad_rows = None
+        return other
 
     @property
     def has_empty_rows(self) -> bool:

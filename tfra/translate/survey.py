@@ -132,10 +132,11 @@ class Survey:
         method = step.method if step else ""
         joins = len(self._inputs[dataset]) > 1
         depends = self.depends_on_order(dataset)
+        repeats = step is not None and method in _REPEATS and step.arguments["count"] != 1
         return Later(
             needs_order=later.needs_order or depends,
             ways=0 if step and opens_nothing(step) else later.ways,
-            repeats=later.repeats + (method in _REPEATS),
+            repeats=later.repeats + repeats,
             may_drop=later.may_drop or not (depends or method in _KEEP_EVERY_ELEMENT),
             may_cut=later.may_cut or (depends and _may_cut(step, later)),
             keeps_order=_keeps_order(step, later, depends),

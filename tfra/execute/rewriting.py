@@ -1,0 +1,41 @@
+"""The plan as it is carried out. It has the same elements, and only execution sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tfra.execute.costs import fits_a_graph
+from tfra.execute.placing import PICKS, with_caches_placed
+from tfra.plan.epochs import Cache
+from tfra.plan.node import Node, derived, peeled, rebuilt
+from tfra.plan.source import Source
+from tfra.plan.stream import Stream, is_step
+from tfra.sources.csv import CsvReader
+
+
+def as_executed(plan: Node) -> Node:
+    if "as executed" not in vars(plan):
+        changed = with_caches_placed(plan)
+        changed = rebuilt(changed, _skipping_bad_rows, stop=lambda node: not _ignores_errors(node))
+        if changed is plan:
+            return plan
+        vars(plan)["as executed"] = changed
+    return vars(plan)["as executed"]
+
+
+@derived
+def _ignores_errors(node: Node) -> bool:
+    is_one = is_step(node, "ignore_errors")
+    return not isinstance(node, Cache) and (is_one or any(map(_ignores_errors, node.children)))
+
+
+def _skipping_bad_rows(node: Node) -> Node:
+    """A bad row would fail its whole stack, whose other rows would then be read one by one."""
+    if not (isinstance(node, Stream) and node.method == "ignore_errors") or node.logs_errors:
+        return node
+    source, again = peeled(node.inputs[0], lambda step: isinstance(step, PICKS))
+    if not (isinstance(source, Source) and isinstance(source.reader, CsvReader)):
+        return node
+    if not (fits_a_graph(node.inputs[0]) and (reader := source.reader.skipping_bad_rows)):
+        return node
+    return node.with_children(again(dataclasses.replace(source, reader=reader)))
