@@ -15,6 +15,8 @@ from tfra.native.layout import Encoding, swap_bytes
 from tfra.sources.columns import ColumnType, UnsupportedError, number_type
 
 _HEAP_REFERENCE_BYTES = 16
+# PyTables 3.12 stores a bool as a byte with one bit of precision, a type that h5py cannot make.
+_PYTABLES_BOOL = h5t.decode(bytes.fromhex("0300140000000100000000000100"))
 _PADDINGS = {
     h5t.STR_NULLPAD: Encoding.NULL_PADDED_TEXT,
     h5t.STR_NULLTERM: Encoding.NULL_TERMINATED_TEXT,
@@ -98,6 +100,18 @@ def _h5py_ignores_byte_order() -> bool:
         return dataset[0].tolist() != [1, 2]
 
 
+def holds_pytables_bools(stored: h5t.TypeID) -> bool:
+    """h5py cannot convert those, so they have to be read as they are stored."""
+    if not stored.detect_class(h5t.BITFIELD):
+        return False
+    if isinstance(stored, h5t.TypeCompoundID):
+        members = map(stored.get_member_type, range(stored.get_nmembers()))
+        return any(map(holds_pytables_bools, members))
+    if isinstance(stored, h5t.TypeArrayID):
+        return holds_pytables_bools(stored.get_super())
+    return bool(stored == _PYTABLES_BOOL)
+
+
 def stored_field(
     item: h5t.TypeID, field: Sequence[str], value: np.dtype[Any], column: ColumnType
 ) -> StoredField:
@@ -138,7 +152,8 @@ def _require_same_numbers(stored: h5t.TypeID, dtype: np.dtype[Any]) -> None:
     if isinstance(stored, h5t.TypeIntegerID):
         same = (8 * stored.get_size(), stored.get_precision()) == (bits, bits)
     elif isinstance(stored, h5t.TypeBitfieldID):
-        same = any(stored == getattr(h5t, f"STD_B{bits}{order}") for order in ("LE", "BE"))
+        whole = [getattr(h5t, f"STD_B{bits}{order}") for order in ("LE", "BE")]
+        same = stored in whole or stored == _PYTABLES_BOOL
     else:
         same = dtype.kind in "fc" and stored == h5t.py_create(dtype, logical=True)
     if not same:

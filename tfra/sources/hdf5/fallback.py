@@ -231,8 +231,22 @@ def _pieces(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> Iterator[np.n
 
 def _take(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
     """Rows that go up, with the record axis first."""
+    if datatypes.holds_pytables_bools(dataset.id.get_type()) and not dataset.dtype.hasobject:
+        return _take_as_stored(dataset, axis, rows)
     selection = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
     return np.moveaxis(dataset[(*[slice(None)] * axis, selection)], axis, 0)
+
+
+def _take_as_stored(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
+    start, shape = [0] * dataset.ndim, list(dataset.shape)
+    shape[axis] = 1
+    values = np.zeros((len(rows), *shape), dataset.dtype)
+    in_memory, in_file = h5py.h5s.create_simple(tuple(shape)), dataset.id.get_space()
+    for row, value in zip(rows, values, strict=True):
+        start[axis] = row
+        in_file.select_hyperslab(tuple(start), tuple(shape))
+        dataset.id.read(in_memory, in_file, value, dataset.id.get_type())
+    return values.squeeze(axis + 1)
 
 
 def _take_padded(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:

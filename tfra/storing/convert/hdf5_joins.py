@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from tfra.sources.columns import UnsupportedError, field_paths
-from tfra.sources.hdf5 import conventions, joining, netcdf
+from tfra.sources.hdf5 import conventions, datatypes, joining, netcdf
 
 _CURE = (
     "Give the files to `tfra.HDF5Dataset` as they are, and pass that to `tfra.write` if you need "
@@ -99,7 +99,7 @@ class Join:
             if name in (*_STRUCTURAL, *netcdf.PACKING_ATTRIBUTES) or _has_references(ours, name):
                 continue
             if name not in theirs.attrs or not (
-                name in _COMPARED or same_values(ours.attrs[name], theirs.attrs[name])
+                name in _COMPARED or same_values(_value_of(ours, name), _value_of(theirs, name))
             ):
                 self.varying.add((ours.name, name))
 
@@ -113,6 +113,16 @@ def same_values(ours: Any, theirs: Any) -> bool:
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     are_floats = ours.dtype.kind in "fc" and theirs.dtype.kind in "fc"
     return np.array_equal(ours, theirs, equal_nan=are_floats)
+
+
+def _value_of(node: Any, attribute: str) -> Any:
+    stored = node.attrs.get_id(attribute)
+    is_plain = stored.shape is not None and not stored.dtype.hasobject
+    if not (is_plain and datatypes.holds_pytables_bools(stored.get_type())):
+        return node.attrs[attribute]
+    values = np.zeros(stored.shape, stored.dtype)
+    stored.read(values, stored.get_type())
+    return values
 
 
 def _has_references(node: Any, attribute: str) -> bool:
