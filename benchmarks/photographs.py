@@ -17,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 import tfra
@@ -58,13 +59,20 @@ def compare_later(case: str, ours: Any, stock: Any, target: float) -> None:
     report(case, "tf.data", *by_turns(later_epochs(ours), later_epochs(stock), turns=3), target)
 
 
-def compare_first(case: str, ours: Make, stock: Make, target: float) -> None:
-    def first_epoch(make: Make) -> float:
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        return rate(make())
+def first_epoch(make: Make) -> tuple[float, float]:
+    """Its rate with the time to the first batch, which builds the graph, and without."""
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    batches, start = make(), time.perf_counter()
+    arrivals = [(len(y), time.perf_counter()) for _, y in batches]
+    counts, times = zip(*arrivals, strict=True)
+    return sum(counts) / (times[-1] - start), sum(counts[1:]) / (times[-1] - times[0])
 
-    sides = (functools.partial(first_epoch, make) for make in (ours, stock))
-    report(case, "tf.data", *by_turns(*sides, turns=3), target)
+
+def compare_first(case: str, ours: Make, stock: Make, target: float) -> None:
+    turns = [[first_epoch(ours), first_epoch(stock)] for _ in range(3)]
+    whole, after_the_start = np.median(turns, axis=0).T.tolist()
+    report(case, "tf.data", *whole, target)
+    report("the same, from its first batch", "tf.data", *after_the_start, None)
 
 
 def rates() -> None:
