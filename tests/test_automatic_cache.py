@@ -306,3 +306,74 @@ def test_a_full_disk_loses_nothing():
             print(all((a[0] == b[0]).numpy().all() for a, b in zip(ours, without, strict=True)))
     """
     assert run_python(code).split() == ["True", "True"]
+
+
+@PLACES
+@pytest.mark.parametrize("cut", [lambda d: d.skip(4), lambda d: d.take(4), lambda d: d.shard(2, 1)])
+def test_a_cut_of_a_frozen_order_keeps_its_records(cache, cut):
+    frozen = Dataset.from_tensor_slices(list("hdjafbicge")).shuffle(10, 1, False)
+    stock = cut(frozen).filter(lambda x: x != "z").shuffle(10)
+    assert sorted(listed(tfra.from_dataset(stock, cache=cache))) == sorted(listed(stock))
+
+
+def read_each(names):
+    return tf.map_fn(tf.io.read_file, names)[0]
+
+
+OPENERS = {
+    "a reader": lambda d: d.flat_map(
+        lambda x: tf.data.TextLineDataset(x).filter(lambda s: s != "")
+    ),
+    "in flat_map": lambda d: d.flat_map(lambda x: Dataset.from_tensors(tf.io.read_file(x))),
+    "an inner map": lambda d: d.flat_map(lambda x: Dataset.from_tensors(x).map(tf.io.read_file)),
+    "a loop": lambda d: d.batch(1).map(read_each),
+    "a call": lambda d: d.map(lambda x: tf.function(tf.io.read_file)(x)),
+    "a name made in a call": lambda d: d.map(lambda x: tf.strings.substr(x, 0, 2)).map(
+        tf.function(lambda x: tf.io.read_file(x + ".txt"))
+    ),
+    "scan": lambda d: d.scan(0, lambda state, x: (state, tf.io.read_file(x))),
+    "a missing file": lambda d: (
+        Dataset.from_tensor_slices(["gone", *listed(d)]).map(tf.io.read_file).ignore_errors()
+    ),
+}
+
+
+@PLACES
+@pytest.mark.parametrize("opener", OPENERS)
+def test_a_changed_file_is_noticed_wherever_it_is_opened(cache, opener):
+    names = [f"{n}.txt" for n in range(10, 30)]
+    for name in names:
+        Path(name).write_text(name)
+    stock = OPENERS[opener](Dataset.from_tensor_slices(names))
+    data = tfra.from_dataset(stock, cache=cache)
+    assert listed(data) == listed(stock)
+    Path(names[12]).write_text("changed")
+    assert listed(data) == listed(stock) == listed(tfra.from_dataset(stock, cache=cache))
+
+
+def test_draws_between_a_filter_and_a_repeat_stay():
+    def epochs(cache):
+        stock = Dataset.range(3).filter(lambda x: x > 0)
+        stock = stock.map(lambda _: tf.random.uniform([], seed=3)).repeat(2)
+        data = tfra.from_dataset(stock, cache=cache)
+        return listed(data), listed(data)
+
+    assert epochs(True) == epochs(False)
+
+
+def test_a_cached_stream_with_a_bad_record_goes_on_under_ignore_errors():
+    texts = Dataset.from_tensor_slices(["1", "x", "3"]).filter(lambda x: x != "")
+    parsed = texts.map(tf.strings.to_number)
+    cached = parsed.cache()
+    with pytest.warns(UserWarning, match=r"Call `ignore_errors\(\)` before `cache`"):
+        for stock in (cached.ignore_errors().shuffle(3), cached.shuffle(3).ignore_errors()):
+            assert sorted(listed(tfra.from_dataset(stock))) == [1, 3]
+        failing = tfra.from_dataset(cached.shuffle(3))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="could not correctly convert"):
+        listed(failing)
+    assert len(tfra.from_dataset(parsed.ignore_errors().cache().shuffle(3))) == 2
+
+
+def test_bfloat16_scalars_in_a_folder():
+    stock = Dataset.range(3).map(lambda x: tf.cast(x, tf.bfloat16)).cache("kept")
+    assert [float(x) for x in tfra.from_dataset(stock)] == [0, 1, 2]

@@ -173,7 +173,7 @@ def test_two_uses_of_one_map_or_layer_differ(global_seed):
         noisy.select([0] * 100),
         noisy.concatenate(zeros.map(lambda _: uniform())),
     ):
-        assert len(set(np.ravel(listed(data)))) == 100
+        assert len(set(np.ravel(listed(data)))) >= 98  # Two floats may be equal by chance.
     assert len(set(listed(noisy.balance(np.arange(50) > 0)))) == 50
 
 

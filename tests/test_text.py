@@ -457,3 +457,13 @@ def test_many_bad_rows_leave_the_batches_of_tf_data(drop_remainder):
     stock = good.batch(100, drop_remainder)
     np.testing.assert_equal(listed(tfra.from_dataset(stock)), listed(stock))
     assert sorted(listed(tfra.from_dataset(good.shuffle(9)))) == sorted(listed(good))
+
+
+def test_interleaved_files_move_up_after_a_bad_row_as_in_tf_data(tmp_path):
+    (tmp_path / "a.csv").write_text("1\nx\n2\n3\n")
+    (tmp_path / "b.csv").write_text("11\n12\n13\n14\n")
+    names = tf.data.Dataset.from_tensor_slices([str(tmp_path / x) for x in ("a.csv", "b.csv")])
+    rows = names.interleave(lambda x: tf.data.experimental.CsvDataset(x, [tf.int32]), 2)
+    stock = rows.ignore_errors()
+    assert listed(tfra.from_dataset(stock)) == listed(stock)
+    assert sorted(listed(tfra.from_dataset(stock.shuffle(2)))) == sorted(listed(stock))

@@ -17,6 +17,7 @@ from tfra.compat.functions import (
     replay,
 )
 from tfra.execute import effects
+from tfra.execute.opened_files import can_list_its_files, file_names, opens_no_files
 from tfra.plan.epochs import Cache
 from tfra.plan.node import Node, derived
 from tfra.plan.source import Source
@@ -42,18 +43,20 @@ def has_constant_records(node: Node) -> bool:
         return False
     functions = functions_of(node)
     are_pure = all(map(is_pure, functions)) and not (functions and node.random)
-    return are_pure and all(map(has_constant_records, node.children))
+    knows_its_files = can_list_its_files(node) or all(map(opens_no_files, functions))
+    return are_pure and knows_its_files and all(map(has_constant_records, node.children))
 
 
 def is_pure(function: Function) -> bool:
-    """It calls no Python, uses no variable or table, and draws nothing."""
+    """It calls no Python, uses no variable or table, draws nothing, and opens only known files."""
     has_resources = any(tensor.dtype in (tf.resource, tf.variant) for tensor in function.captured)
     return not has_resources and all(map(_is_pure, function.graph.get_operations()))
 
 
 def _is_pure(op: tf.Operation) -> bool:
     inner = (one for graph in called_graphs(op) for one in operations_of(graph))
-    return all(map(effects.is_a_function_of_its_inputs, (op, *inner)))
+    are_pure = all(map(effects.is_a_function_of_its_inputs, (op, *inner)))
+    return are_pure and file_names(op) is not None
 
 
 class Halves(NamedTuple):

@@ -20,13 +20,14 @@ from tfra.compat.functions import Function, operations_of
 from tfra.execute.effects import changed_resources, changes_state
 from tfra.execute.fingerprint import exact_fingerprint
 from tfra.execute.narrowing import tensors_of
+from tfra.execute.opened_files import can_list_its_files, file_names
 from tfra.plan.batch import Group
 from tfra.plan.epochs import AtEpoch
 from tfra.plan.map import Map
 from tfra.plan.node import Node, derived, rebuilt, walk
 from tfra.plan.select import select
 from tfra.plan.source import Source
-from tfra.plan.stream import Stream, functions_of, treats_each_alone
+from tfra.plan.stream import Stream, functions_of
 from tfra.sources.digests import digest_tensors
 
 Run = Callable[[Node], tf.data.Dataset]
@@ -105,29 +106,33 @@ def observed(plan: Node, run: Run) -> list[Any]:
 
 
 def files_opened(plan: Node, run: Run) -> list[np.ndarray]:
-    """For each op of its maps that opens files, their names."""
+    """For each op of its functions that opens files, their names."""
     return [
         _all_names(run(names))
         for node in walk(plan)
-        if treats_each_alone(node)
+        if can_list_its_files(node)
         for function in functions_of(node)
         for names in _names_opened(node, function, run)
     ]
 
 
 def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
-    """A plan for each string that names a file, and goes to an op that may open it."""
+    """A plan for each string that names files which an op opens, or may open."""
 
     def may_open(op: tf.Operation) -> bool:
         inner = (each for graph in functions.called_graphs(op) for each in operations_of(graph))
         return any(each.type == "ReadFile" or "PyFunc" in each.type for each in (op, *inner))
 
-    ops = filter(may_open, function.graph.get_operations())
-    for text in (each for op in ops for each in op.inputs if each.dtype == tf.string):
-        names = tensors_of(node, function, [text])
+    def names_a_file(names: Node) -> bool:
         first = next(run(names).ignore_errors().as_numpy_iterator(), ())
-        if any(map(os.path.isfile, np.ravel(np.array(first, object)))):
-            yield names
+        return any(map(os.path.isfile, np.ravel(np.array(first, object))))
+
+    for op in function.graph.get_operations():
+        if known := file_names(op):
+            yield from (tensors_of(node, function, [name]) for name in known)
+        elif may_open(op):
+            texts = (tensors_of(node, function, [x]) for x in op.inputs if x.dtype == tf.string)
+            yield from filter(names_a_file, texts)
 
 
 def _all_names(names: tf.data.Dataset) -> np.ndarray:

@@ -20,7 +20,7 @@ def digest_tensors(nest: Any, rows: np.ndarray | None = None) -> str:
 
 def _update(digest: Any, value: Any) -> None:
     for leaf in tf.nest.flatten(value, expand_composites=True):
-        array = np.asarray(leaf)
+        array = np.asarray(leaf.numpy() if tf.is_tensor(leaf) else leaf)
         digest.update(repr(array.shape).encode())
         if array.dtype == object:
             for item in array.flat:

@@ -139,6 +139,9 @@ class _Translation:
         # Before `ignore_errors`, a bad record would end the filling.
         if self._caching is None or may_pass or waiting.hides_errors or step.method == "cache":
             return waiting.inputs
+        # A later `repeat` may move below this step, and a cache in its way would change the draws.
+        if is_by_element and self._survey.later[step.result].repeats:
+            return waiting.inputs
         return [
             cached_if_constant(plan, self._caching, not self._survey.later[given].keeps_order)
             for plan, given in zip(waiting.inputs, step.inputs, strict=True)

@@ -21,7 +21,7 @@ from tfra.plan.randomness import DRAWS
 from tfra.plan.repeat import Repeat, repeat
 from tfra.plan.replicas import last_batches
 from tfra.plan.shuffle import Shuffle
-from tfra.plan.source import by_name
+from tfra.plan.source import by_name, listing_of, sources_in
 from tfra.plan.stream import ENDLESS, Stream, cardinality, functions_of, has_steps_in_order, is_step
 from tfra.storage.remote.urls import is_url
 
@@ -51,6 +51,16 @@ def filled(cache: Node) -> Node:
     if "filled" not in cache.opened:
         cache.opened["filled"] = fill(cache)
     return cache.opened["filled"]
+
+
+def filled_unless_it_fails(cache: Node) -> Node | None:
+    """A stream that fails stays one, so that the error comes in its turn and can be ignored."""
+    if any(source.reader.problems for source in sources_in(cache)):
+        return None
+    try:
+        return filled(cache)
+    except tf.errors.OpError:
+        return None
 
 
 def with_a_length(plan: Node) -> Node:
@@ -141,12 +151,21 @@ def cached_if_constant(stream: Node, caching: Caching, is_shuffled_later: bool) 
         return stream
     constant = stream
     if is_shuffled_later and _ignores_its_orders(stream):
-        constant = by_name(rebuilt(stream, _without_its_order))
+        constant = rebuilt(stream, _without_its_order)
+        if all(map(_goes_by_element, walk(constant))):
+            constant = by_name(constant)
     cache = Cache(constant, caching.folder, False, {}, is_automatic=True)
     are_finite = all(_is_finite(f.graph.outputs[0]) for x in walk(stream) for f in functions_of(x))
-    return (
-        filled(cache) if is_constant(constant) and are_finite and can_be_filled(cache) else stream
-    )
+    if is_constant(constant) and are_finite and can_be_filled(cache):
+        return filled_unless_it_fails(cache) or stream
+    return stream
+
+
+def _goes_by_element(node: Node) -> bool:
+    """So that it gives the same elements, in whatever order a loader lists its records."""
+    if not node.children or listing_of(node):
+        return True
+    return isinstance(node, (Hint, Map, Repeat)) or is_step(node, *_BY_ELEMENT)
 
 
 def _without_its_order(node: Node) -> Node:

@@ -415,7 +415,7 @@ def _flat_map(step: Step, context: Context, plan: Node) -> Node:
     records = files.records_of(plan, function, cycle, block)
     if records is None:
         return _stream(step, context, plan)
-    moves_up = context.needs_order and cycle > 1 and not _has_positions(records.plan, context)
+    moves_up = cycle > 1 and not _has_positions(records.plan, context)
     if records.has_tf_datas_order and not moves_up:
         return records.plan
     unordered = None if context.needs_order else records.plan

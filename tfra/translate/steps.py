@@ -98,8 +98,9 @@ def shuffle(
     if buffer_size == 1:
         return plan
     below, again = peeled(plan, lambda each: each.length is None and commutes_with_a_shuffle(each))
-    if filled.can_be_filled(below):
-        return filled.lifted(plan, below, make(filled.filled(below), randomness))
+    fill = filled.filled if buffer_size is None else filled.filled_unless_it_fails
+    if filled.can_be_filled(below) and (cache := fill(below)):
+        return filled.lifted(plan, below, make(cache, randomness))
     if isinstance(below, Stream) and below.unordered:
         return again(shuffle(below.unordered, randomness, buffer_size, make))
     if below.length is not None:
@@ -109,7 +110,12 @@ def shuffle(
             f"Cannot shuffle all that `{below.label()}` gives, since it has no length. Call "
             "`shuffle` before that step, or pass `shuffle` the size of a buffer."
         )
-    if not {node.random[0].kind for node in _live(plan) if node.reorders} - {"split", "random"}:
+    if filled.can_be_filled(below):
+        warn(
+            "This `shuffle` mixes only a buffer, because an element of the `cache` before it "
+            "fails. Call `ignore_errors()` before `cache`, or mend the data."
+        )
+    elif not {node.random[0].kind for node in _live(plan) if node.reorders} - {"split", "random"}:
         warn(f"This `shuffle` mixes only a buffer, because {why_only_a_buffer(below)}.")
     return buffer_shuffle(plan, randomness, buffer_size)
 
