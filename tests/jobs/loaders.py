@@ -106,11 +106,11 @@ class Recorder(keras.Model):
 
     def train_step(self, data):
         self.trained.append(ids_in(data[0]).numpy().tolist())
-        return {}
+        return {"loss": 0.0}
 
     def test_step(self, data):
         self.validated.append(ids_in(data[0]).numpy().tolist())
-        return {}
+        return {"loss": 0.0}
 
 
 def read_by_workers(folder):
