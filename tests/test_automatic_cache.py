@@ -377,3 +377,13 @@ def test_a_cached_stream_with_a_bad_record_goes_on_under_ignore_errors():
 def test_bfloat16_scalars_in_a_folder():
     stock = Dataset.range(3).map(lambda x: tf.cast(x, tf.bfloat16)).cache("kept")
     assert [float(x) for x in tfra.from_dataset(stock)] == [0, 1, 2]
+
+
+def test_a_changed_file_that_only_tensorflow_can_read_is_noticed():
+    name = "ram://changing/a.txt"
+    tf.io.write_file(name, "old")
+    data = tfra.from_dataset(Dataset.from_tensor_slices([name]).map(tf.io.read_file), cache=True)
+    assert listed(data) == [b"old"]
+    tf.io.gfile.remove(name)
+    tf.io.write_file(name, "longer")
+    assert listed(data) == [b"longer"]

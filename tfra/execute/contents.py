@@ -144,10 +144,17 @@ def stamp_of(names: np.ndarray) -> str:
     """It changes with any of the files."""
     digest = hashlib.sha256()
     for name in names:
-        with contextlib.suppress(OSError, ValueError):
-            status = os.stat(name)
-            digest.update(repr([status.st_size, status.st_mtime_ns, status.st_ctime_ns]).encode())
+        with contextlib.suppress(OSError, ValueError, tf.errors.OpError):
+            digest.update(repr(_size_and_times(name)).encode())
     return digest.hexdigest()
+
+
+def _size_and_times(name: bytes) -> list[int]:
+    if b"://" in name:  # TensorFlow's ops read it, so TensorFlow can reach it.
+        remote = tf.io.gfile.stat(name)
+        return [remote.length, remote.mtime_nsec]
+    status = os.stat(name)
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def _code_digest(function: Function) -> str:
