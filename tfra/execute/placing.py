@@ -7,7 +7,8 @@ them. No element changes, so a backup serves with them and without.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from tfra.execute import costs
@@ -69,6 +70,15 @@ def _as_asked(node: Node) -> Node:
 
 def placed(plan: Node, caching: Caching) -> Node:
     allow_recursion(plan)
+
+    @functools.cache  # Many steps may share one input.
+    def place(node: Node) -> Node:
+        return _placed(node, caching, place)
+
+    return place(plan)
+
+
+def _placed(plan: Node, caching: Caching, place: Callable[[Node], Node]) -> Node:
     chain: list[Node] = []
     while not plan.is_stream and (type(plan) is Map or isinstance(plan, PICKS)):
         chain.insert(0, plan)
@@ -77,7 +87,7 @@ def placed(plan: Node, caching: Caching) -> Node:
     if is_countable and is_constant(plan) and not last_batches(plan):
         return _cached(plan, chain, caching)
     if plan.children and not isinstance(plan, Cache):
-        plan = plan.with_children(*(placed(child, caching) for child in plan.children))
+        plan = plan.with_children(*map(place, plan.children))
     return _applied(chain, plan)
 
 
