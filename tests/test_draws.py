@@ -107,6 +107,7 @@ OPS = {
 
 @pytest.mark.parametrize("draw", OPS.values(), ids=OPS)
 def test_each_op_keeps_its_distribution(draw):
+    tf.random.set_seed(None)  # With a global seed, tf.data repeats an inner shuffle.
     data, stock = (
         each.range(COUNT).map(lambda _: draw()) for each in (tfra.Dataset, tf.data.Dataset)
     )

@@ -343,7 +343,7 @@ HAS_A_LENGTH = {
     pix2pix: True,
     cyclegan: True,
     text_generation: True,
-    word2vec: False,
+    word2vec: True,
     imbalanced_data: True,
     transfer_learning: True,
     segmentation: True,

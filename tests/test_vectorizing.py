@@ -48,6 +48,7 @@ def texts(x, y):
     return (
         tf.strings.to_number(text),
         tf.strings.length(changed),
+        tf.strings.substr(changed, 0, 2),
         tf.strings.regex_full_match(changed, ".*2"),
         tf.strings.to_hash_bucket_fast(changed, 9),
     )
@@ -147,9 +148,18 @@ def test_each_rule_gives_the_same_bits(name):
     assert list(map(as_bytes, half_of_the_stacks_empty)) == [as_bytes(*data.batch(ROWS))] * 2
 
 
+def test_small_files_are_read_a_batch_at_a_time(tmp_path):
+    names = [str(tmp_path / f"{n}.txt") for n in range(5)]
+    for n, name in enumerate(names):
+        tf.io.write_file(name, "x" * n)
+    data = tfra.from_tensor_slices(names).map(tf.io.read_file).batch(5)
+    assert next(iter(data)).numpy().tolist() == [b"x" * n for n in range(5)]
+
+
 def test_every_rule_is_tried():
     data = [tfra.from_tensor_slices((X, Y)).map(each) for each in FUNCTIONS.values()]
     data.append(tfra.from_tensor_slices([b""]).map(parse))
+    data.append(tfra.from_tensor_slices([b""]).map(tf.io.read_file))
     tried = {op.type for each in data for op in operations_of(each._plan.function.graph)}
     assert set(RULES) - tried == set()
 
