@@ -79,4 +79,5 @@ def numbers_read(folder, dies_filling=False):
         filling._MOST_IN_A_STACK, filling._put = 100, put_and_die
     data = tfra.from_dataset(frames(Path(folder)), cache=Path(folder, "kept"))
     batches = strategy.experimental_distribute_dataset(data)
-    return [int(number) for batch in batches for number in batch["number"]]
+    parts = [strategy.experimental_local_results(batch["number"])[0] for batch in batches]
+    return [int(number) for part in parts for number in part]
