@@ -36,7 +36,7 @@ test-install: op .venv/has-test
 	$(BIN)/python -m pytest -m downloads $(ARGS)
 
 lint: .venv/has-lint
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports

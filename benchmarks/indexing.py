@@ -20,7 +20,7 @@ import tensorflow as tf
 from benchmarks.system import hardware
 from benchmarks.turns import by_turns
 from tfra.native import library
-from tfra.sources.csv_syntax import Syntax, index_rows
+from tfra.sources.csv_rows import Syntax, index_rows
 from tfra.sources.text import index_lines
 from tfra.sources.tfrecord_index import index_tfrecords
 from tfra.storage.files import resolve
