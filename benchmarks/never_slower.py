@@ -43,6 +43,12 @@ def bad_csv_rows() -> Dataset:
     return good.batch(256).prefetch(AUTOTUNE)
 
 
+def bad_records_in_a_map() -> Dataset:
+    texts = ["x" if n % 100 == 7 else str(n) for n in range(50_000)]
+    numbers = Dataset.from_tensor_slices(texts).map(tf.strings.to_number, AUTOTUNE)
+    return numbers.ignore_errors().batch(256).prefetch(AUTOTUNE)
+
+
 def a_map_that_waits() -> Dataset:
     def wait(number: tf.Tensor) -> tf.Tensor:
         waited = tf.numpy_function(lambda n: time.sleep(0.005) or n, [number], tf.int64)
@@ -64,6 +70,7 @@ CASES: list[Callable[[], Dataset]] = [
     cached_texts,
     vectorized_texts,
     bad_csv_rows,
+    bad_records_in_a_map,
     a_map_that_waits,
     batches_of_one,
 ]

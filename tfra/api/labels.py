@@ -96,7 +96,8 @@ def _read(plan: Node, title: str) -> np.ndarray:
         batches = first_pass(Batch(plan, size, 1, stacking(plan), False))
     pieces = []
     with progress(title, plan.length) as bar:
-        for (piece,) in batches:
+        for batch in batches:
+            (piece,) = tf.nest.flatten(batch)
             pieces.append(piece.numpy())
             bar.update(len(piece))
     return np.concatenate(pieces) if pieces else np.empty(0)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.boxes import Box
+
 
 class Lookup:
     """Graphs share one tensor of it, which is made when the first needs it."""
@@ -18,9 +20,13 @@ class Lookup:
     def replace(self, values: np.ndarray) -> None:
         """Graphs that exist keep the old ones."""
         self.values = values
-        vars(self).pop("tensor", None)
+        vars(self).pop("_box", None)
+
+    @property
+    def tensor(self) -> tf.Tensor:
+        return self._box.opened()
 
     @functools.cached_property
-    def tensor(self) -> tf.Tensor:
+    def _box(self) -> Box:
         with tf.init_scope(), tf.device("CPU:0"):
-            return tf.constant(self.values)
+            return Box(tf.constant(self.values))

@@ -14,13 +14,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.specs import is_fixed
 from tfra.compat import functions
 from tfra.compat.building import local_variable
 from tfra.compat.functions import Function, operations_of
+from tfra.execute.costs import never_fails
+from tfra.execute.direct import rows_at
 from tfra.execute.effects import changed_resources, changes_state
 from tfra.execute.fingerprint import exact_fingerprint
 from tfra.execute.narrowing import tensors_of
 from tfra.execute.opened_files import can_list_its_files, file_names
+from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group
 from tfra.plan.epochs import AtEpoch
 from tfra.plan.map import Map
@@ -108,7 +112,7 @@ def observed(plan: Node, run: Run) -> list[Any]:
 def files_opened(plan: Node, run: Run) -> list[np.ndarray]:
     """For each op of its functions that opens files, their names."""
     return [
-        _all_names(run(names))
+        _all_names(names, run)
         for node in walk(plan)
         if can_list_its_files(node)
         for function in functions_of(node)
@@ -125,7 +129,7 @@ def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
 
     def names_a_file(names: Node) -> bool:
         first = next(run(names).ignore_errors().as_numpy_iterator(), ())
-        return any(map(os.path.isfile, np.ravel(np.array(first, object))))
+        return any(map(os.path.isfile, np.ravel(np.array(tf.nest.flatten(first), object))))
 
     for op in function.graph.get_operations():
         if known := file_names(op):
@@ -135,8 +139,12 @@ def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
             yield from filter(names_a_file, texts)
 
 
-def _all_names(names: tf.data.Dataset) -> np.ndarray:
-    flat = names.ignore_errors().map(lambda each: tf.reshape(each, [-1])).unbatch()
+def _all_names(names: Node, run: Run) -> np.ndarray:
+    if names.length and never_fails(names) and is_fixed(names.spec):  # Then no graph is needed.
+        (rows,) = rows_at(names, Request.at(np.arange(names.length)), Arithmetic(peeking=True))
+        return rows.ravel()
+    elements = run(names).ignore_errors()
+    flat = elements.map(lambda *name: tf.reshape(tf.nest.flatten(name)[0], [-1])).unbatch()
     return np.concatenate([np.empty(0, object), *flat.batch(4096).as_numpy_iterator()])
 
 

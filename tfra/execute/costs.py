@@ -10,10 +10,11 @@ from tfra.execute.vectorizing.rewrite import LARGEST_BYTES, vectorized
 from tfra.plan.batch import Batch, Group
 from tfra.plan.epochs import Cache, is_filled
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Node, derived, walk
+from tfra.plan.node import Choice, Node, Transform, derived, walk
 from tfra.plan.replicas import last_batches
 from tfra.plan.source import Sequence, Source
 from tfra.plan.stream import functions_of
+from tfra.plan.zip import Zip
 from tfra.sources.access import Access
 from tfra.sources.csv import CsvReader
 from tfra.sources.reader import ReadPlan
@@ -142,6 +143,15 @@ def reads_files(node: Node) -> bool:
     return any(op.type == "ReadFile" for op in ops) or any(map(reads_files, node.children))
 
 
+@derived
+def never_fails(node: Node) -> bool:
+    """Whether it only picks records, of which none can be bad."""
+    if isinstance(node, Source):
+        return not node.reader.may_have_bad_records
+    only_picks = isinstance(node, (Transform, Zip)) and not isinstance(node, (Cache, Group, Map))
+    return only_picks and all(map(never_fails, node.children))
+
+
 def reads_stacks(batch: Batch) -> bool:
     return batch.collate.only_stacks and stackable(batch.child)
 
@@ -150,7 +160,7 @@ def by_stack(node: Map) -> Function | str:
     """The function over a stack of elements, or why it runs once for each."""
     if not stackable(node.child):
         return "the step before it gives one element at a time"
-    if largest_read(node.child) > LARGEST_BYTES:
+    if largest_read(node) > LARGEST_BYTES:
         return "its records are large, so a call costs little"
     if node.draws:
         return "it draws random numbers"

@@ -82,6 +82,8 @@ def stacks(node: Node, requests: Requests) -> Dataset:
 
 def good_stacks(node: Node, requests: Requests) -> Dataset:
     """Stacks of any size, in which a bad record is an error of its own."""
+    if costs.never_fails(node):
+        return stacks(node, requests)
     return retried_singly(functools.partial(stacks, node), requests)
 
 
@@ -104,7 +106,10 @@ def _separated(
     node: Node, stacks_for: Callable[[Requests], Dataset], requests: Requests
 ) -> Dataset:
     fitting = max(costs.request_size(node), _SEPARATED_BYTES // max(1, costs.largest_read(node)))
-    return retried_singly(stacks_for, requests.at_most(fitting)).unbatch()
+    requests = requests.at_most(fitting)
+    if costs.never_fails(node):
+        return stacks_for(requests).unbatch()
+    return retried_singly(stacks_for, requests).unbatch()
 
 
 def _of_child(child: Node, requests: Requests, stacked: bool) -> Dataset:

@@ -42,12 +42,13 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
         span = {"begin": int64([0]), "size": tf.where(follows_a_stack, int64([0]), int64([-1]))}
         return is_stack, (Request(*(tf.slice(field, **span) for field in request)), stack)
 
-    def alone(entry: Request) -> Dataset:
-        return with_spec(stacks_for(requests.each_of(Dataset.from_tensors(entry))), spec)
+    def one_by_one(failed: Request) -> Dataset:
+        return with_spec(stacks_for(requests.each_of(Dataset.from_tensor_slices(failed))), spec)
 
     def with_retries(outcome: tuple[Request, Any]) -> Dataset:
         failed, stack = outcome
-        retries = flat_mapped(Dataset.from_tensor_slices(failed), alone)
+        if_any_failed = Dataset.from_tensors(failed).take(tf.size(failed.position, tf.int64))
+        retries = flat_mapped(if_any_failed, one_by_one)
         return with_spec(Dataset.from_tensors(stack), spec).concatenate(retries)
 
     return flat_mapped(scanned(by_turns, tf.constant(False), keep_if_failed), with_retries)

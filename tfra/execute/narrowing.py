@@ -21,7 +21,9 @@ from tfra.sources.file_reader import FileReader
 
 
 def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
-    """Its elements as tuples of just these leaves, which are in order."""
+    """Its elements with just these leaves, which are in order, in a structure of any kind."""
+    if len(leaves) == len(plan.leaves):
+        return plan
     if isinstance(plan, Source) and isinstance(plan.reader, FileReader):
         return dataclasses.replace(plan, reader=plan.reader.narrowed(leaves))
     if isinstance(plan, Map) and _is_plain(plan.spec):
@@ -48,7 +50,7 @@ def _only_stacks(batch: Batch, leaves: Sequence[int]) -> bool:
 
 
 def tensors_of(node: Node, function: Function, tensors: Sequence[tf.Tensor]) -> Node:
-    """`node` as a map that gives these tensors of its function, in a tuple."""
+    """`node` as a map that gives these tensors of its function."""
     graph, (child, *_) = function.graph, node.children
     if node.random or node.is_stream or not _is_plain(child.spec):
 
@@ -63,6 +65,9 @@ def tensors_of(node: Node, function: Function, tensors: Sequence[tf.Tensor]) -> 
         return dataclasses.replace(node, function=pruned)  # type: ignore[call-arg]
     needed = set(needed_ops(graph, tensors))
     used = [n for n in range(len(child.leaves)) if graph.inputs[n].op in needed] or [0]
+
+    if [graph.inputs[n].name for n in used] == [tensor.name for tensor in tensors]:
+        return narrowed(child, used)
 
     def compute(element: Any) -> Any:
         given = dict(zip(used, tf.nest.flatten(element), strict=True))

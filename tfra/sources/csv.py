@@ -70,7 +70,7 @@ class CsvReader(FileReader):
         other = copy.copy(self)
         other._backends = [self._compiled(numbers, dataclasses.replace(layout, columns=columns))]
         del other.units
-        other.skipping_bad_rows = None
+        other.skipping_bad_rows, other.may_have_bad_records = None, False
         return other
 
     @property

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.boxes import Box
 from tfra.common.specs import describe_spec, map_tensors
 from tfra.compat.building import as_element, unbatched_spec
 from tfra.sources.access import Access
@@ -18,6 +19,7 @@ _SAMPLED_STRINGS = 1024
 
 class MemoryReader(Reader):
     kind = "arrays"
+    may_have_bad_records = False
 
     def __init__(self, tensors: Any) -> None:
         with tf.init_scope(), tf.device("CPU:0"):
@@ -52,9 +54,11 @@ class MemoryReader(Reader):
         return list(map(rows, self._leaves))
 
     def read_tensors(self, indices: tf.Tensor) -> Any:
-        return map_tensors(
-            lambda leaf: tf.gather(leaf, indices) if tf.is_tensor(leaf) else None, self.tensors
-        )
+        return map_tensors(lambda box: tf.gather(box.opened(), indices), self._boxes)
+
+    @functools.cached_property
+    def _boxes(self) -> Any:
+        return map_tensors(lambda leaf: Box(leaf) if tf.is_tensor(leaf) else None, self.tensors)
 
     def read_plan(self, access: Access) -> ReadPlan:
         paths = [f"{describe_spec(self.spec)}: gathered from memory"]
@@ -63,6 +67,7 @@ class MemoryReader(Reader):
 
 class RangeReader(Reader):
     kind = "range"
+    may_have_bad_records = False
 
     def __init__(self, numbers: range, dtype: tf.DType = tf.int64) -> None:
         self._numbers, self.spec = numbers, tf.TensorSpec([], dtype)

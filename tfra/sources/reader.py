@@ -68,6 +68,7 @@ class Reader:
     length: int
     spec: Any
     record_bytes: int  # Roughly. It only sizes buffers.
+    may_have_bad_records = True  # each of which fails the whole stack that it is read in
 
     problems: Sequence[str] = ()
     """Files that give only the records before some damage, which takes `ignore_errors`."""
