@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import resource
 import shutil
 import subprocess
 import sys
@@ -23,6 +22,7 @@ import tensorflow as tf
 import tfra
 from benchmarks import pipeline_data
 from benchmarks.pipelines import ROOT, photographs, text_folder
+from benchmarks.system import PeakMemory
 from benchmarks.turns import HEADING, by_turns, rate, report
 
 AUTOTUNE = tf.data.AUTOTUNE
@@ -111,11 +111,11 @@ def memory() -> None:
 
 def print_peak(name: str) -> None:
     batches = SET_UPS[name]()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    for _ in range(2):
-        rate(batches)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    print(f"{name}: two epochs of augmented photographs add at most {peak / 1000:,.0f} MB.")
+    with PeakMemory() as memory:
+        for _ in range(2):
+            rate(batches)
+    peak = memory.bytes
+    print(f"{name}: two epochs of augmented photographs add at most {peak / 1e6:,.0f} MB.")
 
 
 def fit() -> None:

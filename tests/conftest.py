@@ -9,6 +9,8 @@ import pytest
 # Set before anything is imported, and inherited by the processes that tests start.
 _CACHE = tempfile.TemporaryDirectory(prefix="tfra-tests-")
 os.environ["TFRA_CACHE_DIR"] = _CACHE.name
+os.environ["HF_HOME"] = os.path.join(_CACHE.name, "hugging-face")
+os.environ["HF_HUB_OFFLINE"] = os.environ["HF_DATASETS_OFFLINE"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 

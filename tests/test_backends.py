@@ -47,13 +47,8 @@ def test_two_jax_processes_each_read_their_own(tmp_path):
             assert run["broken"] == run["whole"]
 
 
-def test_hugging_face_and_pytorch_datasets():
-    import datasets
+def test_a_pytorch_dataset():
     import torch
 
-    table = datasets.Dataset.from_dict({"n": range(50), "text": list(map(str, range(50)))})
-    batches = listed(tfra.from_indexable(table).shuffle(seed=0).batch(16))
-    order = listed(numbers(50).shuffle(seed=0).batch(16))
-    assert batches == [{"n": each, "text": [b"%d" % n for n in each]} for each in order]
     part = torch.utils.data.Subset(torch.utils.data.TensorDataset(torch.arange(9)), [7, 2, 5])
     assert listed(tfra.from_indexable(part, workers=2).batch(3)) == [([7, 2, 5],)]

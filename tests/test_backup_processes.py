@@ -134,6 +134,13 @@ def test_pipelines_resume_as_they_are_written(tmp_path, name, workers):
     killed_and_unbroken(tmp_path, name, workers)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "workers"), [("parquet", 2), ("hugging_face", 0)])
+def test_so_do_tables(tmp_path, name, workers):
+    as_written.write_table(tmp_path)
+    killed_and_unbroken(tmp_path, name, workers)
+
+
 @pytest.mark.backends
 @pytest.mark.parametrize("name", ["images", "text", "endless_text"])
 def test_they_do_on_jax_too(tmp_path, name):

@@ -1,6 +1,7 @@
 # The public names. `__init__.py` reads this file to find them.
 from .api.constructors import HDF5Dataset as HDF5Dataset
 from .api.constructors import NpyDataset as NpyDataset
+from .api.constructors import ParquetDataset as ParquetDataset
 from .api.constructors import TFRecordDataset as TFRecordDataset
 from .api.constructors import from_dataset as from_dataset
 from .api.constructors import from_indexable as from_indexable

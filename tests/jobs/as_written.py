@@ -63,6 +63,29 @@ def with_a_buffer(folder, strategy):
     return tfra.from_dataset(batches), [keras.Input((4,))], {}
 
 
+def parquet(folder, strategy):
+    rows = tfra.ParquetDataset(folder / "rows.parquet", ("x", "y"))
+    return rows.shuffle().batch(8), [keras.Input((4,))], {}
+
+
+def hugging_face(folder, strategy):
+    import datasets
+
+    table = datasets.Dataset.from_parquet(
+        str(folder / "rows.parquet"), cache_dir=folder / str(WORKER)
+    )
+    rows = tfra.from_indexable(table.shuffle(seed=0).with_format("numpy"))
+    return rows.map(lambda row: (row["x"], row["y"])).shuffle().batch(8), [keras.Input((4,))], {}
+
+
+def write_table(folder):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    x = pa.FixedSizeListArray.from_arrays(np.random.default_rng(0).random(192, np.float32), 4)
+    pq.write_table(pa.table({"x": x, "y": np.arange(48) % 2}), folder / "rows.parquet", 10)
+
+
 def by_function(folder, strategy):
     x = np.random.default_rng(0).random((48, 4), np.float32)
 

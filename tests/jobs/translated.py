@@ -2,6 +2,7 @@
 
 import warnings
 
+import tensorflow as tf
 from pipelines import Recipe
 
 import tfra
@@ -17,3 +18,18 @@ def steps_of(files, seeds):
         steps = tfra.distribute(batches, strategy)
         results.append([strategy.experimental_local_results(x)[0].numpy() for x in steps])
     return results
+
+
+def rows_of_parquet(folder):
+    """This worker's part of every step, and how many rows it has read."""
+    strategy, read = make_strategy(1), []
+
+    def noted(ids):
+        return tf.ensure_shape(
+            tf.numpy_function(lambda n: read.append(n) or n, [ids], tf.int64), []
+        )
+
+    batches = tfra.ParquetDataset(folder, "id").map(noted).shuffle(seed=0).batch(20)
+    steps = tfra.distribute(batches, strategy)
+    ids = [strategy.experimental_local_results(step)[0].numpy() for step in steps]
+    return {"ids": ids, "read": len(read)}

@@ -14,6 +14,7 @@ from tfra.api.dataset import Dataset, copy_attributes
 from tfra.common.messages import warn
 from tfra.common.specs import require_shallow
 from tfra.compat.building import no_autograph
+from tfra.compat.hugging_face import is_hugging_face_dataset
 from tfra.compat.steps import automatic_cycle_length
 from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
@@ -22,11 +23,15 @@ from tfra.plan.source import Source, sequence
 from tfra.plan.stream import foreign_steps
 from tfra.plan.zip import zip_plans
 from tfra.sources.arrays import ArrayReader, is_array_store
+from tfra.sources.columnar import names_as_nest
+from tfra.sources.file_reader import FileReader
 from tfra.sources.hdf5.reader import HDF5Reader
 from tfra.sources.hdf5.written import written_columns
 from tfra.sources.items import ItemReader
 from tfra.sources.memory import MemoryReader
 from tfra.sources.npy import NpyReader
+from tfra.sources.parquet import require_pyarrow
+from tfra.sources.parquet.listing import parquet_files
 from tfra.sources.sequence import batches_in
 from tfra.sources.staging import Stage, setting
 from tfra.sources.tfrecord import TFRecordReader
@@ -36,7 +41,7 @@ from tfra.translate import files as translating
 from tfra.translate.cures import cure_for_foreign
 from tfra.translate.datasets import plan_of
 from tfra.translate.guards import require_pairing
-from tfra.translate.readers import Open, file_source
+from tfra.translate.readers import Find, Open, file_source, files_named
 from tfra.translate.steps import with_own_draws
 
 
@@ -97,7 +102,9 @@ class _FileDataset(Dataset):
         cls.__init__(made, *args, **kwargs)
         return made._of_one_name
 
-    def __init__(self, files: Any, open_files: Open, cycle: int = 1) -> None:
+    def __init__(
+        self, files: Any, open_files: Open, cycle: int = 1, find_files: Find = files_named
+    ) -> None:
         if is_symbolic(files):
             self._of_one_name = translating.opened_in_a_function(open_files, tf.stack(files))
             if self._of_one_name is None:
@@ -110,7 +117,7 @@ class _FileDataset(Dataset):
         if isinstance(files, tf.data.Dataset):
             super().__init__(_records_of_names(plan_of(files), open_files, cycle))
             return
-        source = file_source(open_files, _as_names(files))
+        source = file_source(open_files, _as_names(files), find_files=find_files)
         self._reader, starts = source.reader, source.reader.names().starts
         super().__init__(interleave(source, starts, cycle, 1))
 
@@ -271,6 +278,43 @@ class NpyDataset(_FileDataset):
         super().__init__(files, lambda found: NpyReader(found, is_whole, setting(stage)))
 
 
+class ParquetDataset(_FileDataset):
+    """Row `i` of each column, from one Parquet file or from several end to end.
+
+        data = tfra.ParquetDataset("clicks/", (("age", "price"), "clicked"))
+
+    It needs pyarrow: `pip install 'tfra[parquet]'`. A shuffle decodes each row group once, into a
+    copy on the local disk.
+
+    Args:
+        files: A path, glob, folder or URL, or a list of them. Folders such as `year=2020/` are
+            columns too.
+        columns: A name, or tuples and dicts of names, which the elements then mirror. By default
+            an element is a dict of all columns. `"user/age"` picks a field of a struct.
+        defaults: By column, the value for a null. Without one, numbers that have nulls become
+            floats with NaN.
+        stage: As for `HDF5Dataset`.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        columns: Any = None,
+        *,
+        defaults: Mapping[str, Any] | None = None,
+        stage: Stage = "auto",
+    ) -> None:
+        require_pyarrow()
+        from tfra.sources.parquet.reader import open_parquet
+
+        names = None if columns is None else names_as_nest(columns)
+
+        def read(found: list[DataFile]) -> FileReader:
+            return open_parquet(found, names, defaults or {}, setting(stage))
+
+        super().__init__(files, read, find_files=parquet_files)
+
+
 from_tensor_slices = Dataset.from_tensor_slices
 list_files = Dataset.list_files
 
@@ -284,7 +328,7 @@ def from_indexable(
 
     A batch takes one call if it has `__getitems__`, or is an array with `shape`, `dtype` and
     `__array__`, as in Zarr and xarray. A pass calls it on threads of its own, so it must not rely
-    on yours.
+    on yours. A dataset of Hugging Face's is read from its Arrow table.
 
     Args:
         obj: Its items are arrays, numbers or strings, in tuples and dicts.
@@ -293,6 +337,10 @@ def from_indexable(
         stage: As for `HDF5Dataset`, if it is an array. Changes to it are then not seen.
     """
     workers = integer(workers, "workers", least=1)
+    if is_hugging_face_dataset(obj):
+        from tfra.sources.hugging_face import HuggingFaceReader  # which imports pyarrow
+
+        return Dataset(Source(HuggingFaceReader(obj, element_spec, workers)))
     if element_spec is None and is_array_store(obj):
         return Dataset(Source(ArrayReader(obj, setting(stage))))
     has_only_a_shape = hasattr(obj, "shape") and not hasattr(obj, "__len__")  # as Zarr's do

@@ -8,8 +8,9 @@ import os
 import h5py
 
 from tfra.cli.describing import describe
+from tfra.cli.inputs import files_named
 from tfra.common.messages import byte_size
-from tfra.storage.files import DataFile, resolve
+from tfra.storage.files import DataFile
 from tfra.storing.atomic import output_path
 from tfra.storing.convert.run import convert
 from tfra.storing.formats import identify
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     files = [
         file
         for source in options.sources
-        for file in ([DataFile(source, source)] if os.path.isdir(source) else resolve(source))
+        for file in ([DataFile(source, source)] if os.path.isdir(source) else files_named(source))
     ]
     convert(
         [identify(file.path, file.name) for file in files],

@@ -1,24 +1,25 @@
-"""What `tfra info` knows about a file. Its fields are the keys of the JSON output."""
+"""Finds out what `tfra info` prints about a file."""
 
 from __future__ import annotations
 
 import math
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import h5py
 
+from tfra.cli.file_info import ColumnInfo, FileInfo
 from tfra.cli.patterns import Row, rows_of
 from tfra.cli.readings import Reading, readings_of
 from tfra.cli.survey import Node, all_in, survey
-from tfra.native import library
 from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.query import IndexedColumn
 from tfra.sources.hdf5.structure import LONE_COLUMN, STRUCTURE_ATTRIBUTE
 from tfra.sources.npy_index import open_npy
+from tfra.sources.parquet import require_pyarrow
 from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.formats import KnownFile
 
@@ -29,40 +30,12 @@ _BACKENDS = ("native", "python", "refused")
 _Indexer = Callable[[Node, int | None], list[IndexedColumn] | str]
 
 
-@dataclass
-class ColumnInfo:
-    name: str
-    shape: tuple[int | None, ...] | None
-    type: str | None
-    layout: str
-    backend: str  # "native", "python" or "refused"
-    reason: str | None = None
-    read_cost: float | None = 1.0
-    chunks: tuple[int, ...] | None = None
-    filters: list[str] = field(default_factory=list)
-    unwritten: int = 0
-    count: int = 1  # of the datasets that a name with a `*` stands for
-
-    def __post_init__(self) -> None:
-        if self.backend == "native" and (reason := library.why_not_built()):
-            self.backend, self.reason = "python", reason
-
-
-@dataclass
-class FileInfo:
-    file: str
-    format: str
-    bytes: int
-    records: int | None = None
-    columns: list[ColumnInfo] = field(default_factory=list)
-    python: str | None = None
-    advice: str | None = None
-    notes: list[str] = field(default_factory=list)
-    candidates: list[str] = field(default_factory=list)  # where it cannot tell which is meant
-    reading: Reading | None = None  # what `python` says; not part of the JSON
-
-
 def describe(file: KnownFile, axis: int | None) -> FileInfo:
+    if file.format == "Parquet":
+        require_pyarrow()
+        from tfra.cli.describing_parquet import describe_parquet
+
+        return describe_parquet(file)
     info = FileInfo(file.name, file.format, file.data.stamp().size)
     if file.format == "HDF5":
         _describe_hdf5(info, file, axis)

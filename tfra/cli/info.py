@@ -7,7 +7,8 @@ import json
 from dataclasses import asdict, replace
 from typing import Any
 
-from tfra.cli.describing import ColumnInfo, FileInfo, describe
+from tfra.cli.describing import describe
+from tfra.cli.file_info import ColumnInfo, FileInfo
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import print_table
 from tfra.common.messages import byte_size
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _as_json(info: FileInfo) -> dict[str, Any]:
     fields = asdict(replace(info, reading=None))
-    del fields["reading"]
+    del fields["reading"], fields["parquet_columns"]
     return fields
 
 

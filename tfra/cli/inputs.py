@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tfra.cli.printing import EXPECTED_ERRORS, print_error
-from tfra.storage.files import resolve
+from tfra.sources.parquet.listing import is_parquet_folder
+from tfra.storage.files import DataFile, resolve
+from tfra.storage.remote.urls import name_of
 from tfra.storing.formats import KnownFile, identify
+
+
+def files_named(argument: str, by_range: bool = False) -> list[DataFile]:
+    """A folder of Parquet files counts as one."""
+    if is_parquet_folder(argument):
+        return [DataFile(argument, name_of(argument))]
+    return resolve(argument, by_range)
 
 
 def for_each_file(
@@ -16,7 +25,7 @@ def for_each_file(
     all_good = True
     for argument in arguments:
         try:
-            files = resolve(argument, by_range)
+            files = files_named(argument, by_range)
         except EXPECTED_ERRORS as error:
             print_error(error)
             files, all_good = [], False

@@ -26,7 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
         "sources",
         nargs="+",
         metavar="SRC",
-        help="HDF5, TFRecord, .npy or .npz files, joined end to end, or a folder of class folders",
+        help="HDF5, TFRecord, Parquet, .npy or .npz files, or a folder of Parquet files or classes",
     )
     convert.add_argument("output", metavar="OUT.h5")
     convert.add_argument(

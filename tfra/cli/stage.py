@@ -8,15 +8,15 @@ from typing import Any
 
 import tfra
 from tfra.cli.describing import describe
+from tfra.cli.inputs import files_named
 from tfra.common.messages import byte_size
 from tfra.sources.access import Access, Pattern
 from tfra.storage.diskcache.entries import cache_root
-from tfra.storage.files import resolve
 from tfra.storing.formats import identify
 
 
 def run(options: argparse.Namespace) -> int:
-    first = resolve(options.files[0], by_range=True)[0]
+    first = files_named(options.files[0], by_range=True)[0]
     file = identify(first.path, first.name, first.remote)
     if file.format == "HDF5":
         reading = describe(file, options.axis).reading
@@ -27,6 +27,9 @@ def run(options: argparse.Namespace) -> int:
         how["as_bytes"] = [name for name in how.get("as_bytes", ()) if name in columns]
         # The copy holds stored values, so it serves a job however that decodes.
         data: Any = tfra.HDF5Dataset(options.files, columns, decode=False, stage=True, **how)
+    elif file.format == "Parquet":
+        columns = options.columns or describe(file, None).parquet_columns
+        data = tfra.ParquetDataset(options.files, columns, stage=True)
     elif file.format == "TFRecord":
         data = tfra.TFRecordDataset(options.files, file.compression, stage=True)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import os
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -35,6 +35,7 @@ def run(options: argparse.Namespace) -> int:
 def _verify(file: KnownFile, axis: int | None) -> bool:
     reading = describe(file, axis).reading if file.format == "HDF5" else None
     problems, records, seconds = 0, reading and reading.records, 0.0
+    stored = file.parquet_parts() if file.format == "Parquet" else [file.data]
     for place, open_dataset in _parts(file, axis or 0, reading):
         try:
             dataset = open_dataset()
@@ -44,14 +45,14 @@ def _verify(file: KnownFile, axis: int | None) -> bool:
             problems += 1
             continue
         start = time.perf_counter()
-        for record, message in _bad_records(dataset, place):
-            print(f"{place}: record {record} is bad: {message}")
+        for records_named, message in _in_runs(_bad_records(dataset, place)):
+            print(f"{place}: {records_named} bad: {message}")
             problems += 1
         records = records if file.format == "HDF5" else len(dataset)
         seconds += time.perf_counter() - start
     summary = f"{file.name}: " + (f"{problems:,} problem(s)" if problems else "OK")
     if seconds:
-        size = byte_size(os.path.getsize(file.path) / seconds)
+        size = byte_size(sum(part.stamp().size for part in stored) / seconds)
         counted = (
             f"{records:,} records at {records / seconds:,.0f} records/s"
             if records is not None
@@ -70,6 +71,10 @@ def _parts(
         yield file.name, partial(tfra.TFRecordDataset, [file.path], file.compression)
     elif file.format == "npy":
         yield file.name, partial(tfra.NpyDataset, file.path)
+    elif file.format == "Parquet":
+        yield file.name, partial(tfra.ParquetDataset, file.path)
+        if readable := describe(file, axis).parquet_columns:  # Then that one was refused.
+            yield file.name, partial(tfra.ParquetDataset, file.path, readable)
     elif file.format == "HDF5":
         with open_data(file.data) as opened:
             holds_bytes = {
@@ -94,6 +99,14 @@ def _parts(
             yield f"{file.name}: {name}", open_column
     else:
         raise ValueError(f"{file.name}: tfra reads an .npz only after: {convert_command(file)}")
+
+
+def _in_runs(bad: Iterator[tuple[int, str]]) -> Iterator[tuple[str, str]]:
+    """Neighbours that fail for one cause, as those of a row group do, share a line."""
+    runs = itertools.groupby(enumerate(bad), lambda pair: (pair[1][0] - pair[0], pair[1][1]))
+    for (_, message), run in runs:
+        first, *others = (record for _, (record, _) in run)
+        yield f"records {first} to {others[-1]} are" if others else f"record {first} is", message
 
 
 def _bad_records(dataset: tfra.Dataset, place: str) -> Iterator[tuple[int, str]]:

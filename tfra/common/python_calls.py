@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import inspect
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -46,8 +47,10 @@ def call_python(
     stateful: bool = False,
 ) -> list[tf.Tensor]:
     """TensorFlow may keep `function` for good, or only while the graph that calls it lives."""
-
-    lasting = vars(function).setdefault("counted", counted(function))  # so it lives as long
+    # The wrapper has to live as long. A method's own attributes are shared by all instances.
+    owner = function.__self__ if inspect.ismethod(function) else function
+    wrappers = vars(owner).setdefault("_counted_calls", {})
+    lasting = wrappers.setdefault(function, counted(function))
     return tf.nest.flatten(tf.numpy_function(lasting, arguments, types, stateful))
 
 

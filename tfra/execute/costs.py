@@ -92,6 +92,8 @@ def is_shelved(node: Node) -> bool:
         return False
     if node.is_automatic and not all(type(leaf) is tf.TensorSpec for leaf in node.leaves):
         return False  # A shelf could not tell their size.
+    if node.is_automatic and is_fixed(node.spec):
+        return False  # A store fills a batch on several threads, and tf.data's `batch` on one.
     is_small = is_fixed(node.spec) and (fixed_bytes(node.spec) or 0) <= _SMALL_BYTES
     return bool(last_batches(node)) or not is_small
 

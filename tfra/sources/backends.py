@@ -122,6 +122,13 @@ def python_backend(
     return Backend("Python", numbers, read_packed, in_a_graph, patches=patches)
 
 
+def packed_backend(
+    name: str, numbers: Sequence[int], columns: Sequence[ColumnType], read: Read
+) -> Backend:
+    """`read(indices)` gives the packed arrays of all columns, and so needs no work for each row."""
+    return Backend(name, numbers, read, _from_python(read, columns))
+
+
 def _python_patches(
     numbers: Sequence[int], columns: Sequence[ColumnType], read_parts: ReadParts, tiling: Tiling
 ) -> Backend:

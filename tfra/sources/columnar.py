@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.specs import require_shallow
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend, Read, ReadParts, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
@@ -172,3 +173,20 @@ def _rows(column: ColumnType, arrays: Iterator[np.ndarray], count: int) -> np.nd
 def _pieces(values: np.ndarray, sizes: Iterable[int]) -> list[np.ndarray]:
     cuts = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [values[start:stop] for start, stop in cuts]
+
+
+def names_as_nest(columns: Any) -> Any:
+    """The argument `columns`, as tuples and dicts of `str`."""
+    require_shallow(columns, "`columns`")
+
+    def as_nest(part: Any) -> Any:
+        if isinstance(part, (str, bytes)):
+            return part if isinstance(part, str) else part.decode(errors="surrogateescape")
+        if isinstance(part, Mapping) and part:
+            return {key: as_nest(value) for key, value in part.items()}
+        if isinstance(part, (tuple, list)) and part:
+            items = map(as_nest, part)
+            return type(part)(*items) if hasattr(part, "_fields") else tuple(items)
+        raise TypeError(f"`columns` must be a name, or a tuple or dict of names, but is {part!r}.")
+
+    return as_nest(columns)

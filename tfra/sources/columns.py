@@ -13,6 +13,8 @@ from tfra.common.tiling import Tiling
 
 Shape = Sequence[int | None]
 
+EXACT_IN_FLOAT64 = 2**53
+
 _TENSOR_SIZES = {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8), "c": (8, 16)}
 
 
@@ -104,8 +106,30 @@ class ColumnType(NamedTuple):
         counts = [sizes] if self.varies else []
         if self.kind != "arrays":
             return counts
-        ends = np.cumsum([0, *arrays[1].ravel()])[sizes.cumsum()]
+        ends = np.append(0, arrays[1].cumsum())[sizes.cumsum()]
         return [np.diff(ends, prepend=0), *counts]
+
+    def joined(self, pieces: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+        """The packed arrays of several runs of records, end to end."""
+        if not pieces:
+            return self.packed(self.empty(0))
+        if len(pieces) == 1:
+            return list(pieces[0])
+        return [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
+
+    def reordered(self, arrays: Sequence[np.ndarray], order: np.ndarray) -> list[np.ndarray]:
+        """Packed arrays with their records in another order."""
+        counts = iter(self.packed_counts(arrays, len(order)))
+        result = []
+        for array, shape in zip(arrays, self.packed_shapes(), strict=True):
+            if shape is None:
+                sizes = next(counts)
+                new_sizes = sizes[order]
+                moves = sizes.cumsum()[order] - new_sizes.cumsum()
+                result.append(array[np.arange(len(array)) + moves.repeat(new_sizes)])
+            else:
+                result.append(array[order])
+        return result
 
 
 class Packing(NamedTuple):
@@ -127,6 +151,34 @@ def number_type(dtype: np.dtype[Any]) -> str:
     if dtype.kind in "mM":
         raise UnsupportedError(f"TensorFlow has no {dtype.name}. Store the times as int64")
     raise UnsupportedError(f"TensorFlow has no type for {dtype}")
+
+
+def fitted_default(default: Any, dtype: str) -> Any:
+    """The value that a user has chosen for missing ones, if a column of `dtype` holds it."""
+    if dtype == "string" and isinstance(default, (str, bytes)):
+        return default.encode() if isinstance(default, str) else default
+    given = np.asarray(default)
+    fits = not given.shape and dtype != "string" and given.dtype.kind in "biufc"
+    if fits and np.dtype(dtype).kind != "f":
+        with np.errstate(invalid="ignore"):
+            fits = given.astype(dtype).item() == given.item()
+    if not fits:
+        raise UnsupportedError(f"its default is {given.tolist()!r}. Give one {dtype}")
+    return given.item()
+
+
+def missing_strings(name: str) -> str:
+    return (
+        "some of its strings are missing, and any text could be taken for data. Choose one, as in "
+        f"defaults={ {name: '?'} }"
+    )
+
+
+def rounded_integers(name: str, largest: int) -> str:
+    return (
+        f"floats, which have NaN for a missing value, would round {largest}. To keep the integers, "
+        f"choose one for missing, as in defaults={ {name: 0} }"
+    )
 
 
 def why_too_large(shape: Sequence[int], item_bytes: int) -> str | None:

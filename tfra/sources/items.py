@@ -162,7 +162,9 @@ class _Fetcher:
                 "Pass an `element_spec` that covers every item, with None for sizes that differ."
             ) from None
 
-    def _fitted(self, column: ColumnType, leaf: np.ndarray) -> np.ndarray:
+    def _fitted(self, column: ColumnType, leaf: np.ndarray | None) -> np.ndarray:
+        if leaf is None:
+            raise ValueError("it holds None.")
         if _is_untyped(leaf):
             leaf = _with_rank(leaf, column.shape)
         if not tf.TensorShape(column.shape).is_compatible_with(leaf.shape):

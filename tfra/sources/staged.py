@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
@@ -46,9 +46,12 @@ class Unit(NamedTuple):
     chunk_rows: int = 1
     waste: float = 1  # bytes decoded for each useful one, by a random read with no cache
     chunk_bytes: int = 0  # that the chunk cache would have to hold to avoid that
+    piece_rows: int | None = None  # If so many can be read at a time, a chunk may be of any size.
 
     @property
     def blocks(self) -> Blocks:
+        if self.piece_rows:
+            return Blocks(self.starts, self.chunk_rows)
         rows = min(self.chunk_rows, max(1, _LARGEST_BLOCK_BYTES // max(1, self.record_bytes)))
         return Blocks.of_chunks(self.starts, self.record_bytes, rows)
 
@@ -80,7 +83,8 @@ class Staged:
         self.store.fill = self._fill
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
         self._task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
-        fitting = machine.memory() // (16 * max(self._task_bytes, self._block_bytes))
+        at_once = unit.piece_rows * unit.record_bytes if unit.piece_rows else self._block_bytes
+        fitting = machine.memory() // (16 * max(self._task_bytes, at_once))
         self._threads = max(1, min(threads, fitting))
         self._pool = futures.ThreadPoolExecutor(self._threads, "tfra")
         self._coming = weakref.WeakValueDictionary[int, futures.Future[list[int]]]()
@@ -181,21 +185,37 @@ class Staged:
             return []
 
     def _put(self, firsts: list[int]) -> None:
-        if not firsts:
-            return
         backend = self._unit.backend
-        indices = np.concatenate([self._blocks.block_at(first) for first in firsts])
-        try:
-            arrays = (backend.read_in_bulk or backend.read)(indices)
-        except (OSError, RuntimeError, tf.errors.OpError) as error:
-            is_damage = backend.name != "remote" or isinstance(error, tf.errors.DataLossError)
-            if is_damage and len(firsts) > 1:
-                for first in firsts:
-                    self._put([first])
-                return
-            self._failures += len(firsts)  # Their records alone will tell what is wrong.
-            self._unreadable.update(firsts if is_damage else ())
+        for indices in self._reads_of(firsts):
+            try:
+                arrays = (backend.read_in_bulk or backend.read)(indices)
+            except (OSError, RuntimeError, tf.errors.OpError) as error:
+                is_damage = backend.name != "remote" or isinstance(error, tf.errors.DataLossError)
+                return self._note_failure(firsts, is_damage)
+            self._store(indices, arrays)
+
+    def _reads_of(self, firsts: list[int]) -> Iterator[np.ndarray]:
+        """The records of some blocks, as many at a time as are best read together."""
+        step = self._unit.piece_rows
+        if step and self._blocks.rows > step:
+            for first in firsts:
+                end = self._blocks.end_of(first)
+                for start in range(first, end, step):
+                    # A killed process may have stored the first pieces.
+                    if len(missing := self.store.missing(np.arange(start, min(start + step, end)))):
+                        yield missing
+        elif firsts:
+            yield np.concatenate([self._blocks.block_at(first) for first in firsts])
+
+    def _note_failure(self, firsts: list[int], is_damage: bool) -> None:
+        if is_damage and len(firsts) > 1:
+            for first in firsts:
+                self._put([first])
             return
+        self._failures += len(firsts)  # Their records alone will tell what is wrong.
+        self._unreadable.update(firsts if is_damage else ())
+
+    def _store(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         require_free_space(self._root, len(indices) * self._unit.record_bytes, self._title)
         try:
             self.store.put(indices, arrays, self._counts(arrays, len(indices)))

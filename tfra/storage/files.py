@@ -72,11 +72,7 @@ def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
 
     Remote files are downloaded, unless they can be read `by_range`.
     """
-    if isinstance(files, (set, frozenset)):
-        raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
-    single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
-    names: Any = [files] if single else files
-    names = list(map(_as_text, names))
+    names = listed_names(files)
     remotes = iter(files_at(list(filter(_is_remote, names))))
     found: list[DataFile] = []
     for name in names:
@@ -89,6 +85,14 @@ def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
     if not found:
         raise ValueError("The list of files is empty.")
     return [f if by_range and f.remote and f.remote.has_ranges else f.local() for f in found]
+
+
+def listed_names(files: Files) -> list[str]:
+    if isinstance(files, (set, frozenset)):
+        raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
+    single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
+    names: Any = [files] if single else files
+    return list(map(_as_text, names))
 
 
 def fetch_heads(files: Iterable[DataFile]) -> None:

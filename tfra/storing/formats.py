@@ -10,10 +10,11 @@ from typing import BinaryIO, Literal, NamedTuple
 import google_crc32c
 
 from tfra.sources.hdf5.opening import what_else
+from tfra.sources.parquet.listing import MAGIC, is_parquet_folder, parquet_files
 from tfra.storage.files import DataFile
 from tfra.storage.remote.files import RemoteFile
 
-Format = Literal["HDF5", "TFRecord", "npy", "npz", "folder"]
+Format = Literal["HDF5", "TFRecord", "npy", "npz", "Parquet", "folder"]
 Compression = Literal["GZIP", "ZLIB"]
 
 
@@ -28,8 +29,16 @@ class KnownFile(NamedTuple):
     def data(self) -> DataFile:
         return DataFile(self.path, self.name, remote=self.remote)
 
+    def parquet_parts(self) -> list[DataFile]:
+        """Itself, or the files in it if it is a folder."""
+        if self.remote is None and is_parquet_folder(self.path):
+            return parquet_files(self.path)
+        return [self.data]
+
 
 def identify(path: str, name: str, remote: RemoteFile | None = None) -> KnownFile:
+    if remote is None and is_parquet_folder(path):
+        return KnownFile(path, name, "Parquet")
     if os.path.isdir(path):
         return KnownFile(path, name, "folder")
     with DataFile(path, name, remote=remote).open() as file:
@@ -42,6 +51,8 @@ def _format_of(file: BinaryIO, name: str) -> tuple[Format, Compression | None]:
         return "TFRecord", None
     if head.startswith(b"\x93NUMPY"):
         return "npy", None
+    if head.startswith(MAGIC):
+        return "Parquet", None
     if head.startswith(b"PK\x03\x04"):
         return "npz", None
     size = file.seek(0, os.SEEK_END)
@@ -55,7 +66,7 @@ def _format_of(file: BinaryIO, name: str) -> tuple[Format, Compression | None]:
             if _starts_tfrecord(zlib.decompressobj(bits).decompress(head, 12)):
                 return "TFRecord", compression
     found = what_else(head) or _about_text(head, name) or f" It starts {head[:12]!r}."
-    raise ValueError(f"{name}: not an HDF5, TFRecord, .npy or .npz file.{found}")
+    raise ValueError(f"{name}: not an HDF5, TFRecord, Parquet, .npy or .npz file.{found}")
 
 
 def _about_text(head: bytes, name: str) -> str:

@@ -19,11 +19,12 @@ from tfra.sources.file_reader import FileReader
 from tfra.sources.staging import setting
 from tfra.sources.text import FixedLengthReader, TextLineReader
 from tfra.sources.tfrecord import TFRecordReader
-from tfra.storage.files import DataFile, resolve
+from tfra.storage.files import DataFile, Files, resolve
 from tfra.storage.remote.listing import has_a_client
 from tfra.storage.remote.urls import MatchedName, is_url, name_of
 
 Open = Callable[[list[DataFile]], FileReader]
+Find = Callable[[Files], list[DataFile]]
 
 _KNOWN_SETTINGS = {
     "buffer_size",
@@ -42,14 +43,20 @@ class NoReaderError(UnreadableError):
     """Only TensorFlow can open the files."""
 
 
-def file_source(open_files: Open, names: Any, from_a_glob: bool = False) -> Source:
+def files_named(names: Files) -> list[DataFile]:
+    return resolve(names, by_range=True)
+
+
+def file_source(
+    open_files: Open, names: Any, from_a_glob: bool = False, find_files: Find = files_named
+) -> Source:
     """`names` are what a user passes, or an array of names that are no patterns."""
     given = names
     if isinstance(names, np.ndarray):
         given = [MatchedName(os.fsdecode(each)) for each in names.ravel()]
     elif not isinstance(names, (list, tuple, set, frozenset, str, bytes, os.PathLike)):
         given = list(names) if hasattr(names, "__iter__") else names
-    found = resolve(given, by_range=True)
+    found = find_files(given)
     count = len(given) if isinstance(given, (list, tuple)) else 1
     matched = [file.name for file in found] if from_a_glob or len(found) > count else []
     is_misordered = any(

@@ -8,11 +8,17 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tfra.sources.columns import ColumnType, UnsupportedError
+from tfra.sources.columns import (
+    EXACT_IN_FLOAT64,
+    ColumnType,
+    UnsupportedError,
+    fitted_default,
+    missing_strings,
+    rounded_integers,
+)
 from tfra.sources.hdf5.storage import StoredDataset
 
 _BLOCK_ROWS = 1 << 20
-_EXACT_IN_FLOAT64 = 2**53
 
 
 def is_zero(default: np.ndarray) -> bool:
@@ -35,35 +41,19 @@ def stand_in(
 ) -> tuple[str, Any] | None:
     """The column's type, and what takes the place of a missing value, unless none may be."""
     if default is not None:
-        return type_.dtype, _fitted(default, type_)
+        fill = fitted_default(default.tolist(), type_.dtype)
+        return type_.dtype, fill.decode() if isinstance(fill, bytes) else fill
     if type_.kind == "strings":
         if any(block.any() for block in _blocks(nullable["mask"])):
-            raise UnsupportedError(
-                "some of its strings are missing, and any text could be taken for data. Choose "
-                f"one, as in defaults={ {name: '?'} }"
-            )
+            raise UnsupportedError(missing_strings(name))
         return None
     if type_.dtype in ("int64", "uint64"):
         pairs = zip(_blocks(nullable["values"]), _blocks(nullable["mask"]), strict=True)
         for present in (values[~mask] for values, mask in pairs):
             largest = max(int(present.max(initial=0)), -int(present.min(initial=0)))
-            if largest > _EXACT_IN_FLOAT64:
-                raise UnsupportedError(
-                    f"floats, which have NaN for a missing value, would round {largest}. To keep "
-                    f"the integers, choose one for missing, as in defaults={ {name: 0} }"
-                )
+            if largest > EXACT_IN_FLOAT64:
+                raise UnsupportedError(rounded_integers(name, largest))
     return np.result_type(type_.dtype, "float32").name, float("nan")
-
-
-def _fitted(default: np.ndarray, type_: ColumnType) -> Any:
-    is_text = default.dtype.kind == "U"
-    fits = not default.shape and is_text == (type_.kind == "strings")
-    if fits and not is_text and np.dtype(type_.dtype).kind != "f":
-        with np.errstate(invalid="ignore"):
-            fits = default.astype(type_.dtype).item() == default.item()
-    if not fits:
-        raise UnsupportedError(f"its default is {default.tolist()!r}. Give one {type_.dtype}")
-    return default.item()
 
 
 def _blocks(dataset: h5py.Dataset) -> Iterator[np.ndarray]:

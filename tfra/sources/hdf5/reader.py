@@ -12,11 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.messages import warn
-from tfra.common.specs import require_shallow
 from tfra.native import library
 from tfra.native.layout import Format, Storage
 from tfra.sources.access import Access, Pattern
 from tfra.sources.backends import Backend, python_backend
+from tfra.sources.columnar import names_as_nest
 from tfra.sources.columns import nested
 from tfra.sources.file_reader import FileReader
 from tfra.sources.hdf5.categories import Numbering, put_to_use
@@ -24,7 +24,7 @@ from tfra.sources.hdf5.decoding import HELD, attribute_backend, by_sparse_rows, 
 from tfra.sources.hdf5.fallback import PythonBackend
 from tfra.sources.hdf5.filters import filter_works
 from tfra.sources.hdf5.index import index_hdf5
-from tfra.sources.hdf5.names import decoded, normalized
+from tfra.sources.hdf5.names import normalized
 from tfra.sources.hdf5.query import Query
 from tfra.sources.hdf5.storage import FILTER_NAMES
 from tfra.sources.reader import Names
@@ -52,8 +52,7 @@ class HDF5Reader(FileReader):
     ) -> None:
         if backend not in ("auto", "native", "python"):
             raise ValueError(f'`backend` must be "auto", "native" or "python", but is {backend!r}.')
-        require_shallow(columns, "`columns`")
-        nest = _as_nest(columns)
+        nest = tf.nest.map_structure(normalized, names_as_nest(columns))
         names = list(dict.fromkeys(tf.nest.flatten(nest)))
         as_bytes, filling = sorted(map(normalized, as_bytes)), _as_json(defaults, names)
         self._defaults = filling
@@ -242,17 +241,6 @@ def _as_json(defaults: Mapping[str, Any], names: Sequence[str]) -> list[tuple[st
         value = np.char.decode(value) if value.dtype.kind == "S" else value
         listed.append((normalized(name), value.dtype.str, value.tolist()))
     return listed
-
-
-def _as_nest(columns: Any) -> Any:
-    if isinstance(columns, (str, bytes)):
-        return normalized(decoded(columns))
-    if isinstance(columns, Mapping) and columns:
-        return {key: _as_nest(value) for key, value in columns.items()}
-    if isinstance(columns, (tuple, list)) and columns:
-        parts = map(_as_nest, columns)
-        return type(columns)(*parts) if hasattr(columns, "_fields") else tuple(parts)
-    raise TypeError(f"`columns` must be a name, or a tuple or dict of names, but is {columns!r}.")
 
 
 def _in_words(form: Format) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfra.sources.parquet import require_pyarrow
 from tfra.storing.atomic import new_hdf5_file
 from tfra.storing.chunks import ChunkStore
 from tfra.storing.codecs import codec_named
@@ -32,7 +33,7 @@ def convert(
                 f"{source.name} is {source.format}, but {first.name} is {first.format}. Convert "
                 "one format at a time."
             )
-        if output.exists() and os.path.samefile(source.path, output):
+        if output.exists() and os.path.exists(source.path) and output.samefile(source.path):
             raise ValueError(f"{output} is both a source and the output. Choose another output.")
     if axis and first.format != "HDF5":
         raise ValueError(f"{first.name} is {first.format}, and --axis is only for HDF5. Drop it.")
@@ -48,6 +49,11 @@ def convert(
                 convert_npz(job, sources)
             case "folder":
                 convert_folders(job, sources)
+            case "Parquet":
+                require_pyarrow()
+                from tfra.storing.convert.parquet import convert_parquet
+
+                convert_parquet(job, sources)
             case "TFRecord":
                 from tfra.storing.convert.tfrecord import convert_tfrecords  # Loads TensorFlow.
 

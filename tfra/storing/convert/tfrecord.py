@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +11,9 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from tfra.common.messages import progress
+from tfra.storing.convert.columns import column_name, string_lists
 from tfra.storing.convert.job import BATCH_BYTES, Job, note
 from tfra.storing.formats import KnownFile
-from tfra.storing.table import name_problem
 from tfra.storing.values import objects
 
 RECORD_COLUMN = "record"
@@ -74,7 +73,7 @@ def convert_tfrecords(job: Job, sources: Sequence[KnownFile]) -> None:
     if schema.not_examples and schema.records:
         note(f"{schema.not_examples}, so the records stay bytes, in the column {RECORD_COLUMN!r}.")
     parsers = {name: schema.parser(name) for name in sorted(schema.features)}
-    names = {name: _column_name(name, parsers) for name in parsers}
+    names = {name: column_name(name, parsers) for name in parsers}
     table = job.new_table()
     batch_size = max(1, min(4096, BATCH_BYTES // schema.largest_record))
     for batch in _batches(sources, batch_size, "Converting", schema.records):
@@ -103,23 +102,7 @@ def _columns(name: str, values: tf.Tensor | tf.RaggedTensor) -> dict[str, Any]:
     if isinstance(values, tf.Tensor):
         return {name: values}
     rows = np.split(values.values.numpy(), values.row_splits.numpy()[1:-1])
-    if values.dtype != tf.string:
-        return {name: objects(rows)}
-    # HDF5 has no good form for a varying number of byte strings, so they are joined.
-    return {
-        f"{name}/bytes": objects([b"".join(row) for row in rows]),
-        f"{name}/lengths": objects([np.fromiter(map(len, row), np.int64) for row in rows]),
-    }
-
-
-def _column_name(feature: str, features: dict[str, Any]) -> str:
-    if name_problem(feature, features) is None:
-        return feature
-    name = re.sub(r"[/*.%\0]", lambda match: f"%{ord(match[0]):02X}", feature) or "%"
-    while name in features:
-        name += "_"
-    note(f"the feature {feature!r} cannot be a path in HDF5, so its column is {name!r}.")
-    return name
+    return string_lists(name, rows) if values.dtype == tf.string else {name: objects(rows)}
 
 
 def _batches(

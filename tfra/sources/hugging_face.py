@@ -1,0 +1,274 @@
+"""Hugging Face's datasets, read from their Arrow table a batch of rows at a time.
+
+The elements are what `dataset[i]` gives. Whatever is not known to be the same in the table, such as
+a transform or a decoded image, is left to Hugging Face, which is then called once for each batch.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfra.compat.hugging_face import row_order
+from tfra.sources.access import Access
+from tfra.sources.arrow import Leaf, as_numpy, is_number, is_text_or_bytes, leaves_of, taken_apart
+from tfra.sources.backends import Read, packed_backend
+from tfra.sources.columns import ColumnType
+from tfra.sources.items import ItemReader, read_item
+
+_PLAIN_FORMATS = (None, "numpy", "tensorflow", "torch", "jax")  # which only convert the values
+_MEDIA = ("Audio", "Image", "Video", "Pdf")
+
+
+class HuggingFaceReader(ItemReader):
+    def __init__(self, dataset: Any, spec: Any, workers: int) -> None:
+        dataset = copy.copy(dataset)  # A later `set_format` changes the original.
+        self._dataset, self._table = dataset, _Table(dataset)
+        self._obstacle = _obstacle(dataset)
+        items = _WithMediaAsBytes(dataset) if self._table.media else dataset
+        try:
+            super().__init__(items, len(dataset), spec, workers)
+        except (ImportError, RuntimeError, TypeError) as error:
+            raise _naming_the_column(dataset, error) from error
+        self._obstacle = self._obstacle or self._use_the_table()
+
+    @property
+    def title(self) -> str:
+        return type(self._dataset).__name__
+
+    def _examples(self, length: int) -> list[Any]:
+        """Also the shortest and the longest of each list, since the first and last may be alike."""
+        examples = super()._examples(length)
+        if self._obstacle:
+            return examples
+        return examples + [read_item(self.items, row) for row in self._table.extreme_rows()]
+
+    def _use_the_table(self) -> str:
+        """Returns why it cannot, if so."""
+        paths = _paths_in(self._structure)
+        leaves = {leaf.path: leaf for leaf in self._table.leaves}
+        if self._composites or not all(path in leaves for path in paths):
+            return "some of its items are lists of dicts, or of lists that differ in length"
+        if not all(_is_plain(leaves[path].type) for path in paths):
+            return "a column holds neither numbers nor strings"
+        by_hugging_face = self._backends[0].read
+        read = _reading(self._table, paths, list(self.columns), by_hugging_face)
+        sample = np.unique([0, self.length - 1]) if self.length else np.empty(0, np.int64)
+        if not all(map(_are_equal, read(sample), by_hugging_face(sample))):
+            return "its items differ from the rows of its table"
+        self._backends = [packed_backend("Arrow", range(len(paths)), self.columns, read)]
+        if not self._table.media:  # whose files may be of any size
+            self.record_bytes = max(1, self._table.row_bytes)
+        return ""
+
+    def layout_of(self, number: int) -> str:
+        return f'"{"/".join(map(str, _paths_in(self._structure)[number]))}"'
+
+    def advice(self, access: Access) -> list[str]:
+        if not self._obstacle:
+            return []
+        return [f"Hugging Face makes the items of each batch in Python, because {self._obstacle}."]
+
+
+class _Table:
+    """The columns that its format shows, in the order that `select` and its kin have left."""
+
+    def __init__(self, dataset: Any) -> None:
+        table = dataset.data.table.select(list(_shown_features(dataset)))
+        self.leaves, self.media = leaves_of(table.schema), _media_columns(dataset)
+        self.row_bytes = table.nbytes // max(1, table.num_rows)
+        self._schema, self._order = table.schema, row_order(dataset)
+        self._batches = [batch for batch in table.to_batches() if batch.num_rows]
+        self._starts = np.cumsum([0, *(batch.num_rows for batch in self._batches)])
+
+    def rows(self, indices: np.ndarray) -> pa.RecordBatch:
+        """`Table.take` would first join all the table's batches, in memory."""
+        rows = indices if self._order is None else self._order[indices]
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        if numbers.min() == numbers.max():
+            return self._batches[numbers[0]].take(rows - self._starts[numbers[0]])
+        firsts = np.flatnonzero(
+            (np.diff(rows, prepend=-2) != 1) | (np.diff(numbers, prepend=-1) != 0)
+        )
+        batches = map(self._batches.__getitem__, numbers[firsts].tolist())
+        offsets = (rows - self._starts[numbers])[firsts].tolist()
+        lengths = np.diff(firsts, append=len(rows)).tolist()
+        runs = list(map(pa.RecordBatch.slice, batches, offsets, lengths))
+        (joined,) = pa.Table.from_batches(runs, self._schema).combine_chunks().to_batches()
+        return joined
+
+    def extreme_rows(self) -> list[int]:
+        """Where each column of lists is shortest and longest. It reads only their offsets."""
+        found = set()
+        for leaf in self.leaves:
+            if leaf.axes[:1] == (None,) and leaf.plain_steps == 1 and self._batches:
+                lengths = np.concatenate([_lengths(batch, leaf) for batch in self._batches])
+                lengths = lengths if self._order is None else lengths[self._order]
+                if len(lengths) and lengths.min() < lengths.max():
+                    found |= {int(lengths.argmin()), int(lengths.argmax())}
+        return sorted(found)
+
+
+def _lengths(batch: pa.RecordBatch, leaf: Leaf) -> np.ndarray:
+    lists = batch.column(leaf.path[0])
+    lists = lists.storage if isinstance(lists, pa.ExtensionArray) else lists
+    return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def _reading(
+    table: _Table, paths: list[tuple[Any, ...]], columns: list[ColumnType], fallback: Read
+) -> Read:
+    def read(indices: np.ndarray) -> list[np.ndarray]:
+        if not len(indices):
+            return list(fallback(indices))
+        rows = table.rows(indices)
+        arrays = [_packed(rows, *pair, table.media) for pair in zip(paths, columns, strict=True)]
+        if (
+            None in arrays
+        ):  # Hugging Face knows what a null becomes, and the items say what is wrong.
+            return list(fallback(indices))
+        return list(itertools.chain.from_iterable(filter(None, arrays)))
+
+    return read
+
+
+def _packed(
+    rows: pa.RecordBatch, path: tuple[str, ...], column: ColumnType, media: list[str]
+) -> list[np.ndarray] | None:
+    """None unless all values are there, and fit the column as they are."""
+    levels, values = taken_apart(rows.column(path[0]), path)
+    if path[0] in media and path[1:] == ("path",):
+        values = values.fill_null("")  # as in `_WithMediaAsBytes`
+    has_nulls = values.null_count or any(level.is_null is not None for level in levels)
+    if has_nulls or len(levels) != len(column.shape):
+        return None
+    if is_text_or_bytes(values.type) != (column.kind == "strings"):
+        return None
+    sizes = [level.lengths for level in levels[:1]]
+    for level in levels[1:]:  # Only the first axis may vary within a batch.
+        if not len(level.lengths) or np.ptp(level.lengths):
+            return None
+        sizes.append(np.full(rows.num_rows, level.lengths[0]))
+    for wanted, own in zip(column.shape, sizes, strict=True):
+        if wanted is not None and (own != wanted).any():
+            return None
+    flat = as_numpy(values)
+    if column.kind == "numbers":
+        cast = flat.astype(column.dtype, copy=False)
+        only_rounds = flat.dtype.kind == cast.dtype.kind == "f"
+        if not (only_rounds or np.can_cast(flat.dtype, cast.dtype) or np.array_equal(cast, flat)):
+            return None
+        flat = cast
+    if column.varies:
+        return [flat, np.stack(sizes, axis=1)]
+    return [flat.reshape(rows.num_rows, *(size or 0 for size in column.shape))]
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return is_number(kind) or is_text_or_bytes(kind)
+
+
+def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
+
+
+def _paths_in(structure: Any) -> list[tuple[Any, ...]]:
+    """To each of its leaves, in the order of `tf.nest.flatten`."""
+    if isinstance(structure, Mapping):
+        parts = [(key, structure[key]) for key in sorted(structure)]
+    elif isinstance(structure, tuple):
+        parts = list(enumerate(structure))
+    else:
+        return [()]
+    return [(key, *rest) for key, part in parts for rest in _paths_in(part)]
+
+
+# Features
+
+
+def _obstacle(dataset: Any) -> str:
+    """Why its items may be other than the rows of its table."""
+    if dataset.format["type"] not in _PLAIN_FORMATS:
+        return "it has a transform"
+    for name, feature in _shown_features(dataset).items():
+        if any(getattr(inner, "decode", False) for inner in _features_in(feature)):
+            return f'it decodes "{name}". {_undecoded(name, feature)}'
+    return ""
+
+
+def _undecoded(name: str, feature: Any) -> str:
+    if type(feature).__name__ not in _MEDIA:
+        return "Leave that column out if you can"
+    cure = f"cast_column({name!r}, datasets.{type(feature).__name__}(decode=False))"
+    return f"Call `{cure}`, and decode the bytes in a `map`"
+
+
+def _shown_features(dataset: Any) -> dict[str, Any]:
+    form = dataset.format
+    names = dataset.column_names if form["output_all_columns"] else form["columns"]
+    return {name: dataset.features[name] for name in names}
+
+
+def _features_in(feature: Any) -> Iterator[Any]:
+    yield feature
+    if isinstance(feature, Mapping):
+        inner = list(feature.values())
+    elif isinstance(feature, (list, tuple)):
+        inner = list(feature)
+    else:
+        inner = [feature.feature] if hasattr(feature, "feature") else []
+    for part in inner:
+        yield from _features_in(part)
+
+
+def _media_columns(dataset: Any) -> list[str]:
+    """Those that give a file's `bytes` and `path`, of which either may be None."""
+    if dataset.format["type"] not in _PLAIN_FORMATS:
+        return []
+    features = _shown_features(dataset).items()
+    return [name for name, kind in features if type(kind).__name__ in _MEDIA and not kind.decode]
+
+
+class _WithMediaAsBytes:
+    """Each file has its bytes, read from its path if need be. A path that is None becomes ""."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._names = dataset, _media_columns(dataset)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._completed(self._dataset[index])
+
+    def __getitems__(self, indices: list[int]) -> list[Any]:
+        return [self[index] for index in indices]
+
+    def _completed(self, item: dict[str, Any]) -> dict[str, Any]:
+        for name in self._names:
+            if item[name] is not None:
+                content, path = item[name]["bytes"], str(item[name]["path"] or "")
+                content = Path(path).read_bytes() if content is None else bytes(content)
+                item[name] = {"bytes": content, "path": path}
+        return item
+
+
+def _naming_the_column(dataset: Any, error: Exception) -> Exception:
+    """If one of them alone causes the error."""
+    if dataset.format["type"] not in _PLAIN_FORMATS:
+        return error
+    for name, feature in _shown_features(dataset).items():
+        alone = dataset.select_columns([name])
+        try:
+            ItemReader(_WithMediaAsBytes(alone), len(alone), None, 1)
+        except (ImportError, RuntimeError, TypeError) as own:
+            cure = f"To leave it out, call `remove_columns({name!r})`"
+            if type(feature).__name__ in _MEDIA and feature.decode:
+                cure = _undecoded(name, feature)
+            cause = str(own).splitlines()[0].partition(". ")[0].rstrip(".")
+            return TypeError(f'The column "{name}" gives no tensor ({cause}). {cure}.')
+    return error
