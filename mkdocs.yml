@@ -4,6 +4,7 @@ nav:
   - index.md
   - datasets.md
   - hdf5.md
+  - tables.md
   - recipes.md
   - migrating.md
   - distributed.md
