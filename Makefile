@@ -11,9 +11,16 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-backends test-install lint bench docs wheel op check-tools
 
+# TensorFlow's logs go to a file.
+DEMO_LOG := build/demo.log
+quietly = $(BIN)/python $(1) 2>> $(DEMO_LOG) || { echo "$(1) failed: see $(DEMO_LOG)."; exit 1; }
+
 demo: op
-	$(BIN)/python examples/quickstart.py
-	$(BIN)/python examples/multi_worker.py
+	@mkdir -p build && : > $(DEMO_LOG)
+	@echo "Training on data that is stored class by class, which takes about a minute."
+	@$(call quietly,examples/quickstart.py)
+	@echo "The same on two workers:"
+	@$(call quietly,examples/multi_worker.py)
 
 # Huge pages speed up tracing.
 PYTEST := GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/python -m pytest

@@ -1,20 +1,33 @@
 site_name: tfra
 theme: readthedocs
+exclude_docs: "*.py"
 nav:
   - index.md
-  - datasets.md
-  - hdf5.md
-  - tables.md
-  - recipes.md
-  - migrating.md
-  - distributed.md
-  - resuming.md
-  - storing.md
-  - command-line.md
-  - caches.md
-  - performance.md
-  - api.md
-  - formats.md
+  - Guide:
+      - from-dataset.md
+      - datasets.md
+      - sampling.md
+      - hdf5.md
+      - tables.md
+      - recipes.md
+      - migrating.md
+      - distributed.md
+      - resuming.md
+      - storing.md
+      - command-line.md
+      - caches.md
+      - performance.md
+  - Reference:
+      - reference/terms.md
+      - reference/api.md
+      - reference/translation.md
+      - reference/sources.md
+      - reference/methods.md
+      - reference/maps.md
+      - reference/workers.md
+      - reference/backups.md
+      - reference/remote.md
+      - formats.md
   - development.md
 validation:
   omitted_files: warn

@@ -57,7 +57,7 @@ def start_two_workers() -> None:
         for worker in workers:
             worker.kill()
     if any(codes):
-        raise SystemExit("A worker failed: see its error above.")
+        raise SystemExit("A worker failed. Its error comes before this line.")
 
 
 if __name__ == "__main__":

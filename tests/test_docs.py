@@ -9,7 +9,7 @@ from forking import output_of
 from support import write_h5
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def code_of(page):
@@ -24,6 +24,16 @@ def test_the_code_runs(page, tmp_path):
     assert "\nthe end\n" in printed
     for shown in re.findall(r"^```\n\n```text\n(.*?)^```", page.read_text(), re.M | re.S):
         assert "\n" + shown in printed
+
+
+@pytest.mark.slow
+def test_the_tutorials_script_trains(tmp_path):
+    text = (ROOT / "docs" / "index.md").read_text()
+    (script,) = re.findall(r"^```py\n(# train.py\n.*?)^```", text, re.M | re.S)
+    (tmp_path / "train.py").write_text(script.replace("epochs=200", "epochs=2"))
+    write_h5(tmp_path / "train.h5", images=np.ones((90, 8, 8), "int16"), labels=np.arange(90) % 3)
+    assert "Epoch 2/2" in output_of("train.py", cwd=tmp_path)
+    assert (tmp_path / "model.keras").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -50,6 +50,9 @@ CHANGES = {
     "filter": lambda table: table.filter(lambda row: row["id"] % 3 > 0),
     "split": lambda table: table.train_test_split(0.4, seed=0)["test"].shuffle(seed=1),
     "joined": lambda table: datasets.concatenate_datasets([table.shuffle(seed=0), table]),
+    "float64": lambda table: table.add_column("exact", [0.1] * 61).with_format("numpy"),
+    "lists in structs": lambda table: table.map(lambda row: {"user": {"ids": row["tokens"]}}),
+    "matrices": lambda table: table.map(lambda row: {"matrix": [row["tokens"]] * 2}),
     "numpy": lambda table: table.shuffle(seed=0).with_format("numpy"),
     "tensorflow": lambda table: table.with_format("tf", columns=["id", "score", "tokens"]),
     "all columns": lambda table: table.with_format("numpy", ["id"], output_all_columns=True),
@@ -59,7 +62,10 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_gives_their_items_with_no_call_of_theirs(table, change, monkeypatch):
     theirs = CHANGES[change](table)
-    items, data = [as_tfra_lists(item) for item in theirs], tfra.from_indexable(theirs)
+    items, data = (
+        [as_tfra_lists(theirs[n]) for n in range(len(theirs))],
+        tfra.from_indexable(theirs),
+    )
     for name in ("__getitem__", "__getitems__"):
         monkeypatch.delattr(datasets.Dataset, name)
     assert listed(data) == items
@@ -95,7 +101,7 @@ def test_a_null_is_what_they_make_of_it_or_an_error():
     table = datasets.Dataset.from_dict({"x": [0.5, None, 1.5]})
     values = listed(tfra.from_indexable(table.with_format("numpy")).map(lambda row: row["x"]))
     np.testing.assert_array_equal(values, [0.5, np.nan, 1.5])
-    with pytest.raises(tf.errors.OpError, match=r"Dataset\[1\] does not fit"):
+    with pytest.raises(tf.errors.OpError, match=r"Dataset\[1\] does not fit.*holds None"):
         listed(tfra.from_indexable(table))
 
 
@@ -133,3 +139,16 @@ def test_a_column_with_no_tensor_is_named():
     with pytest.raises(TypeError, match=r"remove_columns\('at'\)"):
         tfra.from_indexable(table)
     assert listed(tfra.from_indexable(table.remove_columns("at"))) == [{"id": 1}]
+
+
+def test_a_cache_on_disk_tells_one_selection_from_another():
+    table = datasets.Dataset.from_dict({"x": range(100)})
+    for left_out in (5, 6):
+        kept = [n for n in range(100) if n != left_out]
+        cached = tfra.from_indexable(table.select(kept)).cache("cache")
+        assert listed(cached) == [{"x": n} for n in kept]
+
+
+def test_all_splits_at_once_are_an_error(table):
+    with pytest.raises(TypeError, match=r"the splits \['train', 'test'\]. Give it one"):
+        tfra.from_indexable(table.train_test_split(0.5))

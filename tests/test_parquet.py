@@ -351,6 +351,38 @@ def test_the_splits_in_a_folder_of_hugging_faces_are_not_joined():
     assert rows_of("repo/**", "id") == [2, 1]
 
 
+def test_splits_of_any_name_are_told_by_their_shards():
+    for split in ("train_sft", "train_gen"):
+        write(f"repo/{split}-00000-of-00001.parquet", {"id": [1]})
+    with pytest.raises(ValueError, match="several splits"):
+        tfra.ParquetDataset("repo")
+
+
+def test_a_glob_takes_the_folders_that_it_matches_and_no_backups():
+    write("t/a.parquet/part-0.parquet", {"id": [1]})
+    write("t/b.parquet", {"id": [2]})
+    write("t/b.parquet.bak", {"id": [3]})
+    Path("t/b.parquet.md5").write_text("0123")
+    assert rows_of("t/*.parquet", "id") == rows_of("t", "id") == [1, 2]
+
+
+def test_partition_values_that_only_look_like_nulls():
+    for n, text in enumerate(["", "NULL", "a"]):
+        write(f"texts/k={text}/more/0.parquet", {"id": [n]})
+    assert sorted(rows_of("texts", "k")) == [b"", b"NULL", b"a"]
+    for text in ("1", "NULL"):
+        write(f"numbers/k={text}/0.parquet", {"id": [0]})
+    assert rows_of("numbers", "k") == [1, NAN]
+
+
+def test_a_field_that_some_lists_of_structs_lack_is_refused():
+    write("t/0.parquet", {"boxes": [[{"x": 1}, {"x": 2}]]})
+    write("t/1.parquet", {"boxes": [[{"x": 3, "y": 5}]]})
+    with pytest.raises(ValueError, match=r"lists of t/0\.parquet lack it"):
+        tfra.ParquetDataset("t", defaults={"boxes/y": -1})
+    assert rows_of("t", "boxes/x") == [[1, 2], [3]]
+
+
 def test_a_delta_table_is_refused():
     write("t/part-0.parquet", {"id": [1]})
     write("t/_delta_log/0.checkpoint.parquet", {"add": [1]})
@@ -421,6 +453,17 @@ def test_a_bad_part_is_named(clicks, change, cause):
     part.write_bytes(change(part.read_bytes()))
     with pytest.raises((OSError, ValueError), match=f"clicks/part-1.parquet.*{cause}"):
         tfra.ParquetDataset(clicks)
+
+
+def test_a_footer_on_which_pyarrow_would_end_the_process():
+    write("a.parquet", {"id": pa.array([7], pa.int32())}, compression="none", store_schema=False)
+    content = Path("a.parquet").read_bytes()
+    int32_in_the_schema = b"\x15\x02\x25\x02\x18\x02id"
+    as_int64 = b"\x15\x04" + int32_in_the_schema[2:]
+    assert content.count(int32_in_the_schema) == 1
+    Path("a.parquet").write_bytes(content.replace(int32_in_the_schema, as_int64))
+    with pytest.raises(OSError, match=r"a\.parquet is damaged"):
+        listed(tfra.ParquetDataset("a.parquet"))
 
 
 def write_with_a_damaged_row_group(path):

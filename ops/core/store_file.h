@@ -1,4 +1,4 @@
-// The file of a store: a table of addresses, and a log of checksummed records. docs/caches.md has
+// The file of a store: a table of addresses, and a log of checksummed records. docs/formats.md has
 // its format.
 #pragma once
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfra.api.arguments import integer, is_symbolic, parallel_calls, seed_or_none
 from tfra.api.dataset import Dataset, copy_attributes
+from tfra.api.keys import Keys
 from tfra.common.messages import warn
 from tfra.common.specs import require_shallow
 from tfra.compat.building import no_autograph
@@ -338,9 +339,9 @@ def from_indexable(
     """
     workers = integer(workers, "workers", least=1)
     if is_hugging_face_dataset(obj):
-        from tfra.sources.hugging_face import HuggingFaceReader  # which imports pyarrow
+        from tfra.sources.hugging_face import open_hugging_face  # which imports pyarrow
 
-        return Dataset(Source(HuggingFaceReader(obj, element_spec, workers)))
+        return Dataset(Source(open_hugging_face(obj, element_spec, workers)))
     if element_spec is None and is_array_store(obj):
         return Dataset(Source(ArrayReader(obj, setting(stage))))
     has_only_a_shape = hasattr(obj, "shape") and not hasattr(obj, "__len__")  # as Zarr's do
@@ -386,6 +387,8 @@ def zip(*datasets: Any) -> Dataset:
                 if hasattr(nest, "_fields")
                 else tuple(map(plans, nest))
             )
+        if isinstance(nest, Keys):
+            raise TypeError("Keys are no tensors. Pair them with Python's `zip`, in your loop.")
         if isinstance(nest, list) and any(isinstance(part, tf.data.Dataset) for part in nest):
             return plans(tuple(nest))
         return (
@@ -435,6 +438,8 @@ def _plan(dataset: Any, function: str) -> Node:
 
 
 def _length(items: Any, function: str) -> int:
+    if isinstance(items, dict) and any(map(is_hugging_face_dataset, items.values())):
+        raise TypeError(f"`{function}` got the splits {list(items)}. Give it one of them.")
     leaves = tf.nest.flatten(items) if isinstance(items, (tuple, dict)) else []
     if isinstance(items, dict) or (leaves and all(np.ndim(leaf) for leaf in leaves)):
         raise TypeError(

@@ -1,4 +1,4 @@
-"""Sizes beyond which tfra refuses at once. docs/datasets.md states them."""
+"""Sizes beyond which tfra refuses at once. docs/reference/sources.md states them."""
 
 MAX_LENGTH = 2**63 - 1
 MAX_DEPTH = 2_000  # transforms in a row

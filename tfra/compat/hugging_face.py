@@ -20,3 +20,8 @@ def row_order(dataset: Any) -> np.ndarray | None:
     if dataset._indices is None:
         return None
     return dataset._indices.column(0).to_numpy().astype(np.int64)
+
+
+def fingerprint_of(dataset: Any) -> str:
+    """Hugging Face's hash of its data, and of all that has been done to it."""
+    return dataset._fingerprint

@@ -9,11 +9,13 @@ import tensorflow as tf
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.distribution import sharing_paths
+from tfra.distribution.cluster import Cluster
 from tfra.distribution.distributed import (
     distribute_by_index,
     distribute_from_function,
     reads_through_tfra,
 )
+from tfra.distribution.leaving import leave_together
 
 
 class _ShardsByIndex(tf.distribute.Strategy):
@@ -75,3 +77,5 @@ class MultiWorkerMirroredStrategy(_ShardsByIndex, tf.distribute.MultiWorkerMirro
         super().__init__(cluster_resolver, communication_options)
         if self.num_replicas_in_sync > 1:
             sharing_paths.install(MultiWorkerMirroredStrategy)
+        if (cluster := Cluster(self)).size > 1:
+            leave_together(cluster.size, cluster.index)

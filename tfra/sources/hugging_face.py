@@ -1,12 +1,13 @@
 """Hugging Face's datasets, read from their Arrow table a batch of rows at a time.
 
 The elements are what `dataset[i]` gives. Whatever is not known to be the same in the table, such as
-a transform or a decoded image, is left to Hugging Face, which is then called once for each batch.
+a transform or a decoded image, is left to Hugging Face, which is slower.
 """
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,17 +15,39 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tfra.compat.hugging_face import row_order
+from tfra.compat.hugging_face import fingerprint_of, row_order
 from tfra.sources.access import Access
 from tfra.sources.arrow import Leaf, as_numpy, is_number, is_text_or_bytes, leaves_of, taken_apart
 from tfra.sources.backends import Read, packed_backend
 from tfra.sources.columns import ColumnType
 from tfra.sources.items import ItemReader, read_item
+from tfra.sources.reader import ReadPlan
 
 _PLAIN_FORMATS = (None, "numpy", "tensorflow", "torch", "jax")  # which only convert the values
+_ERRORS_OF_ITEMS = (ImportError, RuntimeError, TypeError, ValueError)
 _MEDIA = ("Audio", "Image", "Video", "Pdf")
+
+
+def open_hugging_face(dataset: Any, spec: Any, workers: int) -> HuggingFaceReader:
+    try:
+        return HuggingFaceReader(dataset, spec, workers)
+    except _ERRORS_OF_ITEMS:
+        if spec is None and len(dataset) and dataset.format["type"] in _PLAIN_FORMATS:
+            for name in _shown_features(dataset):
+                _require_a_tensor(dataset, name)
+        raise
+
+
+def _require_a_tensor(dataset: Any, name: str) -> None:
+    try:
+        HuggingFaceReader(dataset.select_columns([name]), None, 1)
+    except _ERRORS_OF_ITEMS as error:
+        feature, cure = dataset.features[name], f"To leave it out, call `remove_columns({name!r})`"
+        if type(feature).__name__ in _MEDIA and feature.decode:
+            cure = _undecoded(name, feature)
+        cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
+        raise TypeError(f'The column "{name}" gives no tensor ({cause}). {cure}.') from error
 
 
 class HuggingFaceReader(ItemReader):
@@ -32,11 +55,8 @@ class HuggingFaceReader(ItemReader):
         dataset = copy.copy(dataset)  # A later `set_format` changes the original.
         self._dataset, self._table = dataset, _Table(dataset)
         self._obstacle = _obstacle(dataset)
-        items = _WithMediaAsBytes(dataset) if self._table.media else dataset
-        try:
-            super().__init__(items, len(dataset), spec, workers)
-        except (ImportError, RuntimeError, TypeError) as error:
-            raise _naming_the_column(dataset, error) from error
+        items = _OneByOne(dataset) if dataset.format["type"] in _PLAIN_FORMATS else dataset
+        super().__init__(items, len(dataset), spec, workers)
         self._obstacle = self._obstacle or self._use_the_table()
 
     @property
@@ -68,13 +88,20 @@ class HuggingFaceReader(ItemReader):
             self.record_bytes = max(1, self._table.row_bytes)
         return ""
 
+    def read_plan(self, access: Access) -> ReadPlan:
+        reading = super().read_plan(access)
+        return reading if self._obstacle else dataclasses.replace(reading, in_bulk=True)
+
+    def state(self) -> Any:
+        return [super().state(), fingerprint_of(self._dataset)]
+
     def layout_of(self, number: int) -> str:
         return f'"{"/".join(map(str, _paths_in(self._structure)[number]))}"'
 
     def advice(self, access: Access) -> list[str]:
         if not self._obstacle:
             return []
-        return [f"Hugging Face makes the items of each batch in Python, because {self._obstacle}."]
+        return [f"Hugging Face makes the items in Python, because {self._obstacle}."]
 
 
 class _Table:
@@ -105,21 +132,27 @@ class _Table:
         return joined
 
     def extreme_rows(self) -> list[int]:
-        """Where each column of lists is shortest and longest. It reads only their offsets."""
+        """Where each level of lists is shortest and longest. It reads only their offsets."""
         found = set()
         for leaf in self.leaves:
-            if leaf.axes[:1] == (None,) and leaf.plain_steps == 1 and self._batches:
-                lengths = np.concatenate([_lengths(batch, leaf) for batch in self._batches])
+            if None not in leaf.axes or not self._batches:
+                continue
+            by_batch = [_mean_lengths(batch, leaf) for batch in self._batches]
+            for lengths in np.concatenate(by_batch, axis=1):
                 lengths = lengths if self._order is None else lengths[self._order]
-                if len(lengths) and lengths.min() < lengths.max():
-                    found |= {int(lengths.argmin()), int(lengths.argmax())}
+                if np.isfinite(lengths).any() and np.nanmin(lengths) < np.nanmax(lengths):
+                    found |= {int(np.nanargmin(lengths)), int(np.nanargmax(lengths))}
         return sorted(found)
 
 
-def _lengths(batch: pa.RecordBatch, leaf: Leaf) -> np.ndarray:
-    lists = batch.column(leaf.path[0])
-    lists = lists.storage if isinstance(lists, pa.ExtensionArray) else lists
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
+def _mean_lengths(batch: pa.RecordBatch, leaf: Leaf) -> np.ndarray:
+    """For each level of lists and each row. It is NaN where a row has no list at that level."""
+    levels, _ = taken_apart(batch.column(leaf.path[0]), leaf.path)
+    means, ends = [], np.arange(batch.num_rows + 1)
+    for level in levels:
+        counts, ends = np.diff(ends), np.append(0, level.lengths.cumsum())[ends]
+        means.append(np.where(counts > 0, np.diff(ends) / np.maximum(counts, 1), np.nan))
+    return np.array(means)
 
 
 def _reading(
@@ -145,7 +178,7 @@ def _packed(
     """None unless all values are there, and fit the column as they are."""
     levels, values = taken_apart(rows.column(path[0]), path)
     if path[0] in media and path[1:] == ("path",):
-        values = values.fill_null("")  # as in `_WithMediaAsBytes`
+        values = values.fill_null("")  # as in `_OneByOne`
     has_nulls = values.null_count or any(level.is_null is not None for level in levels)
     if has_nulls or len(levels) != len(column.shape):
         return None
@@ -236,39 +269,20 @@ def _media_columns(dataset: Any) -> list[str]:
     return [name for name, kind in features if type(kind).__name__ in _MEDIA and not kind.decode]
 
 
-class _WithMediaAsBytes:
-    """Each file has its bytes, read from its path if need be. A path that is None becomes ""."""
+class _OneByOne:
+    """`dataset[i]` alone, since its batches may have other types, and so other values.
+
+    Each file has its bytes, read from its path if need be. A path that is None becomes "".
+    """
 
     def __init__(self, dataset: Any) -> None:
-        self._dataset, self._names = dataset, _media_columns(dataset)
+        self._dataset, self._media = dataset, _media_columns(dataset)
 
     def __getitem__(self, index: int) -> Any:
-        return self._completed(self._dataset[index])
-
-    def __getitems__(self, indices: list[int]) -> list[Any]:
-        return [self[index] for index in indices]
-
-    def _completed(self, item: dict[str, Any]) -> dict[str, Any]:
-        for name in self._names:
+        item = self._dataset[index]
+        for name in self._media:
             if item[name] is not None:
                 content, path = item[name]["bytes"], str(item[name]["path"] or "")
                 content = Path(path).read_bytes() if content is None else bytes(content)
                 item[name] = {"bytes": content, "path": path}
         return item
-
-
-def _naming_the_column(dataset: Any, error: Exception) -> Exception:
-    """If one of them alone causes the error."""
-    if dataset.format["type"] not in _PLAIN_FORMATS:
-        return error
-    for name, feature in _shown_features(dataset).items():
-        alone = dataset.select_columns([name])
-        try:
-            ItemReader(_WithMediaAsBytes(alone), len(alone), None, 1)
-        except (ImportError, RuntimeError, TypeError) as own:
-            cure = f"To leave it out, call `remove_columns({name!r})`"
-            if type(feature).__name__ in _MEDIA and feature.decode:
-                cure = _undecoded(name, feature)
-            cause = str(own).splitlines()[0].partition(". ")[0].rstrip(".")
-            return TypeError(f'The column "{name}" gives no tensor ({cause}). {cure}.')
-    return error

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import pickle
+import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +22,8 @@ from tfra.sources.parquet.listing import MAGIC, partition_of
 from tfra.storage.files import DataFile
 from tfra.storage.remote.waiting import side_by_side
 
+_SOUND: set[FileStamp] = set()  # files whose footers have been tried
+_TRIAL_SECONDS = 3600
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _SIGNATURE_BYTES = 28  # after the readable footer of a file whose columns are encrypted
 _ENCRYPTED = "the file is encrypted. Write a decrypted copy with pyarrow."
@@ -39,12 +46,11 @@ class Part:
     @functools.cached_property
     def partition(self) -> dict[str, str | None]:
         """The columns that only its folders give. None is a null."""
-        nulls = {_NO_VALUE, ""}
-        if (self.footer.created_by or "").startswith("DuckDB"):
-            nulls.add("NULL")
         stored = {path[0] for path in self.leaves}
         values = partition_of(self.file).items()
-        return {key: None if text in nulls else text for key, text in values if key not in stored}
+        return {
+            key: None if text == _NO_VALUE else text for key, text in values if key not in stored
+        }
 
     def leaf_for(self, path: tuple[str, ...]) -> Leaf | None:
         """That of a whole struct, if it is null throughout this file and so has no fields."""
@@ -62,14 +68,36 @@ class Part:
 
 
 def read_footers(files: Sequence[DataFile]) -> list[Part]:
+    parts: list[Part] = []
     if any(file.remote for file in files):
-        return side_by_side(_read_footer, files)
-    parts = []
-    with progress("Reading Parquet footers", len(files), "file") as bar:
-        for file in files:
-            parts.append(_read_footer(file))
-            bar.update()
+        parts = side_by_side(_read_footer, files)
+    else:
+        with progress("Reading Parquet footers", len(files), "file") as bar:
+            for file in files:
+                parts.append(_read_footer(file))
+                bar.update()
+    _try_footers([part for part in parts if part.stamp not in _SOUND])
     return parts
+
+
+def _try_footers(parts: list[Part]) -> None:
+    """footer_trial.py says why this takes a process of its own."""
+    if not parts:
+        return
+    script = Path(__file__).with_name("footer_trial.py")
+    trial = subprocess.run(
+        [sys.executable, "-c", script.read_text()],
+        input=pickle.dumps([part.footer for part in parts]),
+        env=os.environ | {"PYTHONPATH": str(Path(pa.__file__).parents[1])},
+        cwd=script.anchor,  # where no module of the user's can shadow one
+        capture_output=True,
+        timeout=_TRIAL_SECONDS,
+    )
+    sound = trial.stdout.count(b"sound")
+    _SOUND.update(part.stamp for part in parts[:sound])
+    if sound < len(parts):
+        cause = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise _damage(parts[sound].file, cause.removeprefix("  what():  "))
 
 
 def _read_footer(file: DataFile) -> Part:
@@ -82,12 +110,11 @@ def _read_footer(file: DataFile) -> Part:
             raise ValueError(f"{file.name}: {_why_unreadable(stream.read(4), end[4:])}")
         with naming_damage(file):
             opened = pq.ParquetFile(stream)
-            footer, schema = opened.metadata, opened.schema_arrow
+            footer, leaves = opened.metadata, leaves_of(opened.schema_arrow)
     # pyarrow ends the process if it is asked about an encrypted column.
     if int.from_bytes(end[:4], "little") - footer.serialized_size == _SIGNATURE_BYTES:
         raise ValueError(f"{file.name}: {_ENCRYPTED}")
     group_rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-    leaves = leaves_of(schema)
     if min(group_rows, default=0) < 0 or sum(group_rows) != footer.num_rows:
         raise DamageError(f"{file.name} is damaged: its row counts disagree. Write it again.")
     by_path = {leaf.path: leaf for leaf in leaves}
@@ -116,5 +143,13 @@ def naming_damage(file: DataFile) -> Iterator[None]:
         is_of_a_server = file.remote is not None and str(error) == file.remote.failure
         if is_of_a_server or isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
-        cause = str(error).strip().splitlines()[0].rstrip(".")
-        raise DamageError(f"{file.blamed} is damaged ({cause}). Copy or write it again.") from None
+        cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, pa.ArrowNotImplementedError):
+            raise DamageError(
+                f"{file.name}: pyarrow cannot read it ({cause}). Write it with plainer types."
+            ) from None
+        raise _damage(file, cause) from None
+
+
+def _damage(file: DataFile, cause: str) -> DamageError:
+    return DamageError(f"{file.blamed} is damaged ({cause.rstrip('.')}). Copy or write it again.")

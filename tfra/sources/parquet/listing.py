@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -13,7 +14,8 @@ from tfra.storage.remote.urls import MatchedName, is_url
 
 MAGIC = (b"PAR1", b"PARE")  # The second is of an encrypted file.
 
-_PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)(\.|$)", re.IGNORECASE)
+_PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd?|lz4|br))?$", re.IGNORECASE)
+_SHARD = re.compile(r"([^/]+)-\d{5}-of-\d{5}[^/]*$")
 _TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json$)")
 _SPLIT = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev)(?![a-z])")
 
@@ -34,15 +36,15 @@ def is_parquet_folder(name: str) -> bool:
 
 
 def partition_of(file: DataFile) -> dict[str, str]:
-    """From the folders such as year=2020/month=1/ that lie straight above the file."""
+    """From the folders in its path that are named like year=2020."""
     is_remote = is_url(file.name) and not file.name.startswith("file:")
     *folders, _ = (file.name if is_remote else file.path).split("/")
     values: dict[str, str] = {}
-    for folder in reversed(folders):
-        key, is_a_pair, value = (unquote(folder) if "=" not in folder else folder).partition("=")
-        if not (key and is_a_pair):
-            break
-        values = {unquote(key): unquote(value)} | values
+    for folder in folders:
+        spelled = folder if "=" in folder else unquote(folder)  # as a link on the web has it
+        key, is_a_pair, value = spelled.partition("=")
+        if key and is_a_pair:
+            values[unquote(key)] = unquote(value)
     return values
 
 
@@ -59,13 +61,28 @@ def _files_of(name: str) -> list[DataFile]:
     if name.endswith("/") or os.path.isdir(os.path.expanduser(name)):
         return _files_in(name)
     if glob.has_magic(name):
-        return _parts_among(resolve(name, by_range=True), name, _fixed_start(name))
+        return _parts_among(_matches_of(name), name, _fixed_start(name))
     try:
         return resolve(name, by_range=True)
     except (FileNotFoundError, IsADirectoryError):
         if not is_url(name):
             raise
         return _files_in(name)  # In an object store, only a listing tells that it is a folder.
+
+
+def _matches_of(pattern: str) -> list[DataFile]:
+    """With the files in each folder that it matches, since Spark writes a.parquet as a folder."""
+    found: dict[str, DataFile] = {}
+    has_a_query = is_url(pattern) and "?" in pattern
+    if not has_a_query and not pattern.endswith("**"):
+        with contextlib.suppress(FileNotFoundError):
+            found = {file.name: file for file in resolve(pattern + "/**", by_range=True)}
+    try:
+        found |= {file.name: file for file in resolve(pattern, by_range=True)}
+    except FileNotFoundError:
+        if not found:
+            raise
+    return [found[name] for name in sorted(found)]
 
 
 def _files_in(folder: str) -> list[DataFile]:
@@ -76,12 +93,6 @@ def _files_in(folder: str) -> list[DataFile]:
         found = resolve(start + "**", by_range=True)
     except FileNotFoundError:
         raise FileNotFoundError(f"{folder}: there is no such folder, or it is empty.") from None
-    paths = [file.name.removeprefix(start) for file in found]
-    if os.path.isdir(start + ".hoodie") or any(map(_TABLE_LOG.search, paths)):
-        raise ValueError(
-            f"{folder} is a Delta, Iceberg or Hudi table, whose folder also holds deleted rows. "
-            "Export its current rows as plain Parquet."
-        )
     parts = _parts_among(found, folder, start)
     _require_one_split(folder, [part.name.removeprefix(start) for part in parts])
     return parts
@@ -94,6 +105,12 @@ def _fixed_start(pattern: str) -> str:
 
 
 def _parts_among(found: list[DataFile], given: str, start: str) -> list[DataFile]:
+    paths = (file.name.removeprefix(start) for file in found)
+    if os.path.isdir(start + ".hoodie") or any(map(_TABLE_LOG.search, paths)):
+        raise ValueError(
+            f"{given} is a Delta, Iceberg or Hudi table, whose folder also holds deleted rows. "
+            "Export its current rows as plain Parquet."
+        )
     parts = [file for file in found if _is_a_part(file, file.name.removeprefix(start))]
     if not parts:
         raise FileNotFoundError(f"{given} has no Parquet files, only such as {found[0].name}.")
@@ -106,6 +123,8 @@ def _is_a_part(file: DataFile, path: str) -> bool:
         return False
     if _PARQUET_NAME.search(os.path.basename(path)):
         return True
+    if ".parquet." in os.path.basename(path):  # such as a.parquet.bak
+        return False
     with file.open() as stream:  # Hive's parts have no suffix.
         return stream.read(4) in MAGIC
 
@@ -115,8 +134,8 @@ def _require_one_split(folder: str, paths: Iterable[str]) -> None:
     examples: dict[str, str] = {}
     for path in paths:
         steps = [step for step in path.split("/") if "=" not in step]
-        if split := _SPLIT.search("/".join(steps)):
-            examples.setdefault(split[0], path)
+        if split := _SHARD.search(path) or _SPLIT.search("/".join(steps)):
+            examples.setdefault(split[1], path)
     if len(examples) > 1:
         first, second, *_ = sorted(examples.values(), key=lambda path: "train" not in path)
         pattern = os.path.join(folder, re.sub(r"\d+", "*", first))

@@ -26,6 +26,8 @@ from tfra.sources.parquet.value_types import ValueType, value_type
 Path = tuple[str, ...]  # a column's name, and then those of the fields within it
 Axes = tuple[int | None, ...]
 
+DUCKDB_NULL = "NULL"  # in the name of a folder, by its older versions
+
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _SHORT_STRING_BYTES = 32
 _NAMES_SHOWN = 30
@@ -114,12 +116,14 @@ class Schema:
         return axes, values
 
     def _types_of(self, path: Path) -> Iterator[tuple[Part, Axes, ValueType]]:
-        texts = [part.partition.get(path[0]) for part in self._parts]
-        of_folders = "int64" if all(map(_is_an_integer, filter(None, texts))) else "string"
+        texts = {part.partition.get(path[0]) for part in self._parts} - {None, DUCKDB_NULL}
+        of_folders = "int64" if texts and all(map(_is_an_integer, texts)) else "string"
         for part in self._parts:
             leaf = part.leaf_for(path)
             if leaf is None and len(path) == 1 and path[0] in part.partition:
                 yield part, (), ValueType(of_folders, of_folders)
+            elif leaf is None and _has_other_fields_in_its_list(part, path):
+                raise UnsupportedError(f"the structs in the lists of {part.file.name} lack it")
             elif leaf is None and path not in self._defaults:
                 raise UnsupportedError(
                     f"{part.file.name} lacks it. Choose a value for those rows, as in "
@@ -142,7 +146,7 @@ class Schema:
         if dtype.startswith("float"):
             return dtype, float("nan")
         # A footer counts an empty list as a null, so it tells nothing about lists.
-        has_nulls = None not in axes and any(_has_nulls(part, path) for part in self._parts)
+        has_nulls = None not in axes and any(_has_nulls(part, path, dtype) for part in self._parts)
         if not (is_nan or has_nulls):
             return dtype, None
         if dtype == "string":
@@ -179,18 +183,36 @@ class Schema:
         return max(1, total // max(1, sum(part.footer.num_rows for part in self._parts)))
 
 
-def _has_nulls(part: Part, path: Path) -> bool:
+def folder_value(part: Part, name: str, dtype: str) -> str | int | None:
+    """Of a column that the part's folders give. None is a null."""
+    text = part.partition.get(name)
+    if text is None or dtype == "string":
+        return text
+    return None if text == DUCKDB_NULL else int(text)
+
+
+def _has_other_fields_in_its_list(part: Part, path: Path) -> bool:
+    """A default would then have to be repeated for each struct of the list."""
+    lists = (leaf.path[: leaf.plain_steps] for leaf in part.leaves.values() if leaf.axes)
+    return any(path[: len(start)] == start for start in lists)
+
+
+def _has_nulls(part: Part, path: Path, dtype: str) -> bool:
     leaf: Leaf | None = part.leaf_for(path)
     if leaf is None:
-        return part.partition.get(path[0]) is None
+        return folder_value(part, path[0], dtype) is None
     if leaf.type == pa.null():
         return True
     counts = (chunk.statistics for chunk in part.chunks(leaf))
     return any(known and known.has_null_count and known.null_count for known in counts)
 
 
-def _is_an_integer(text: str) -> bool:
-    return re.fullmatch(r"-?[0-9]{1,19}", text) is not None and abs(int(text)) < 2**63
+def _is_an_integer(text: str | None) -> bool:
+    return (
+        text is not None
+        and re.fullmatch(r"-?[0-9]{1,19}", text) is not None
+        and abs(int(text)) < 2**63
+    )
 
 
 def _column_type(axes: Axes, dtype: str) -> ColumnType:

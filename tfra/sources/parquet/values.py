@@ -14,7 +14,7 @@ from tfra.sources.columns import (
     rounded_integers,
 )
 from tfra.sources.parquet.footers import Part
-from tfra.sources.parquet.schema import Column
+from tfra.sources.parquet.schema import Column, folder_value
 from tfra.sources.parquet.value_types import value_type
 
 
@@ -41,9 +41,8 @@ def _stored(column: Column, part: Part, rows: pa.RecordBatch) -> pa.Array:
     name = column.path[0]
     if part.leaf_for(column.path):
         return rows.column(name)
-    if (text := part.partition.get(name)) is None:
-        return pa.nulls(rows.num_rows)
-    return pa.repeat(text if column.values.dtype == "string" else int(text), rows.num_rows)
+    value = folder_value(part, name, column.values.dtype)
+    return pa.nulls(rows.num_rows) if value is None else pa.repeat(value, rows.num_rows)
 
 
 def _lists_filled(

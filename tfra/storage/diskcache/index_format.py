@@ -1,6 +1,6 @@
 """The bytes of a stored index: a prefix, a JSON header, then raw arrays that the op can map.
 
-docs/caches.md describes the layout. Any change to it needs a new VERSION. A source whose index
+docs/formats.md describes the layout. Any change to it needs a new VERSION. A source whose index
 changes asks for it by another request.
 """
 
