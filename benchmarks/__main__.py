@@ -65,10 +65,7 @@ def _measure(
             print(f"{case!s:30}{_summary(result)}", flush=True)
     failed = [str(case) for case, result in this_run.items() if "error" in result]
     for target in targets:
-        outcome = results["targets"][target.name] = runner.judge(target, this_run)
-        if "error" in outcome and target.ours is None:
-            print(f"{target.name:30}{_summary(outcome)}", flush=True)
-            failed.append(target.name)
+        results["targets"][target.name] = runner.judge(target, this_run)
     return failed
 
 

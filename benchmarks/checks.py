@@ -10,21 +10,13 @@ import numpy as np
 from benchmarks.workloads import Store
 
 CHECKSUMS = "checksums.npy"
-THUMBNAILS = "thumbnails.npy"
 
-# JPEG decoders round differently. Thumbnails of two different images differ by about 100.
-_DECODER_TOLERANCE = 4
 _FILE_PARTS = 100
 _MIXING_SAMPLE = 2048
 
 
 class WrongRecordsError(Exception):
     """A reader's output is not the stored data, so its speed means nothing."""
-
-
-def thumbnail(image: np.ndarray) -> np.ndarray:
-    height, width, channels = image.shape
-    return image.reshape(4, height // 4, 4, width // 4, channels).mean(axis=(1, 3))
 
 
 def check_ids(ids: np.ndarray, records: int) -> None:
@@ -37,17 +29,10 @@ def check_ids(ids: np.ndarray, records: int) -> None:
 
 def check_content(store: Store, x: Any, y: Any) -> None:
     """Every record of a batch must be the one stored under its id."""
-    step = store.workload.step
-    reference = THUMBNAILS if step == "decode" else CHECKSUMS
-    expected = np.load(store.folder("hdf5") / reference)[np.asarray(y)]
+    expected = np.load(store.folder("hdf5") / CHECKSUMS)[np.asarray(y)]
     records = x.numpy() if hasattr(x, "numpy") else x
     for record, wanted, index in zip(records, expected, np.asarray(y), strict=True):
-        if step == "decode":
-            matches = np.abs(thumbnail(record) - wanted).max() <= _DECODER_TOLERANCE
-        else:
-            stored = record[::-1] if step == "flip" else record
-            matches = zlib.crc32(bytes(memoryview(stored))) == wanted
-        if not matches:
+        if zlib.crc32(bytes(memoryview(record))) != wanted:
             raise WrongRecordsError(f"record {index} differs from the one stored")
 
 

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import hdf5plugin
 import numpy as np
 
-from benchmarks.checks import CHECKSUMS, THUMBNAILS, thumbnail
-from benchmarks.workloads import CLASSES, Data, Store
+from benchmarks.checks import CHECKSUMS
+from benchmarks.workloads import Data, Store
 
 _BLOCK_BYTES = 64 << 20
 
@@ -21,22 +20,19 @@ def write(store: Store, folder: Path) -> None:
     """Writes the records, and beside them what the checks compare a reader's output with."""
     data, count = store.data, store.records
     rng = np.random.default_rng(0)
-    checksums, thumbnails = [], []
+    checksums = []
     with h5py.File(folder / store.hdf5.name, "w", rdcc_nbytes=1 << 30) as file:
         file["y"] = np.arange(count)
-        file["label"] = np.arange(count) * CLASSES // count
         column = file.create_dataset("x", **_layout(data, count))
         for start, stop in _blocks(data, count):
             if data.jpeg:
-                block, previews = zip(*(_jpeg(data, rng) for _ in range(start, stop)), strict=True)
-                thumbnails.extend(previews)
+                block = [_jpeg(data, rng) for _ in range(start, stop)]
                 for index, encoded in enumerate(block, start):
                     column[index] = encoded
             else:
                 column[start:stop] = block = _arrays(data, stop - start, rng)
             checksums.extend(map(zlib.crc32, block))
     np.save(folder / CHECKSUMS, np.array(checksums, np.uint32))
-    np.save(folder / THUMBNAILS, np.array(thumbnails, np.float32))
 
 
 def stored_records(store: Store) -> Iterator[tuple[np.ndarray, int]]:
@@ -54,22 +50,14 @@ def _blocks(data: Data, count: int) -> Iterator[tuple[int, int]]:
 def _layout(data: Data, count: int) -> dict[str, Any]:
     if data.jpeg:
         return {"shape": (count,), "dtype": h5py.vlen_dtype(np.uint8)}
-    layout: dict[str, Any] = {"shape": (count, *data.shape), "dtype": data.dtype}
-    if data.compression:
-        layout["compression"] = hdf5plugin.Zstd() if data.compression == "zstd" else "gzip"
-    if data.compression and not data.automatic_chunks:
-        layout |= {"chunks": (1, *data.shape), "shuffle": True}
-    return layout
+    return {"shape": (count, *data.shape), "dtype": data.dtype}
 
 
 def _arrays(data: Data, count: int, rng: np.random.Generator) -> np.ndarray:
-    if data.dtype == "uint8":
-        return rng.integers(0, 256, (count, *data.shape), np.uint8)
-    # Rounded like a sensor's readings: full-precision noise would leave a codec nothing to do.
     return np.round(rng.standard_normal((count, *data.shape), np.float32) * 64) / 64
 
 
-def _jpeg(data: Data, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _jpeg(data: Data, rng: np.random.Generator) -> np.ndarray:
     """Coloured tiles under noise of a random strength, which makes the length vary."""
     import simplejpeg  # Only the main environment makes data.
 
@@ -78,4 +66,4 @@ def _jpeg(data: Data, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]
     image = tiles.repeat(height // 8, axis=0).repeat(width // 8, axis=1)
     image += rng.integers(0, rng.integers(10, 48), (height, width, 1), np.uint8)
     encoded = simplejpeg.encode_jpeg(image, quality=85, colorsubsampling="420")
-    return np.frombuffer(encoded, np.uint8), thumbnail(simplejpeg.decode_jpeg(encoded))
+    return np.frombuffer(encoded, np.uint8)

@@ -12,14 +12,14 @@ from typing import Any
 
 from benchmarks.workloads import Store
 
-_HARNESS = ["h5py", "hdf5plugin", "psutil"]
+_HARNESS = ["h5py", "psutil"]
 _REQUIREMENTS = {
     # tensorflow-io's last release needs TensorFlow 2.16, and YogaDL is older still.
     "tfio": ["tensorflow-cpu==2.16.2", "tensorflow-io==0.37.1", "yogadl==0.1.4", *_HARNESS],
-    "grain": ["grain==0.2.19", "array-record==0.10.0", "simplejpeg", *_HARNESS],
+    "grain": ["grain==0.2.19", "array-record==0.10.0", *_HARNESS],
 }
 _IMPORTED_ONCE = {
-    "main": ["tensorflow", "keras", "h5py", "hdf5plugin"],
+    "main": ["tensorflow", "keras", "h5py"],
     "tfio": ["tensorflow", "yogadl"],
     "grain": ["grain"],
 }

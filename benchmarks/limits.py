@@ -1,24 +1,17 @@
-"""What the machine can do with no reader in the way: random reads alone, and decoding alone."""
+"""What the disk can do with no reader in the way."""
 
 from __future__ import annotations
 
 import json
 import mmap
-import multiprocessing
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
-import deflate
-import h5py
-import zstandard
-
-from benchmarks.system import CORES, evict
+from benchmarks.system import evict
 from benchmarks.workloads import Store
 
 _QUEUE_DEPTH = 64
-_CHUNKS_DECODED = 10_000
 
 
 def random_reads(store: Store, seconds: float) -> dict[str, Any]:
@@ -47,25 +40,3 @@ def fio(path: Path, block: int, seconds: float) -> float:
     command = ["fio", "--readonly", *(f"--{name}={value}" for name, value in options.items())]
     report = json.loads(subprocess.check_output(command, cwd=path.parent, timeout=seconds + 60))
     return report["jobs"][0]["read"]["iops"]
-
-
-def decoding(store: Store, seconds: float) -> dict[str, Any]:
-    """The codec on chunks in memory, a process on each core. Bytes are not even unshuffled."""
-    with multiprocessing.get_context("fork").Pool(CORES) as pool:
-        rates = pool.starmap(_decode, [(store, seconds, core) for core in range(CORES)])
-    codec = "libdeflate" if store.data.compression == "gzip" else "libzstd"
-    return {"rate": sum(rates), "setup": f"{codec}, {CORES} processes"}
-
-
-def _decode(store: Store, seconds: float, first: int) -> float:
-    size = store.data.record_bytes
-    with h5py.File(store.hdf5) as file:
-        column = file["x"].id
-        indices = range(first, store.records, CORES)[:_CHUNKS_DECODED]
-        chunks = [column.read_direct_chunk((index, 0, 0))[1] for index in indices]
-    gzip = store.data.compression == "gzip"
-    decode = deflate.zlib_decompress if gzip else zstandard.ZstdDecompressor().decompress
-    decoded, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds:
-        decoded += sum(len(decode(chunk, size)) for chunk in chunks)
-    return decoded / size / elapsed

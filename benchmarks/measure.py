@@ -50,15 +50,13 @@ def run(store: Store, name: str, setup: str, cold: bool, seconds: float) -> dict
 
     Opening the files is never timed. Nor is the first batch, in a warm run or while a shuffle
     buffer fills. It is timed where reading ahead or caching would otherwise come free: in a cold
-    run, and in tfra's pass over compressed data.
+    run.
     """
     reader = READERS[name]
     module = importlib.import_module(f"benchmarks.readers.{reader.module}")
     files = store.files(reader.format)
-    decodes = store.data.compression is not None and not reader.primed
-    one_pass = cold or (decodes and not reader.buffered)
-    limit = round(store.records * (COLD_SHARE if cold else 1)) if one_pass else None
-    whole_pass = one_pass and name == "tfra"
+    limit = round(store.records * COLD_SHARE) if cold else None
+    whole_pass = cold and name == "tfra"
 
     (system.evict if cold else system.preload)(files)
     with contextlib.ExitStack() as resources, system.PeakMemory() as memory:
@@ -66,9 +64,6 @@ def run(store: Store, name: str, setup: str, cold: bool, seconds: float) -> dict
         if cold:
             system.evict(files)  # Again, for what opening has read.
         iterator = iter(batches)
-        if reader.primed:
-            for _ in range(-(-store.records // store.workload.batch)):
-                next(iterator)
         fetched = -system.storage_bytes()
         got = _consume(iterator, store.records, limit, np.inf if whole_pass else seconds)
         fetched += system.storage_bytes()
@@ -81,7 +76,7 @@ def run(store: Store, name: str, setup: str, cold: bool, seconds: float) -> dict
     if cold and fetched < stored_share / 2:
         raise RuntimeError(f"not a cold run: only {fetched:,} bytes came from storage")
 
-    if whole_pass or (cold and not reader.buffered):
+    if cold and not reader.buffered:
         rate = got.records / got.seconds
     else:
         rate = (got.records - got.first_records) / (got.seconds - got.first_seconds)

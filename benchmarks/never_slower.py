@@ -17,8 +17,8 @@ import tensorflow as tf
 
 import tfra
 from benchmarks import pipeline_data
-from benchmarks.pipelines import AUTOTUNE, ROOT, Dataset, photographs, rate, text_folder
-from benchmarks.turns import HEADING, by_turns, report
+from benchmarks.pipelines import AUTOTUNE, ROOT, SECONDS, Dataset, photographs, text_folder
+from benchmarks.turns import HEADING, by_turns, rate, rate_of_passes, report
 
 
 def cached_photographs() -> Dataset:
@@ -77,9 +77,7 @@ CASES: list[Callable[[], Dataset]] = [
 
 
 def first_epoch(make: Callable[[], Dataset]) -> float:
-    batches, start = make(), time.perf_counter()
-    records = sum(len(tf.nest.flatten(batch)[-1]) for batch in batches)
-    return records / (time.perf_counter() - start)
+    return rate(make())
 
 
 def main() -> None:
@@ -98,7 +96,9 @@ def main() -> None:
         sides = [side() for side in makers]
         for batches in sides:
             sum(1 for _ in batches)
-        laters = by_turns(*(functools.partial(rate, side) for side in sides), turns=3)
+        laters = by_turns(
+            *(functools.partial(rate_of_passes, side, SECONDS) for side in sides), turns=3
+        )
         report(f"{name}, later epochs", "tf.data", *laters, 0.9)
 
 

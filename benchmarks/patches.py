@@ -11,7 +11,6 @@ import functools
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ import numpy as np
 import tensorstore as ts
 
 import tfra
-from benchmarks.turns import HEADING, by_turns, report
+from benchmarks.turns import HEADING, by_turns, rate_after_the_start, report
 
 _SECONDS, _TURNS, _BATCHES_AHEAD = 0.7, 3, 3
 _LEAST_BATCHES = 24  # or those that were read ahead would flatter a slow reader
@@ -125,13 +124,7 @@ def _from_tensorstore(store: Any, case: Case) -> Iterator[np.ndarray]:
 
 
 def _rate(batches: Callable[[], Iterable[Any]]) -> float:
-    """From the first batch on."""
-    next(rest := iter(batches()))
-    count, taken, start = 0, 0, time.perf_counter()
-    while (seconds := time.perf_counter() - start) < _SECONDS or taken < _LEAST_BATCHES:
-        count += next(rest).shape[0]
-        taken += 1
-    return count / seconds
+    return rate_after_the_start(batches(), _SECONDS, _LEAST_BATCHES)
 
 
 if __name__ == "__main__":

@@ -16,14 +16,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 import tfra
 from benchmarks import pipeline_data
 from benchmarks.pipelines import ROOT, photographs, text_folder
 from benchmarks.system import PeakMemory
-from benchmarks.turns import HEADING, by_turns, rate, report
+from benchmarks.turns import HEADING, by_turns, rate, rate_after_the_start, rate_of_passes, report
 
 AUTOTUNE = tf.data.AUTOTUNE
 FOLDER = ROOT / "kept"
@@ -41,38 +40,26 @@ def augmented() -> tf.data.Dataset:
 
 
 def later_epochs(batches: Any) -> Callable[[], float]:
-    """It times whole passes with their starts, after one that is not timed."""
-    records = sum(len(y) for _, y in batches)
-
-    def measure() -> float:
-        passes, start = 0, time.perf_counter()
-        while time.perf_counter() - start < SECONDS:
-            passes += 1
-            for _ in batches:
-                pass
-        return passes * records / (time.perf_counter() - start)
-
-    return measure
+    """After one that is not timed."""
+    rate(batches)
+    return functools.partial(rate_of_passes, batches, SECONDS)
 
 
 def compare_later(case: str, ours: Any, stock: Any, target: float) -> None:
     report(case, "tf.data", *by_turns(later_epochs(ours), later_epochs(stock), turns=3), target)
 
 
-def first_epoch(make: Make) -> tuple[float, float]:
-    """Its rate with the time to the first batch, which builds the graph, and without."""
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    batches, start = make(), time.perf_counter()
-    arrivals = [(len(y), time.perf_counter()) for _, y in batches]
-    counts, times = zip(*arrivals, strict=True)
-    return sum(counts) / (times[-1] - start), sum(counts[1:]) / (times[-1] - times[0])
-
-
 def compare_first(case: str, ours: Make, stock: Make, target: float) -> None:
-    turns = [[first_epoch(ours), first_epoch(stock)] for _ in range(3)]
-    whole, after_the_start = np.median(turns, axis=0).T.tolist()
-    report(case, "tf.data", *whole, target)
-    report("the same, from its first batch", "tf.data", *after_the_start, None)
+    def first_epoch(timer: Callable[[Any], float], make: Make) -> float:
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        return timer(make())
+
+    for title, timer, goal in (
+        (case, rate, target),
+        ("the same, from its first batch", rate_after_the_start, None),
+    ):
+        sides = (functools.partial(first_epoch, timer, make) for make in (ours, stock))
+        report(title, "tf.data", *by_turns(*sides, turns=3), goal)
 
 
 def rates() -> None:

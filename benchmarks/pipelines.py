@@ -11,7 +11,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ import tensorflow as tf
 
 import tfra
 from benchmarks import pipeline_data
-from benchmarks.turns import HEADING, by_turns, report
+from benchmarks.turns import HEADING, by_turns, rate_of_passes, report
 
 AUTOTUNE = tf.data.AUTOTUNE
 ROOT = Path(".bench/pipelines")
@@ -130,17 +130,6 @@ PIPELINES: list[Callable[..., Any]] = [
 IN_GRAIN_TOO = (photographs, text_folder, time_series)
 
 
-def rate(batches: Iterable[Any]) -> float:
-    """Of whole passes with their starts, or of as much of one as there is time for."""
-    records, start = 0, time.perf_counter()
-    while True:
-        for batch in batches:
-            first = batch if tf.is_tensor(batch) else tf.nest.flatten(batch)[-1]
-            records += first.shape[0]
-            if (seconds := time.perf_counter() - start) > SECONDS:
-                return records / seconds
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
     pipeline_data.write(ROOT)
@@ -157,7 +146,9 @@ def main() -> None:
             sides.append(make(format="grain"))
         for each in sides[:2] if make is tfds_digits else ():
             sum(1 for _ in each)  # Both fill their caches.
-        rates = by_turns(*(functools.partial(rate, each) for each in sides), turns=3)
+        rates = by_turns(
+            *(functools.partial(rate_of_passes, side, SECONDS) for side in sides), turns=3
+        )
         name = make.__name__.replace("_", " ")
         report(name, "itself on tf.data", rates[0], rates[1], 0.95)
         for theirs in rates[2:]:

@@ -16,8 +16,8 @@ _BEGIN, _END = "<!-- results -->", "<!-- /results -->"
 _NOTES = f"""\
 - Each run is a Python `for` loop in a fresh process, with its ids and content checked. A peer's
   set-up is the fastest of those tried. † marks a run that the time limit stopped.
-- **Warm** is whole epochs from the page cache, timed from the first batch; for compressed data, the
-  first epoch. **Cold** is the first {COLD_SHARE:.0%} of an epoch from the disk.
+- **Warm** is whole epochs from the page cache, timed from the first batch.
+  **Cold** is the first {COLD_SHARE:.0%} of an epoch from the disk.
 - **Mixing** is how much of the file an epoch's first records come from: a permutation scores 1,
   and buffers hold {SHUFFLE_BUFFER:,}. **Memory** is the peak above that after imports."""
 
@@ -95,11 +95,11 @@ def _details(result: Results) -> list[str]:
 
 
 def _target_row(target: Target, outcome: Results) -> list[str]:
-    against = reader_title(target.theirs.reader) if target.theirs else outcome.get("against", "")
-    bound = f"{'≤' if target.at_most else '≥'} {target.bound:g}×"
+    against = reader_title(target.theirs.reader)
+    bound = f"≥ {target.bound:g}×"
     if "error" in outcome:
         return [target.title, against, "failed", "", bound, "**no**"]
-    met = "yes" if target.is_met(outcome["ratio"]) else "**no**"
+    met = "yes" if outcome["ratio"] >= target.bound else "**no**"
     return [target.title, against, outcome["figures"], f"{outcome['ratio']:,.2f}×", bound, met]
 
 

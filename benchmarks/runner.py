@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import LIMITS, WORKERS, Case, Target
+from benchmarks.cases import LIMITS, Case, Target
 from benchmarks.environments import CallError, Environments
 from benchmarks.readers import READERS
 from benchmarks.workloads import WORKLOADS, Store
@@ -55,11 +55,6 @@ class Runner:
         return {case: failures.get(case) or _median(runs[case]) for case in cases}
 
     def judge(self, target: Target, results: dict[Case, Result]) -> Result:
-        if target.ours is None or target.theirs is None:
-            try:
-                return {"cnn": self._training_step, "workers": self._worker_share}[target.name]()
-            except CallError as error:
-                return {"error": str(error)}
         for case in target.cases:
             if "error" in results[case]:
                 return results[case]
@@ -72,7 +67,7 @@ class Runner:
     def _fastest_setup(self, case: Case) -> str:
         if case.reader in LIMITS:
             return ""
-        setups = READERS[case.reader].setups(WORKLOADS[case.workload], case.cache == "cold")
+        setups = READERS[case.reader].setups(case.cache == "cold")
         if len(setups) == 1:
             return setups[0]
         return max(setups, key=lambda setup: self._run(case, setup, _TRIAL_SECONDS)["rate"])
@@ -91,33 +86,6 @@ class Runner:
             if cold or result["storage_bytes"] < _WARM_STORAGE_BYTES:
                 break
         return result
-
-    def _training_step(self) -> Result:
-        self.prepare(Case("standard", "warm", "tfra"))
-        rates = self._environments.call("main", "training:step_rates", self._store("standard"), 300)
-        return {
-            "ratio": rates["memory"] / rates["tfra"],
-            "against": "one batch repeated from memory",
-            "figures": f"{1000 / rates['tfra']:.2f} / {1000 / rates['memory']:.2f} ms",
-        }
-
-    def _worker_share(self) -> Result:
-        # Storage is read in whole pages, so only records much larger than a page can show this.
-        self.prepare(Case("images", "cold", "tfra"))
-        store = self._store("images")
-        shards = [
-            self._environments.call("main", "sharding:read_shard", store, workers=WORKERS, index=i)
-            for i in range(WORKERS)
-        ]
-        if sorted(i for shard in shards for i in shard["ids"]) != list(range(store.records)):
-            return {"error": "the shards do not hold every record exactly once"}
-        most = max(shard["storage_bytes"] for shard in shards)
-        share = store.records * store.data.record_bytes / WORKERS
-        return {
-            "ratio": most / share,
-            "against": f"1/{WORKERS} of the record bytes",
-            "figures": f"{most / 1e6:,.0f} / {share / 1e6:,.0f} MB",
-        }
 
 
 def _median(runs: list[Result]) -> Result:

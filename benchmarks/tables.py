@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 import tfra
 from benchmarks.system import PeakMemory
-from benchmarks.turns import HEADING, by_turns, report
+from benchmarks.turns import HEADING, by_turns, rate, report
 
 ROOT = Path(".bench/tables")
 CACHE = ROOT / "cache"
@@ -70,15 +70,6 @@ def hdf5_file(kind: str) -> Path:
             for seed in range(ROWS // 100_000):
                 writer.extend(columns_of(kind, 100_000, seed))
     return path
-
-
-def rate(batches: Any, seconds: float = float("inf")) -> float:
-    count, start = 0, time.perf_counter()
-    for _ in batches:
-        count += BATCH
-        if time.perf_counter() - start > seconds:
-            break
-    return count / (time.perf_counter() - start)
 
 
 def first_epoch(make: Callable[[], Any]) -> Callable[[], float]:

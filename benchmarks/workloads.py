@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-CLASSES = 5
 SHUFFLE_BUFFER = 10_000
 
 
@@ -21,8 +20,6 @@ class Data:
     shape: tuple[int, ...]
     dtype: str
     jpeg: bool = False
-    compression: str | None = None
-    automatic_chunks: bool = False
 
     @property
     def record_bytes(self) -> int:
@@ -36,31 +33,14 @@ class Workload:
     title: str
     data: Data
     batch: int
-    # Work on each record before it is batched: "decode", "flip" or nothing.
-    step: str | None = None
 
 
 _STANDARD = Data("standard", 400_000, (25, 25), "float32")
-_ROWS = Data("rows", 2_000_000, (16,), "float32")
-_IMAGES = Data("images", 12_000, (224, 224, 3), "uint8")
-_JPEG = Data("jpeg", 20_000, (224, 224, 3), "uint8", jpeg=True)
-_GZIP = Data("gzip", 400_000, (25, 25), "float32", compression="gzip")
-_ZSTD = Data("zstd", 400_000, (25, 25), "float32", compression="zstd")
-_AUTO = Data("gzip-auto", 100_000, (25, 25), "float32", compression="gzip", automatic_chunks=True)
+_JPEG = Data("jpeg", 20_000, (224, 224, 3), "uint8", jpeg=True)  # only for benchmarks.idioms
 
 WORKLOADS = {
-    workload.name: workload
-    for workload in (
-        Workload("standard", "Standard: 25×25 float32", _STANDARD, 256),
-        Workload("rows", "64-byte rows", _ROWS, 4096),
-        Workload("images", "150 KB images", _IMAGES, 64),
-        Workload("jpeg", "20 KB JPEGs, decoded", _JPEG, 64, "decode"),
-        Workload("gzip", "gzip, one record a chunk", _GZIP, 256),
-        Workload("zstd", "zstd, one record a chunk", _ZSTD, 256),
-        Workload("gzip-auto", "gzip, automatic chunks", _AUTO, 256),
-        Workload("blobs", "20 KB variable-length blobs", _JPEG, 256),
-        Workload("map", "Standard, map before batch", _STANDARD, 256, "flip"),
-    )
+    "standard": Workload("standard", "25×25 float32", _STANDARD, 256),
+    "jpeg": Workload("jpeg", "20 KB JPEGs", _JPEG, 64),
 }
 
 

@@ -29,12 +29,13 @@ pytest_plugins = ["servers"]
 # These start first, so that neither core waits for the other at the end.
 _SLOWEST = [
     "training",
-    "docs",
-    "install",
-    "backup_processes",
+    "manual",
+    "installing",
+    "killed_jobs",
     "random_pipelines",
-    "backup",
-    "chains",
+    "same_records",
+    "backup_and_restore",
+    "random_chains",
 ]
 
 
@@ -65,4 +66,5 @@ def backend(request, monkeypatch):
     """For sources that have no `backend` argument."""
     if request.param == "python":
         monkeypatch.setattr("tfra.native.library.load_or_warn", lambda: None)
+        monkeypatch.setattr("tfra.native.library.load", lambda: None)  # or the op would stage it
     return request.param

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.workloads import Workload
-
 Batch = tuple[Any, Any]
 
 
@@ -20,34 +18,19 @@ class Reader:
     title: str
     module: str
     format: str
-    # The set-ups worth trying for a workload, warm or cold. The fastest is the one reported.
-    setups: Callable[[Workload, bool], list[str]]
+    # The set-ups worth trying for a run that is warm or cold. The fastest is the one reported.
+    setups: Callable[[bool], list[str]]
     environment: str = "main"
     packages: tuple[str, ...] = ("tensorflow",)
     # Whether it shuffles through a buffer, which must fill before the first batch.
     buffered: bool = False
-    # Whether it reads an epoch before the clock starts, which fills its chunk cache.
-    primed: bool = False
 
 
-def _one_of(*setups: str) -> Callable[[Workload, bool], list[str]]:
-    return lambda workload, cold: list(setups)
+def _one_of(*setups: str) -> Callable[[bool], list[str]]:
+    return lambda cold: list(setups)
 
 
-def _tfrecord_setups(workload: Workload, cold: bool) -> list[str]:
-    setups = ["files in turn", "files in parallel"]
-    if workload.step == "flip":
-        setups += [f"{setup}, parsed singly" for setup in setups]
-    return setups
-
-
-def _h5py_setups(workload: Workload, cold: bool) -> list[str]:
-    if workload.data.automatic_chunks:
-        return ["index list, chunk cache", "row by row, chunk cache"]
-    return ["index list", "row by row", "index list, processes", "row by row, processes"]
-
-
-def _grain_setups(workload: Workload, cold: bool) -> list[str]:
+def _grain_setups(cold: bool) -> list[str]:
     return ["4 threads", "16 threads"] if cold else ["0 threads", "4 threads", "processes"]
 
 
@@ -57,23 +40,19 @@ READERS = {
     "tfra-tfrecord": Reader(
         "tfra.TFRecordDataset", "random_access", "tfrecord", _one_of("TFRecord")
     ),
-    "tfra-primed": Reader(
-        "tfra, later epochs", "random_access", "hdf5", _one_of("default cache"), primed=True
+    "tfrecord": Reader(
+        "TFRecordDataset",
+        "tfrecord",
+        "tfrecord",
+        _one_of("files in turn", "files in parallel"),
+        buffered=True,
     ),
-    "tfrecord": Reader("TFRecordDataset", "tfrecord", "tfrecord", _tfrecord_setups, buffered=True),
-    "h5py": Reader("h5py Sequence", "sequence", "hdf5", _h5py_setups, packages=("h5py",)),
-    "h5py-default": Reader(
-        "h5py, one process, default cache",
+    "h5py": Reader(
+        "h5py Sequence",
         "sequence",
         "hdf5",
-        _one_of("index list", "row by row"),
-    ),
-    "h5py-primed": Reader(
-        "h5py, one process, later epochs",
-        "sequence",
-        "hdf5",
-        _one_of("row by row, chunk cache"),
-        primed=True,
+        _one_of("index list", "row by row", "index list, processes", "row by row, processes"),
+        packages=("h5py",),
     ),
     "tfio": Reader(
         "tensorflow-io",

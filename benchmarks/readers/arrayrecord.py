@@ -9,7 +9,6 @@ from pathlib import Path
 
 import grain
 import numpy as np
-import simplejpeg
 from absl import flags
 from array_record.python.array_record_module import ArrayRecordWriter
 
@@ -20,7 +19,7 @@ from benchmarks.workloads import Data, Store
 
 
 def write(store: Store, folder: Path) -> None:
-    options = f"group_size:1,{store.data.compression or 'uncompressed'}"
+    options = "group_size:1,uncompressed"
     writer = ArrayRecordWriter(str(folder / "records.array_record"), options)
     for x, y in stored_records(store):
         writer.write(y.to_bytes(8, "little") + x.tobytes())
@@ -50,8 +49,5 @@ def batches(store: Store, setup: str, resources: ExitStack) -> Iterator[Batch]:
 
 def _read(source: grain.sources.ArrayRecordDataSource, data: Data, indices: list[int]) -> Batch:
     records = source.__getitems__(indices)
-    if data.jpeg:
-        x = np.stack([simplejpeg.decode_jpeg(record[8:], fastdct=True) for record in records])
-        return x, np.frombuffer(b"".join(record[:8] for record in records), "<i8")
     table = np.frombuffer(b"".join(records), [("y", "<i8"), ("x", data.dtype, data.shape)])
     return table["x"], table["y"].copy()  # A view of y would keep the whole batch alive.

@@ -9,16 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.readers import Batch
-from benchmarks.readers.pipeline import AUTOTUNE, endless, step_and_batch
+from benchmarks.readers.pipeline import AUTOTUNE, endless
 from benchmarks.workloads import Store
 
 
 def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
     workload = store.workload
     with h5py.File(store.hdf5) as file:
-        x = tf.constant(
-            [row.tobytes() for row in file["x"][:]] if store.data.jpeg else file["x"][:]
-        )
+        x = tf.constant(file["x"][:])
         y = tf.constant(file["y"][:])
     order = tf.constant(np.random.default_rng(0).permutation(store.records))
 
@@ -31,4 +29,4 @@ def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
         gathered = starts.map(gather, num_parallel_calls=AUTOTUNE)
     else:
         gathered = starts.map(gather, synchronous=True)
-    return endless(step_and_batch(gathered.unbatch(), workload) if workload.step else gathered)
+    return endless(gathered)

@@ -10,10 +10,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
 
 import h5py
-import hdf5plugin  # noqa: F401  (registers zstd)
 import keras
 import numpy as np
-import simplejpeg
 
 from benchmarks.readers import Batch
 from benchmarks.system import CORES
@@ -25,9 +23,7 @@ _QUEUE_SIZE = 10  # Keras's default.
 class HDF5Sequence(keras.utils.Sequence):
     def __init__(self, store: Store, setup: str) -> None:
         super().__init__()
-        # As much cache as tfra has, with a prime number of slots as h5py advises.
-        cache = {"rdcc_nbytes": 1 << 30, "rdcc_nslots": 300_007} if "cache" in setup else {}
-        file = h5py.File(store.hdf5, **cache)
+        file = h5py.File(store.hdf5)
         self._x, self._y = file["x"], file["y"][:]
         self._workload = store.workload
         self._row_by_row = "row by row" in setup
@@ -40,9 +36,7 @@ class HDF5Sequence(keras.utils.Sequence):
         size = self._workload.batch
         indices = np.sort(self._order[number * size : (number + 1) * size])
         x = [self._x[i] for i in indices.tolist()] if self._row_by_row else self._x[indices]
-        if self._workload.step == "decode":
-            x = np.stack([simplejpeg.decode_jpeg(each, fastdct=True) for each in x])
-        return x if self._workload.data.jpeg else np.asarray(x), self._y[indices]
+        return np.asarray(x), self._y[indices]
 
 
 _sequence: HDF5Sequence

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 import tensorflow as tf
 import tensorflow_io
 
-from benchmarks.readers.pipeline import endless, step_and_batch
+from benchmarks.readers.pipeline import endless
 from benchmarks.workloads import SHUFFLE_BUFFER, Store
 
 
 def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
     columns = (tensorflow_io.IODataset.from_hdf5(str(store.hdf5), name) for name in ("/x", "/y"))
     records = tf.data.Dataset.zip(tuple(columns)).shuffle(SHUFFLE_BUFFER, seed=0)
-    return endless(step_and_batch(records, store.workload))
+    return endless(records.batch(store.workload.batch))

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from benchmarks.data import stored_records
 from benchmarks.readers import Batch
-from benchmarks.readers.pipeline import AUTOTUNE, endless, step, step_and_batch
+from benchmarks.readers.pipeline import AUTOTUNE, endless
 from benchmarks.workloads import SHUFFLE_BUFFER, Data, Store, Workload
 
 _SHARDS = 8
@@ -23,7 +23,7 @@ def write(store: Store, folder: Path) -> None:
     features = example.features.feature
     for shard in range(_SHARDS):
         path = str(folder / f"records-{shard}.tfrecord")
-        with tf.io.TFRecordWriter(path, _compression(store.data)) as writer:
+        with tf.io.TFRecordWriter(path) as writer:
             for x, y in itertools.islice(records, -(-store.records // _SHARDS)):
                 # Raw bytes parse several times faster than a list of floats.
                 features["x"].bytes_list.value[:] = [x.tobytes()]
@@ -36,25 +36,18 @@ def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
     names = tf.data.Dataset.list_files([str(path) for path in store.files("tfrecord")], seed=0)
     serialized = tf.data.TFRecordDataset(
         names,
-        _compression(store.data),
         num_parallel_reads=AUTOTUNE if "parallel" in setup else None,
     ).shuffle(SHUFFLE_BUFFER, seed=0)
-    if "singly" in setup:
-        batched = serialized.map(
-            lambda record: step(workload, *parse(record, store.data)), num_parallel_calls=AUTOTUNE
-        ).batch(workload.batch)
-    else:
-        batched = parsed_batches(serialized, workload)
+    batched = parsed_batches(serialized, workload)
     options = tf.data.Options()
     options.deterministic = False
     return endless(batched).with_options(options)
 
 
 def parsed_batches(serialized: tf.data.Dataset, workload: Workload) -> tf.data.Dataset:
-    parsed = serialized.batch(workload.batch).map(
+    return serialized.batch(workload.batch).map(
         lambda batch: parse(batch, workload.data), num_parallel_calls=AUTOTUNE
     )
-    return step_and_batch(parsed.unbatch(), workload) if workload.step else parsed
 
 
 def parse(serialized: tf.Tensor, data: Data) -> Batch:
@@ -66,7 +59,3 @@ def parse(serialized: tf.Tensor, data: Data) -> Batch:
         return features["x"], features["y"]
     x = tf.io.decode_raw(features["x"], data.dtype)
     return tf.reshape(x, data.shape if single else (-1, *data.shape)), features["y"]
-
-
-def _compression(data: Data) -> str:
-    return (data.compression or "").upper()

@@ -11,7 +11,7 @@ import yogadl.dataref
 import yogadl.tensorflow
 
 from benchmarks.data import stored_records
-from benchmarks.readers.pipeline import endless, step_and_batch
+from benchmarks.readers.pipeline import endless
 from benchmarks.workloads import Store
 
 _FILE = "records.mdb"
@@ -21,9 +21,9 @@ def write(store: Store, folder: Path) -> None:
     """The file that `LFSStorage.submit` writes, without its slow detour through tf.data."""
     data = store.data
     yogadl.serialize_generator_to_lmdb(
-        ((x.tobytes() if data.jpeg else x, y) for x, y in stored_records(store)),
-        data_shapes=(tf.TensorShape(() if data.jpeg else data.shape), tf.TensorShape(())),
-        data_types=(tf.string if data.jpeg else tf.as_dtype(data.dtype), tf.int64),
+        stored_records(store),
+        data_shapes=(tf.TensorShape(data.shape), tf.TensorShape(())),
+        data_types=(tf.as_dtype(data.dtype), tf.int64),
         lmdb_path=folder / _FILE,
     )
 
@@ -31,4 +31,4 @@ def write(store: Store, folder: Path) -> None:
 def batches(store: Store, setup: str, resources: ExitStack) -> tf.data.Dataset:
     reference = yogadl.dataref.LMDBDataRef(store.folder("lmdb") / _FILE)
     records = yogadl.tensorflow.make_tf_dataset(reference.stream(shuffle=True, shuffle_seed=0))
-    return endless(step_and_batch(records, store.workload))
+    return endless(records.batch(store.workload.batch))

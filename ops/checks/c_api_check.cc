@@ -1,5 +1,5 @@
 // Compares what ops/tensorflow/c_api.h declares with TensorFlow's own headers.
-// tests/test_c_api.py compiles and runs it.
+// tests/compat/test_c_api.py compiles and runs it.
 #include <cstdlib>
 #include <cstring>
 #include <type_traits>

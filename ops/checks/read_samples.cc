@@ -75,7 +75,7 @@ void check_flips() {
   }
 }
 
-// tests/test_kernels.py compares the values. Here a constant image has to stay so.
+// tests/execute/test_image_kernels.py compares the values. Here a constant image has to stay so.
 void check_warps_and_resizes() {
   std::mt19937 random(0);
   const float odd[] = {0, 1, -1, 0.5f, -0.25f, 7, -40, 1e9f, -1e19f, 1e30f, INFINITY, NAN};

@@ -1,6 +1,6 @@
 // The few parts of TensorFlow's C API that the ops use. They are declared here, and looked up when
 // the library loads, so that one build needs no TensorFlow and runs in every version of it.
-// tests/test_c_api.py compares each with TensorFlow's own headers.
+// tests/compat/test_c_api.py compares each with TensorFlow's own headers.
 #pragma once
 
 #include <cstddef>

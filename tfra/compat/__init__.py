@@ -1,1 +1,1 @@
-"""Every private name of TensorFlow that tfra uses. tests/test_private_names.py pins each."""
+"""Every private name of TensorFlow that tfra uses. tests/compat/test_private_names.py pins each."""

@@ -1,4 +1,4 @@
-"""What h5py has no public way to ask. tests/test_c_api.py pins each."""
+"""What h5py has no public way to ask. tests/compat/test_c_api.py pins each."""
 
 from __future__ import annotations
 

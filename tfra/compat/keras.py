@@ -1,4 +1,4 @@
-"""Every private name of Keras that tfra uses. tests/test_private_names.py pins each.
+"""Every private name of Keras that tfra uses. tests/compat/test_private_names.py pins each.
 
 Keras tells neither a strategy nor a callback what it iterates over, so this looks up the stack.
 """

@@ -1,4 +1,4 @@
-"""What a dataset of tf.data's is made of. tests/test_private_names.py pins every row."""
+"""What a dataset of tf.data's is made of. tests/compat/test_private_names.py pins every row."""
 
 from __future__ import annotations
 

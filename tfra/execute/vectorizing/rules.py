@@ -1,4 +1,4 @@
-"""What each op becomes over a stack. tests/test_vectorizing.py compares every one, bit for bit.
+"""What each op becomes over a stack. tests/execute/test_maps_by_batch.py compares every one, bit for bit.
 
 Sums of floats and functions such as `Exp` and `Sqrt` are absent: their last bits depend on where
 in a tensor a value lies.

@@ -16,7 +16,7 @@ from tfra.native import library
 from tfra.storage.diskcache import index_format
 from tfra.storage.diskcache.entries import all_entries
 
-RELEASES = {each.name: each for each in sorted(Path(__file__).parent.glob("data/release-*"))}
+RELEASES = {each.name: each for each in sorted(Path(__file__).parents[1].glob("data/release-*"))}
 SINCE_0_2 = list(RELEASES)[1:]
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from support import listed, write_h5
-from test_conventions import WAYS, assert_reads, info
+from conventions import WAYS, assert_reads, info
 
 import tfra
 from tfra.cli import main

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfra.compat import h5py_private
 
-CHECK = Path(__file__).parents[1] / "ops" / "checks" / "c_api_check.cc"
+CHECK = Path(__file__).parents[2] / "ops" / "checks" / "c_api_check.cc"
 
 
 def test_our_declarations_match_tensorflows_headers(tmp_path):

@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 from support import run_python
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 READ = """
     import warnings, h5py, tfra
     assert "site-packages" in tfra.__file__
@@ -95,21 +95,23 @@ def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tm
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)  # for pytest's settings
     quick = [
-        f"tests/test_{name}.py"
+        f"tests/{name}.py"
         for name in (
-            "from_dataset",
-            "random_pipelines",
-            "same_records",
-            "restoring",
-            "kernels",
-            "draws",
-            "private_names",
-            "backup",
+            "translate/test_from_dataset",
+            "translate/test_random_pipelines",
+            "translate/test_same_records",
+            "backup/test_iterator_checkpoints",
+            "backup/test_backup_and_restore",
+            "execute/test_image_kernels",
+            "execute/test_random_augmentation",
+            "compat/test_private_names",
         )
     ]
     call(python, "-m", "pytest", "-q", *quick, cwd=tmp_path)
     workers = [
-        f"tests/test_{name}.py" for name in ("random_pipelines", "backup_processes", "training")
+        "tests/translate/test_random_pipelines.py",
+        "tests/backup/test_killed_jobs.py",
+        "tests/distribution/test_training.py",
     ]
     chosen = "two_workers and not keras_2 or text-2 or even_batches and workers and not 3"
     call(python, "-m", "pytest", "-q", "-m", "slow", "-k", chosen, *workers, cwd=tmp_path)

@@ -19,7 +19,7 @@ from support import write_damaged, write_h5
 import tfra
 from tfra.execute.fingerprint import fingerprint
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 class CrashError(Exception):

@@ -15,7 +15,7 @@ RELY_ON_ORDER = {
     "windows": lambda d: d.sliding_windows(3),
     "consecutive parts": lambda d: d.split([0.5, 0.5], shuffle=False)[0],
     "zip": lambda d: tfra.zip(d, np.arange(12)),
-    "labels": lambda d: d.balance(np.arange(12) % 2),
+    "labels": lambda d: d.balance(np.arange(12) % 2, seed=0),
 }
 
 
@@ -31,7 +31,8 @@ def frames():
 def test_a_glob_that_sorts_numbers_as_text(frames, step):
     with pytest.raises(ValueError, match=r"frame10.npy comes before .*frame2.npy.*natsort"):
         step(tfra.NpyDataset("frame*.npy"))
-    assert listed(step(tfra.NpyDataset(natsort.natsorted(frames))))
+    cured = step(tfra.NpyDataset(natsort.natsorted(frames)))
+    assert listed(cured) == listed(step(tfra.from_tensor_slices(np.arange(1, 13))))
 
 
 def test_its_order_stays_where_nothing_relies_on_it(frames):

@@ -1,5 +1,6 @@
 """Files that xarray, netCDF4, AnnData and pandas wrote, against what those read."""
 
+from conventions import WAYS, assert_reads, info
 import json
 
 import anndata
@@ -18,22 +19,6 @@ import tfra
 from tfra.cli import main
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
-
-WAYS = [{"backend": "native"}, {"backend": "python"}, {"stage": True}]
-
-
-def assert_reads(data, expected):
-    """By index, and in a pipeline."""
-    for got in (data[:], next(iter(data.batch(len(data))))):
-        for ours, theirs in zip(*map(tf.nest.flatten, (got, expected)), strict=True):
-            np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
-
-
-def info(capsys, path):
-    capsys.readouterr()
-    assert main(["info", "--json", str(path)]) == 0
-    return json.loads(capsys.readouterr().out)[0]
-
 
 def write_grid(path, **encoding):
     values = np.random.default_rng(0).uniform(250, 300, (9, 4, 4))

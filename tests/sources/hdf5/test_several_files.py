@@ -12,7 +12,7 @@ import tensorflow as tf
 import xarray as xr
 from pandas.api.types import union_categoricals
 from support import listed, write_h5
-from test_conventions import WAYS, assert_reads
+from conventions import WAYS, assert_reads
 
 import tfra
 from tfra.cli import main

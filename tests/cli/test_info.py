@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf  # noqa: F401 (for the lines that are evaluated)
 import xarray as xr
 from support import listed, write_h5
-from test_conventions import assert_reads, info
+from conventions import assert_reads, info
 
 import tfra
 from tfra.cli import main

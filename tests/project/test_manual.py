@@ -8,7 +8,7 @@ import pytest
 from forking import output_of
 from support import write_h5
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
