@@ -22,7 +22,7 @@ import tensorstore as ts
 import tfra
 from benchmarks.turns import HEADING, by_turns, rate_after_the_start, report
 
-_SECONDS, _TURNS, _BATCHES_AHEAD = 0.7, 3, 3
+_SECONDS, _GENERATOR_LOCK, _BATCHES_AHEAD = 0.7, 3, 3
 _LEAST_BATCHES = 24  # or those that were read ahead would flatter a slow reader
 
 
@@ -69,7 +69,7 @@ def _compare(name: str, case: Case, gzip: bool, folder: Path) -> None:
         ]
         measures = [functools.partial(_rate, each) for each in readers]
         by_turns(*measures, turns=3)  # which fills the caches
-        ours, *theirs = by_turns(*measures, turns=_TURNS)
+        ours, *theirs = by_turns(*measures, turns=_GENERATOR_LOCK)
     title = f"{name}: {'×'.join(map(str, case.size))}, {'gzip' if gzip else 'plain'}"
     for peer, rate in zip(["h5py", "TensorStore"], theirs, strict=True):
         report(title, peer, ours, rate, 1.5 if rate == max(theirs) else None)

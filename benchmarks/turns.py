@@ -33,7 +33,9 @@ def rate_of_passes(batches: Iterable[Any], seconds: float) -> float:
     return rate(itertools.chain.from_iterable(itertools.repeat(batches)), seconds)
 
 
-def rate_after_the_start(batches: Iterable[Any], seconds: float = math.inf, least_batches: int = 1) -> float:
+def rate_after_the_start(
+    batches: Iterable[Any], seconds: float = math.inf, least_batches: int = 1
+) -> float:
     """From the first batch on."""
     rest = iter(batches)
     next(rest)

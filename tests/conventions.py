@@ -21,5 +21,3 @@ def info(capsys, path):
     capsys.readouterr()
     assert main(["info", "--json", str(path)]) == 0
     return json.loads(capsys.readouterr().out)[0]
-
-

@@ -1,6 +1,7 @@
 """Plans that are wide, deep or beyond the limits, and what they say of themselves."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import pickle
@@ -14,6 +15,7 @@ from support import listed, numbers, plain, write_h5
 import tfra
 from tfra.execute.fingerprint import fingerprint
 from tfra.native import library
+from tfra.plan.node import Node
 from tfra.plan.replicas import records_before, split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -169,3 +171,15 @@ def test_every_public_docstring_lists_its_arguments():
         if callable(each) and each is not tfra.Dataset:
             for argument in inspect.signature(each).parameters.keys() - {"self", "name"}:
                 assert f"{argument}: " in inspect.getdoc(each), (name, argument)
+
+
+def test_a_node_of_an_unknown_shape_fails_loudly():
+    @dataclasses.dataclass(frozen=True, eq=False, repr=False)
+    class Stranger(Node):
+        child: Node
+        children = property(lambda self: (self.child,))
+
+    data = tfra.Dataset(Stranger(tfra.Dataset.range(3)._plan))
+    for read in (lambda: data[0], lambda: next(iter(data))):
+        with pytest.raises(NotImplementedError, match="does not know the node Stranger"):
+            read()

@@ -218,3 +218,15 @@ def test_a_fixed_pipeline_runs_in_another_process(tmp_path):
         print([batch.numpy().tolist() for batch in data])
     """
     assert printed_by(code).strip() == str(listed(data))
+
+
+def test_every_method_of_tf_datas_that_makes_a_dataset_gives_a_tfra_dataset():
+    """A method that TensorFlow adds gives an ordinary one, until `StockMethods` lists it."""
+    runs_it = {"as_numpy_iterator", "get_single_element", "options", "reduce", "save"}
+    public = {name for name in vars(tf.data.Dataset) if not name.startswith("_")}
+    inherited = {
+        name
+        for name in public
+        if inspect.getattr_static(tfra.Dataset, name) is vars(tf.data.Dataset)[name]
+    }
+    assert inherited == runs_it

@@ -13,7 +13,7 @@ from support import listed, plain, write_h5
 
 import tfra
 from tfra.distribution.whole_batches import cut_up, long_enough
-from tfra.execute.passes import lower
+from tfra.execute.passes import as_pipeline
 from tfra.plan.replicas import NeedsWholeBatchesError, split_for
 
 LENGTHS = [0, 1, 7, 23, 300]
@@ -174,7 +174,7 @@ def check_replicas(data, batches, replicas):
         assert "too small to give each" in str(error)
         return
     else:
-        by_replica = [listed(lower(steps, parts=[each])) for each in range(replicas)]
+        by_replica = [listed(as_pipeline(steps, parts=[each])) for each in range(replicas)]
         parts = [part for step in zip(*by_replica, strict=True) for part in step]
     joined = [sum(parts[at : at + replicas], []) for at in range(0, len(parts), replicas)]  # noqa: RUF017
     assert all(parts)

@@ -86,7 +86,9 @@ def test_shuffles_shards_and_repeats_of_the_names_move_whole_files(files, opened
     for names in (tfra.list_files(files), tfra.list_files(files, False).shuffle(2)):
         records = np.array(listed(opened(names)))
         for file in range(4):
-            assert records[records // 250 == file].tolist() == list(range(250 * file, 250 * file + 250))
+            assert records[records // 250 == file].tolist() == list(
+                range(250 * file, 250 * file + 250)
+            )
         both = listed(opened(names).shuffle().repeat(2))
         assert sorted(both[:1000]) == sorted(both[1000:]) == list(range(1000))
         assert both[:1000] != both[1000:]

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 import tensorflow as tf  # noqa: F401 (for the lines that are evaluated)
 import xarray as xr
-from support import listed, write_h5
 from conventions import assert_reads, info
+from support import listed, write_h5
 
 import tfra
 from tfra.cli import main

@@ -8,13 +8,13 @@ from support import listed, numbers
 import tfra
 from tfra.distribution.padding import is_padded_with_zeros
 from tfra.distribution.whole_batches import cut_up, long_enough
-from tfra.execute.passes import lower
+from tfra.execute.passes import as_pipeline
 from tfra.plan.replicas import NeedsWholeBatchesError, split_for
 
 
 def test_a_short_padded_batch_is_shared_out_once():
     batches = numbers(13).map(lambda n: tf.fill([n % 3 + 1], n)).padded_batch(8)
-    parts = listed(lower(split_for(batches._plan, 4), parts=[0, 1, 2, 3]))
+    parts = listed(as_pipeline(split_for(batches._plan, 4), parts=[0, 1, 2, 3]))
     assert [[row[0] for row in part] for part in parts[4:]] == [[8], [9], [10], [11, 12]]
 
 
@@ -44,7 +44,7 @@ def test_a_sequences_batches_of_several_lengths_are_never_padded():
     batches = tfra.from_sequence([np.full((2, 1 + n), -100) for n in range(5)]).shuffle(seed=0)
     with pytest.raises(ValueError, match=r"differ in shape.*`.take\(4\)`"):
         split_for(batches._plan, 2)
-    parts = listed(lower(split_for(batches.take(4)._plan, 2), parts=[0, 1]))
+    parts = listed(as_pipeline(split_for(batches.take(4)._plan, 2), parts=[0, 1]))
     assert len(parts) == 4 and all(np.all(np.equal(part, -100)) for part in parts)
 
 

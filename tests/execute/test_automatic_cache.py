@@ -104,7 +104,7 @@ def test_it_keeps_what_fits_and_computes_the_rest(cache, size, monkeypatch):
     third = 16 * size[0] * size[1] * 12
     monkeypatch.setattr(shares.machine, "memory", lambda: 2 * third)
     monkeypatch.setattr(shares, "_SHARES", set())
-    monkeypatch.setattr("tfra.execute.opening.disk_share", lambda *_: third)
+    monkeypatch.setattr("tfra.execute.caches.disk_share", lambda *_: third)
     data = tfra.from_dataset(augmented(size).repeat(2), cache=cache)
     without = tfra.from_dataset(augmented(size).repeat(2))
     for _ in range(2):

@@ -14,7 +14,7 @@ from hdf5_truth import flip_byte
 from support import listed, numbers, plain, write_damaged
 
 import tfra
-from tfra.execute.passes import lower
+from tfra.execute.passes import as_pipeline
 from tfra.plan.replicas import split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -80,7 +80,7 @@ def test_replicas_keep_their_own_parts():
     mapped, calls = counting(numbers(40))
     plan = mapped.batch(8).cache()._plan
     for _ in range(2):
-        assert listed(lower(split_for(plan, 2), parts=[1]))[1] == [24, 26, 28, 30]
+        assert listed(as_pipeline(split_for(plan, 2), parts=[1]))[1] == [24, 26, 28, 30]
     assert list(calls.values()) == [1] * 20
 
 

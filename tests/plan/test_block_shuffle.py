@@ -8,7 +8,7 @@ import pytest
 from support import listed, plain
 
 import tfra
-from tfra.execute.passes import lower
+from tfra.execute.passes import as_pipeline
 from tfra.native import library
 from tfra.plan.replicas import split_for
 
@@ -80,7 +80,9 @@ def test_workers_touch_blocks_of_their_own(workers):
     shards = [order(data.shard(workers, n)) for n in range(workers)]
     assert sum(len(set(each // 100)) for each in shards) <= 1.05 * 502
     batches = data.at_epoch(0).batch(4000)
-    parts = [listed(lower(split_for(batches._plan, workers), parts=[n])) for n in (0, workers - 1)]
+    parts = [
+        listed(as_pipeline(split_for(batches._plan, workers), parts=[n])) for n in (0, workers - 1)
+    ]
     assert [np.concatenate(each).tolist() for each in parts] == [
         shards[n].tolist() for n in (0, -1)
     ]

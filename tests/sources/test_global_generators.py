@@ -50,7 +50,9 @@ def test_nothing_stays_patched(monkeypatch):
     data = tfra.from_sequence(Shuffling())
     assert len(list(data.repeat(3))) == 6
     assert functions == (random.random, random.seed, np.random.seed)
-    monkeypatch.setattr(global_generators._Turns, "__enter__", lambda _: pytest.fail("patched"))
+    monkeypatch.setattr(
+        global_generators._GeneratorLock, "__enter__", lambda _: pytest.fail("patched")
+    )
     np.random.rand()
 
 

@@ -7,16 +7,17 @@ from collections.abc import Iterator
 from tfra.common.messages import byte_size
 from tfra.common.specs import fixed_bytes
 from tfra.compat.functions import operations_of
+from tfra.execute.cache_stores import Shelved, Stored
 from tfra.execute.filling import Filled
-from tfra.execute.kept import Shelved, Stored
 from tfra.execute.placing import placed, with_caches_placed
 from tfra.plan.epochs import Cache
-from tfra.plan.node import Caching, Hint, Node, walk
+from tfra.plan.hints import Caching, WantsCaches
+from tfra.plan.node import Node, walk
 from tfra.plan.stream import functions_of
 
 
 def described(plan: Node) -> Iterator[str]:
-    if not any(isinstance(node, Hint) and node.caching for node in walk(plan)):
+    if not any(isinstance(node, WantsCaches) for node in walk(plan)):
         for cache in filter(_decodes, _automatic_caches(placed(plan, Caching("")))):
             yield (
                 f"`from_dataset(…, cache=True)` would compute all up to {_last_step(cache)} once, "

@@ -17,9 +17,10 @@ from tfra.common.specs import require_shallow
 from tfra.compat.building import no_autograph
 from tfra.compat.hugging_face import is_hugging_face_dataset
 from tfra.compat.steps import automatic_cycle_length
+from tfra.plan.hints import Caching, WantsCaches
 from tfra.plan.interleave import interleave
 from tfra.plan.mix import mix as mix_plans
-from tfra.plan.node import Caching, Hint, Node, require_index_level
+from tfra.plan.node import Node, require_index_level
 from tfra.plan.source import Source, sequence
 from tfra.plan.stream import foreign_steps
 from tfra.plan.zip import zip_plans
@@ -72,7 +73,7 @@ def from_dataset(
             "each dataset of a tuple or dict by itself. For arrays, use `tfra.from_tensor_slices`."
         )
     plan = plan_of(dataset, counts_global_seed=True, caching=caching)
-    translated = Dataset(Hint(plan, caching=caching) if caching else plan, dataset.element_spec)
+    translated = Dataset(WantsCaches(plan, caching) if caching else plan, dataset.element_spec)
     for step in foreign_steps(translated._plan):
         warn(
             f"tfra cannot see into `{step}`, so tf.data runs it and all before it: with no full "

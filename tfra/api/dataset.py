@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -17,19 +16,18 @@ from tfra.api.indexing import Indexer
 from tfra.api.keys import Keys, Origins, are_keys, positions_of
 from tfra.api.labels import classes_of, labels_for, mask_of
 from tfra.api.records import Records, records_of
+from tfra.api.stock_methods import StockMethods, translated
 from tfra.common.messages import warn
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.compat.functions import Function
 from tfra.compat.iterating import iterate
-from tfra.compat.steps import choose_from_datasets
-from tfra.distribution.processes import own_part
 from tfra.execute import collating
 from tfra.execute.contents import content_key
-from tfra.execute.passes import fixed_at, lower_for_iterator
+from tfra.execute.passes import fixed_at, pipeline_for_iterator
 from tfra.execute.replaying import not_restored
 from tfra.plan import draw
-from tfra.plan.access import accesses, blocks
+from tfra.plan.access import accesses
 from tfra.plan.batch import Batch, Collate, stacking
 from tfra.plan.block_shuffle import block_shuffle
 from tfra.plan.concatenate import Concatenate
@@ -42,7 +40,8 @@ from tfra.plan.epochs import (
     randomness_in,
     reorders_by_epoch,
 )
-from tfra.plan.node import Hint, Node, peeled, require_index_level, walk
+from tfra.plan.hints import Prefetch, WithOptions
+from tfra.plan.node import Node, blocks_of, require_index_level, split_off_last_steps, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
@@ -60,17 +59,16 @@ from tfra.plan.zip import zip_plans
 from tfra.sources.access import Pattern
 from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.storage.diskcache.entries import digest
-from tfra.translate import files, steps
+from tfra.translate import steps
 from tfra.translate.datasets import plan_of
 from tfra.translate.filled import with_a_length
 from tfra.translate.guards import require_pairing
 from tfra.translate.parts import note_parts
-from tfra.translate.planned import Placeholder, Planned
 
 _SEED_SPEC = tf.TensorSpec([2], tf.int64)
 
 
-class Dataset(Planned):
+class Dataset(StockMethods):
     """A `tf.data.Dataset` that knows which records come next before it reads any.
 
         batches = tfra.HDF5Dataset("cells-*.h5", ("x", "y")).shuffle().batch(256)
@@ -85,7 +83,9 @@ class Dataset(Planned):
     def _rows_a_batch(self, only_just_batched: bool = False) -> int | None:
         plan = self._plan
         if not only_just_batched:
-            plan, _ = peeled(plan, lambda each: each.is_stream and treats_each_alone(each))
+            plan, _ = split_off_last_steps(
+                plan, lambda step: step.is_stream and treats_each_alone(step)
+            )
         if isinstance(plan, Stream):
             return plan.arguments["batch_size"] if is_step(plan, "batch", "padded_batch") else None
         sizes = {batch.size for batch in last_batches(plan)}
@@ -99,10 +99,10 @@ class Dataset(Planned):
     @no_autograph
     def __iter__(self) -> Iterator[Any]:
         if keras_private.is_peeking():
-            return iterate(functools.partial(self._built, _lowered_for_a_look))
-        lowered = functools.partial(self._built, lower_for_iterator)
+            return iterate(functools.partial(self._built, _pipeline_for_a_peek))
+        pipeline = functools.partial(self._built, pipeline_for_iterator)
         before_saving = functools.partial(_require_a_trusted_state, self._plan)
-        return iterate(lowered, randomness_in(self._plan), before_saving)
+        return iterate(pipeline, randomness_in(self._plan), before_saving)
 
     @no_autograph
     def __len__(self) -> int:
@@ -203,7 +203,7 @@ class Dataset(Planned):
         """
         if is_symbolic(args):
             return tf.data.Dataset.range(*args, output_type=output_type, name=name)
-        numbers = range(*(integer(each, "range") for each in args))
+        numbers = range(*(integer(argument, "range") for argument in args))
         return Dataset(Source(RangeReader(numbers, output_type)))
 
     @staticmethod
@@ -217,13 +217,17 @@ class Dataset(Planned):
             *args: Several, or one tuple or dict of them.
             datasets: The same, by name.
         """
-        nest = datasets if not args else args[0] if len(args) == 1 else args
+        nest = args or datasets
+        if len(args) == 1:
+            (nest,) = args
         inputs = tf.nest.flatten(nest)
-        plans = steps.with_own_draws([each._plan for each in inputs if isinstance(each, Dataset)])
+        plans = steps.with_own_draws(
+            [dataset._plan for dataset in inputs if isinstance(dataset, Dataset)]
+        )
         require_pairing(plans)
         is_usual = isinstance(nest, (tuple, dict)) and not (args and datasets)
         if not is_usual or len(plans) < len(inputs) or any(plan.is_stream for plan in plans):
-            return _translated(tf.data.Dataset.zip, *args, datasets=datasets)
+            return translated(tf.data.Dataset.zip, *args, datasets=datasets)
         return Dataset(steps.zip_shortest(tf.nest.pack_sequence_as(nest, plans)))
 
     @staticmethod
@@ -348,7 +352,7 @@ class Dataset(Planned):
             dataset: With the same structure and types.
         """
         if not isinstance(dataset, Dataset) or self._plan.is_stream or dataset._plan.is_stream:
-            return _translated(tf.data.Dataset.concatenate, self, dataset)
+            return translated(tf.data.Dataset.concatenate, self, dataset)
         return Dataset(Concatenate(*steps.with_own_draws([self._plan, dataset._plan])))
 
     @or_stock
@@ -371,7 +375,7 @@ class Dataset(Planned):
             deterministic: Ignored: batches always come in order.
         """
         if self._plan.is_stream:
-            return _translated(tf.data.Dataset.batch, self, batch_size, drop_remainder)
+            return translated(tf.data.Dataset.batch, self, batch_size, drop_remainder)
         return self._batch(batch_size, drop_remainder, stacking(self._plan))
 
     @or_stock
@@ -395,7 +399,7 @@ class Dataset(Planned):
         """
         if self._plan.is_stream:
             arguments = batch_size, padded_shapes, padding_values, drop_remainder
-            return _translated(tf.data.Dataset.padded_batch, self, *arguments)
+            return translated(tf.data.Dataset.padded_batch, self, *arguments)
         padding = collating.padding(self._plan, padded_shapes, padding_values)
         return self._batch(batch_size, drop_remainder, padding)
 
@@ -418,7 +422,7 @@ class Dataset(Planned):
         """
         if self._plan.is_stream:
             arguments = batch_size, drop_remainder, row_splits_dtype
-            return _translated(tf.data.Dataset.ragged_batch, self, *arguments)
+            return translated(tf.data.Dataset.ragged_batch, self, *arguments)
         ragged = collating.ragged_stacking(self._plan, row_splits_dtype)
         return self._batch(batch_size, drop_remainder, ragged)
 
@@ -469,7 +473,7 @@ class Dataset(Planned):
             buffer_size: How many elements, or `tf.data.AUTOTUNE`.
         """
         size = tf.data.AUTOTUNE if buffer_size is None else buffer_size
-        return Dataset(Hint(self._plan, prefetch=integer(size, "buffer_size", least=-1)))
+        return Dataset(Prefetch(self._plan, integer(size, "buffer_size", least=-1)))
 
     @no_autograph
     def with_options(self, options: tf.data.Options, name: str | None = None) -> Dataset:
@@ -480,7 +484,7 @@ class Dataset(Planned):
         Args:
             options: Copied now.
         """
-        return Dataset(Hint(self._plan, options=tf.data.Options().merge(options)))
+        return Dataset(WithOptions(self._plan, tf.data.Options().merge(options)))
 
     @no_autograph
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> tf.data.Dataset:
@@ -492,7 +496,7 @@ class Dataset(Planned):
         Args:
             predicate: Gives a scalar boolean.
         """
-        return _translated(tf.data.Dataset.filter, self, predicate)
+        return translated(tf.data.Dataset.filter, self, predicate)
 
     @no_autograph
     def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> tf.data.Dataset:
@@ -537,7 +541,7 @@ class Dataset(Planned):
             start: The first number.
         """
         if self._plan.length is None:
-            return _translated(tf.data.Dataset.enumerate, self, start)
+            return translated(tf.data.Dataset.enumerate, self, start)
         numbers = range(first := integer(start, "start"), first + self._plan.length)
         return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
@@ -554,8 +558,10 @@ class Dataset(Planned):
             drop_remainder: Leaves out a short last batch.
         """
         if keras_private.is_the_caller():
-            return _Rebatched(self._plan)
-        return _translated(tf.data.Dataset.rebatch, self, batch_size, drop_remainder)
+            from tfra.api.keras_distribution import ToBeSharded  # a subclass
+
+            return ToBeSharded(self._plan)
+        return translated(tf.data.Dataset.rebatch, self, batch_size, drop_remainder)
 
     @no_autograph
     def apply(self, transformation_func: Callable[..., tf.data.Dataset]) -> tf.data.Dataset:
@@ -598,13 +604,13 @@ class Dataset(Planned):
         randomness = new_randomness("block_shuffle", seed_or_none(seed), self._plan)
 
         def make(plan: Node, randomness: Randomness) -> Node:
-            if any(each.pattern == Pattern.AT_RANDOM for each in accesses(plan).values()):
+            if any(access.pattern == Pattern.AT_RANDOM for access in accesses(plan).values()):
                 warn(
                     "`block_shuffle` comes after a step that scatters the records, such as `split` "
                     "or `shuffle`, so it reads at random all the same. Split with `stable=True`, "
                     "`groups` or `shuffle=False`, whose parts keep the stored order."
                 )
-            return block_shuffle(plan, randomness, blocks(plan), size, window)
+            return block_shuffle(plan, randomness, blocks_of(plan), size, window)
 
         return Dataset(
             steps.shuffle(splitting.in_stored_order(self._plan)[0], randomness, None, make)
@@ -657,8 +663,8 @@ class Dataset(Planned):
         selected = select(self._plan, indices_or_mask)
         if not selected.repeats:
             return Dataset(selected)
-        below, again = steps.below_draws(self._plan)
-        return Dataset(again(selected.with_children(below)))
+        below, reapply = steps.below_draws(self._plan)
+        return Dataset(reapply(selected.with_children(below)))
 
     @no_autograph
     def split(
@@ -750,8 +756,10 @@ class Dataset(Planned):
         records = records_of(self._plan)
         length = addressable_length(records.plan, "balance")
         classes = classes_of(labels_for(records, labels), length)
-        below, again = steps.below_draws(records.plan)
-        return self._part(records, again(draw.balance(below, classes, weights, seed_or_none(seed))))
+        below, reapply = steps.below_draws(records.plan)
+        return self._part(
+            records, reapply(draw.balance(below, classes, weights, seed_or_none(seed)))
+        )
 
     @no_autograph
     def sliding_windows(
@@ -801,7 +809,7 @@ class Dataset(Planned):
         if patching.has_positions(plan, tiling):
             return Dataset(patching.patches(plan, tiling, padding_values))
         cut = functools.partial(patching.patches_of_one, plan.spec, tiling, padding_values)
-        return _translated(tf.data.Dataset.flat_map, self, no_autograph(cut))
+        return translated(tf.data.Dataset.flat_map, self, no_autograph(cut))
 
     @no_autograph
     def random_map(
@@ -831,19 +839,6 @@ class Dataset(Planned):
         return Dataset(Batch(self._plan, size, 1, how, bool(drop_remainder)))
 
 
-class _Rebatched(Dataset):
-    """What `keras.distribution` shards next."""
-
-    def shard(self, num_shards: int, index: int, *_: Any, **__: Any) -> Dataset:
-        return Dataset(own_part(self._plan, num_shards, index))
-
-    def _built(self, build: Callable[[Node], Any]) -> Any:
-        raise RuntimeError(
-            "This Keras's `DataParallel` shards a dataset behind tfra's back, so processes could "
-            "repeat and miss records. Install Keras 3.15 or later."
-        )
-
-
 def copy_attributes(source: tf.data.Dataset, target: Dataset) -> None:
     for name, value in vars(source).items():
         if not name.startswith("_"):
@@ -859,57 +854,6 @@ def _require_a_trusted_state(plan: Node) -> None:
         )
 
 
-def _lowered_for_a_look(plan: Node) -> tf.data.Dataset:
+def _pipeline_for_a_peek(plan: Node) -> tf.data.Dataset:
     """Keras's, at the shapes. It uses up no epoch."""
-    return lower_for_iterator(plan, start_pass=fixed_at({}), peeking=True)
-
-
-@no_autograph
-def _translated(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Calls one of tf.data's own, and reads the steps that it has made."""
-    if not tf.executing_eagerly():
-        return method(*args, **kwargs)
-    given: list[Node] = []
-
-    def placeholder(value: Any) -> Any:
-        if type(value) in (tuple, list, dict) or hasattr(value, "_fields"):
-            has_datasets = any(isinstance(each, Dataset) for each in tf.nest.flatten(value))
-            return tf.nest.map_structure(placeholder, value) if has_datasets else value
-        if not isinstance(value, Dataset):
-            return value
-        given.append(value._plan)
-        return Placeholder(value._plan)
-
-    placeholders, named = placeholder((args, kwargs))
-    token = files.NAMES.set(next(iter(given), None))
-    try:
-        plan = plan_of(result := method(*placeholders, **named))
-        if given and foreign_nodes(plan) - frozenset().union(*map(foreign_nodes, given)):
-            plan = plan_of(result := method(*args, **kwargs))  # which tf.data will really run
-    finally:
-        files.NAMES.reset(token)
-    return Dataset(plan, result.element_spec)
-
-
-def _inherit_the_other_methods() -> None:
-    runs_it = {"as_numpy_iterator", "get_single_element", "options", "reduce", "save"}
-    for name, method in vars(tf.data.Dataset).items():
-        is_static = isinstance(method, staticmethod)
-        if name[0] == "_" or name in runs_it or name in vars(Dataset):
-            continue
-        if is_static or inspect.isfunction(method):
-            setattr(Dataset, name, _translating(getattr(tf.data.Dataset, name), is_static))
-    choose = functools.wraps(tf.data.Dataset.choose_from_datasets)(choose_from_datasets)
-    Dataset.choose_from_datasets = _translating(choose, is_static=True)
-
-
-def _translating(method: Callable[..., Any], is_static: bool) -> Any:
-    @no_autograph
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return _translated(method, *args, **kwargs)
-
-    return staticmethod(call) if is_static else call
-
-
-_inherit_the_other_methods()
+    return pipeline_for_iterator(plan, start_pass=fixed_at({}), peeking=True)

@@ -31,16 +31,16 @@ def summary(plan: Node) -> str:
 
 def explanation(plan: Node) -> str:
     nodes, sources = walk(plan), sources_in(plan)
-    reading = {each: each.reader.read_plan(access) for each, access in accesses(plan).items()}
-    slow = [line for each in sources for line in reading[each].advice()]
+    reading = {source: source.reader.read_plan(access) for source, access in accesses(plan).items()}
+    slow = [line for source in sources for line in reading[source].advice()]
     sections = {
         "Columns": [
-            f"{each.label()}: {path}"
-            for each in sources[: _MOST_LISTED + 1]
-            for path in reading[each].paths()
+            f"{source.label()}: {path}"
+            for source in sources[: _MOST_LISTED + 1]
+            for path in reading[source].paths()
         ],
         "Maps": [
-            f"{each.label()}: {_how_it_runs(each)}" for each in nodes if isinstance(each, Map)
+            f"{node.label()}: {_how_it_runs(node)}" for node in nodes if isinstance(node, Map)
         ],
         "Cache": list(caches.described(plan)),
         "Order": list(dict.fromkeys(weak_orders(plan))),

@@ -11,10 +11,11 @@ import tensorflow as tf
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.specs import packer, zeros_of
 from tfra.compat.building import batched_spec
+from tfra.execute.caches import open_caches
 from tfra.execute.collating import collated_leaf
 from tfra.execute.costs import dense_leaves
 from tfra.execute.direct import as_tensor, rows_at
-from tfra.execute.opening import open_caches, require_whole_files
+from tfra.execute.sources import require_whole_files
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import stacking
 from tfra.plan.node import Node, require_index_level
@@ -60,9 +61,9 @@ class Indexer:
 
     def _leaves(self, positions: np.ndarray, several: bool) -> list[Any]:
         plan = self._plan
-        xp = Arithmetic(peeking=True, opened=open_caches(plan) if self._has_caches else {})
+        arithmetic = Arithmetic(peeking=True, opened=open_caches(plan) if self._has_caches else {})
         try:
-            rows = rows_at(plan, Request.at(positions), xp)
+            rows = rows_at(plan, Request.at(positions), arithmetic)
             values = [
                 collated_leaf(self._stacking, n, self._row_leaves[n], leaf, dense_leaves(plan)[n])
                 if several

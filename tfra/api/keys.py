@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 import tensorflow as tf
 
-from tfra.execute.routes import visits
+from tfra.execute.routes import route
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group, records_an_element
 from tfra.plan.classes import PIECE
@@ -37,11 +37,11 @@ class Origins:
                 "them with `enumerate` before that step."
             )
         self._plan, self._sources = plan, sources_in(plan)
-        self.names: list[Names] = [each.reader.names() for each in self._sources]
-        self._firsts = np.cumsum([0, *(each.length for each in self._sources)])
+        self.names: list[Names] = [source.reader.names() for source in self._sources]
+        self._firsts = np.cumsum([0, *(source.length for source in self._sources)])
         self.has_patches = any(isinstance(node, Patches) for node in walk(plan))
-        self.files = [file for each in self.names for file in each.files]
-        self.file_starts = self._joined([each.starts for each in self.names])
+        self.files = [file for names in self.names for file in names.files]
+        self.file_starts = self._joined([names.starts for names in self.names])
 
     @functools.cached_property
     def group_starts(self) -> np.ndarray:
@@ -51,14 +51,14 @@ class Origins:
     @functools.cached_property
     def group_names(self) -> list[str]:
         return [
-            os.fsdecode(each.groups[n]) if len(each.groups) else ""
-            for each in self.names
-            for n in range(len(_group_starts(each)) - 1)
+            os.fsdecode(names.groups[n]) if len(names.groups) else ""
+            for names in self.names
+            for n in range(len(_group_starts(names)) - 1)
         ]
 
     def _joined(self, starts: list[np.ndarray]) -> np.ndarray:
-        each = (own[:-1] + first for own, first in zip(starts, self._firsts, strict=False))
-        return np.concatenate([*each, self._firsts[-1:]])
+        shifted = (own[:-1] + first for own, first in zip(starts, self._firsts, strict=False))
+        return np.concatenate([*shifted, self._firsts[-1:]])
 
     def at(self, positions: np.ndarray, corners: bool = False) -> np.ndarray:
         """Of a batch or a window, the first. Of a `zip`, that of the first input with files.
@@ -68,22 +68,24 @@ class Origins:
         if not len(positions):
             return positions
         firsts = dict(zip(self._sources, self._firsts, strict=False))
-        parents_first = visits(self._plan, Request.at(positions), Arithmetic(peeking=True), True)
-        for visit in reversed(parents_first):
-            node, given = visit.node, [child.rows[own] for child, own in visit.below]
+        parents_first = route(self._plan, Request.at(positions), Arithmetic(peeking=True), True)
+        for routed in reversed(parents_first):
+            node, given = routed.node, [child.rows[own] for child, own in routed.below]
             if corners and isinstance(node, Source):
-                visit.rows = objects([()] * visit.count)
+                routed.rows = objects([()] * routed.count)
             elif corners and isinstance(node, Patches):
-                own = node.corners(visit.asked, visit.xp).tolist()
-                visit.rows = given[0] + objects([(tuple(corner),) for corner in own])
+                own = node.corners(routed.asked, routed.arithmetic).tolist()
+                routed.rows = given[0] + objects([(tuple(corner),) for corner in own])
             elif isinstance(node, Source):
-                visit.rows = firsts[node] + node.rows_at(visit.asked.position, visit.xp)
+                routed.rows = firsts[node] + node.rows_at(routed.asked.position, routed.arithmetic)
             elif isinstance(node, Group):
-                visit.rows = given[0][visit.shares.cumsum() - visit.shares]
+                routed.rows = given[0][routed.shares.cumsum() - routed.shares]
             elif isinstance(node, Choice):
-                visit.rows = np.concatenate(given)[np.concatenate(visit.shares or [[0]]).argsort()]
+                routed.rows = np.concatenate(given)[
+                    np.concatenate(routed.shares or [[0]]).argsort()
+                ]
             else:
-                visit.rows = given[_most_telling(node)]
+                routed.rows = given[_most_telling(node)]
         return parents_first[0].rows
 
     def in_pieces(self) -> Iterator[np.ndarray]:
@@ -113,7 +115,7 @@ class Origins:
             group = int(starts.searchsorted(index, "right")) - 1
             return self.files[file], f"{os.fsdecode(groups[group])}/{index - starts[group]}"
 
-        return list(map(key, *(each.tolist() for each in (sources, files, rows, within))))
+        return list(map(key, *(array.tolist() for array in (sources, files, rows, within))))
 
 
 class Keys(Sequence[Key]):
@@ -185,8 +187,9 @@ def positions_of(plan: Node, keys: Any) -> np.ndarray:
         spans.setdefault(file, []).append((span[0], span[1]))
     starts, files = records.group_starts, group_at(records.file_starts, records.group_starts[:-1])
     for name, file, a, b in zip(records.group_names, files, starts, starts[1:], strict=False):
-        for key in (name, (records.files[file], name)) if name else ():
-            spans.setdefault(key, []).append((a, b))
+        if name:
+            spans.setdefault(name, []).append((a, b))
+            spans.setdefault((records.files[file], name), []).append((a, b))
 
     def spans_of(key: Any) -> list[tuple[int, int]]:
         if isinstance(key, _NAME):
@@ -214,7 +217,7 @@ def positions_of(plan: Node, keys: Any) -> np.ndarray:
         if isinstance(key, _NAME):
             found += own
             continue
-        firsts = [a for (a, _), each in zip(spans_of(key), own, strict=True) if len(each)]
+        firsts = [a for (a, _), positions in zip(spans_of(key), own, strict=True) if len(positions)]
         if len(firsts) > 1 and np.ptp(records.sources_of(np.array(firsts))):
             raise ValueError(
                 f"Several of this dataset's sources have a record {key!r}. Select by position, or "
@@ -237,5 +240,5 @@ def _group_starts(names: Names) -> np.ndarray:
 def _most_telling(node: Node) -> int:
     if len(node.children) == 1:
         return 0
-    kinds = [{each.reader.kind for each in sources_in(child)} for child in node.children]
+    kinds = [{source.reader.kind for source in sources_in(child)} for child in node.children]
     return max(range(len(kinds)), key=lambda n: ("files" in kinds[n], kinds[n] != {"range"}))

@@ -9,9 +9,10 @@ import tensorflow as tf
 
 from tfra.api.records import Records, records_of
 from tfra.common.messages import progress
+from tfra.execute.caches import first_pass
 from tfra.execute.costs import largest_read
 from tfra.execute.narrowing import narrowed
-from tfra.execute.opening import first_pass, require_whole_files
+from tfra.execute.sources import require_whole_files
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.classes import PIECE, Classes, find_classes
 from tfra.plan.node import Node

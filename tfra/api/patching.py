@@ -16,7 +16,7 @@ from tfra.common.lookup import Lookup
 from tfra.common.specs import describe_spec
 from tfra.common.tiling import Tiling, fits
 from tfra.compat.functions import Function, taking_whole_elements
-from tfra.execute.opening import values_of
+from tfra.execute.values import values_of
 from tfra.plan.batch import Group
 from tfra.plan.epochs import Cache, arrangements_in, counted_nodes, randomness_in
 from tfra.plan.map import Map
@@ -38,18 +38,15 @@ def checked_tiling(
     plan: Node, size: Any, shift: Any, drop_remainder: bool, padding_values: Any
 ) -> Tiling:
     given = list(size) if np.ndim(size) else [size]
-    sizes = tuple(None if each is None else integer(each, "size", least=1) for each in given)
+    sizes = tuple(None if size is None else integer(size, "size", least=1) for size in given)
     shifts = list(shift) if np.ndim(shift) else [shift] * len(sizes)
     if not sizes or len(shifts) != len(sizes):
         raise ValueError(
             f"`size` needs at least one axis, and `shift` one number or one for each axis. They "
             f"are {size!r} and {shift!r}."
         )
-    strides = [
-        1 if own is None else integer(own if step is None else step, "shift", least=1)
-        for own, step in zip(sizes, shifts, strict=True)
-    ]
-    for leaf in (each for each in plan.leaves if hasattr(each, "shape")):
+    strides = [_stride(own, step) for own, step in zip(sizes, shifts, strict=True)]
+    for leaf in (leaf for leaf in plan.leaves if hasattr(leaf, "shape")):
         rank = leaf.shape.rank
         if rank is None or (rank >= len(sizes) and not isinstance(leaf, tf.TensorSpec)):
             raise TypeError(
@@ -79,7 +76,7 @@ def has_positions(plan: Node, tiling: Tiling) -> bool:
     """Whether it can be known now how many patches each element has, in every epoch and run."""
     if plan.is_stream:
         return False
-    is_unseeded = any(each.seed is None for each in randomness_in(plan))
+    is_unseeded = any(randomness.seed is None for randomness in randomness_in(plan))
     may_move = is_unseeded or counted_nodes(plan) or arrangements_in(plan)
     return (plan.length is not None and not may_move) or _has_static_extents(plan, tiling)
 
@@ -107,10 +104,10 @@ def patches(plan: Node, tiling: Tiling, padding_values: Any) -> Node:
     extents = _extents(plan, tiling)
     tiling = _with_room_checked(tiling, extents)
     counts = tiling.counts_in(list(extents.T))
-    tiling = tiling._replace(counts=tuple(int(each.max(initial=1)) for each in counts))
+    tiling = tiling._replace(counts=tuple(int(count.max(initial=1)) for count in counts))
     cut = _below_picks(plan, functools.partial(_cut, tiling=tiling))
     if _has_static_extents(plan, tiling):
-        made = Patches(cut, tiling, tuple(int(each[0]) for each in counts), extents)
+        made = Patches(cut, tiling, tuple(int(count[0]) for count in counts), extents)
     else:
         limits.require_within((plan.length or 0) * tiling.total, limits.MAX_LENGTH, "corners")
         firsts = np.concatenate([[0], np.prod(counts, axis=0).cumsum()])
@@ -182,7 +179,7 @@ def _only_picks(node: Node) -> bool:
 def _below_picks(plan: Node, change: Callable[[Node], Node]) -> Node:
     """With `change` applied to each node whose elements the last steps only pick or pair."""
     done: dict[Node, Node] = {}
-    for node in walk(plan, below=lambda each: each.children if _only_picks(each) else ()):
+    for node in walk(plan, below=lambda step: step.children if _only_picks(step) else ()):
         if _only_picks(node):
             done[node] = node.with_children(*(done[child] for child in node.children))
         else:
@@ -305,3 +302,9 @@ def _require_agreement(first: np.ndarray, other: np.ndarray) -> None:
             f"`patches` cuts all columns alike, but in element {at} one starts with the axes "
             f"{tuple(first[at].tolist())} and another with {tuple(other[at].tolist())}. {_CURE}."
         )
+
+
+def _stride(size: int | None, shift: int | None) -> int:
+    if size is None:  # The patch takes the whole axis.
+        return 1
+    return integer(size if shift is None else shift, "shift", least=1)

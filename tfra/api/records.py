@@ -12,9 +12,10 @@ from tfra.plan import slice as slices
 from tfra.plan.arrangements import Listing
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.epochs import Cache, is_filled
+from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node
+from tfra.plan.node import Node
 from tfra.plan.repeat import Repeat
 from tfra.plan.replicas import last_batches
 from tfra.plan.shuffle import Shuffle

@@ -24,9 +24,10 @@ from tfra.plan.arrangements import Listing
 from tfra.plan.classes import Classes
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.draw import apportion, checked_weights
+from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, peeled, walk
+from tfra.plan.node import Node, split_off_last_steps, walk
 from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Drawn, Select, addressable_length
@@ -123,7 +124,7 @@ def _numbered_parts(
 
 def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
     """The plan less its `interleave`, so that no part depends on that. And what moves labels so."""
-    below, again = peeled(plan, lambda each: isinstance(each, (Map, Hint)))
+    below, reapply = split_off_last_steps(plan, lambda step: isinstance(step, (Map, Hint)))
     if not isinstance(below, Interleave):
         return plan, lambda labels: labels
 
@@ -134,7 +135,7 @@ def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
         places = below.locate(Request.at(np.arange(len(values))), Arithmetic()).position
         return values[places.argsort()]
 
-    return again(below.child), moved
+    return reapply(below.child), moved
 
 
 def kfold(records: Records, k: int, how: How) -> list[tuple[Node, Node]]:
@@ -206,7 +207,7 @@ def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
     files = [PurePath(file).name for file in records.files] if stable else records.files
     names = np.array(records.group_names if groups == "group" else files)
     labels, codes = np.unique(names, return_inverse=True)
-    numbers = np.concatenate([codes[:0], *(codes[each] for each in records.numbers_of(groups))])
+    numbers = np.concatenate([codes[:0], *(codes[piece] for piece in records.numbers_of(groups))])
     found = classes_of(numbers, len(numbers))
     return found._replace(labels=labels[found.labels].tolist())
 

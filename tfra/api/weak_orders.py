@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from tfra.plan.buffer_shuffle import BufferShuffle, stock_orders
 from tfra.plan.epochs import Cache, is_filled, reorders_by_epoch
+from tfra.plan.hints import Noted
 from tfra.plan.interleave import Interleave
-from tfra.plan.node import Hint, Node, peeled, walk
+from tfra.plan.node import Node, split_off_last_steps, walk
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
@@ -38,7 +39,7 @@ def _mixes_records(node: Node, plan: Node) -> bool:
 
 def _of_order(node: Node, plan: Node) -> Iterator[str]:
     is_of_files = isinstance(node, Interleave) and node.random
-    if (isinstance(node, Hint) and node.note == "one name") or (
+    if (isinstance(node, Noted) and node.note == "one name") or (
         is_of_files and _has_one_file(node)
     ):
         yield "The shuffle of one file's name does nothing. Add `.shuffle()` once it is open."
@@ -65,7 +66,7 @@ def _why_a_buffer(shuffle: Node) -> str:
             f"its order. If any order will do, call `{orders[0].reason}` on what "
             "`tfra.from_dataset` returns."
         )
-    reason, _ = peeled(shuffle.children[0], commutes_with_a_shuffle)
+    reason, _ = split_off_last_steps(shuffle.children[0], commutes_with_a_shuffle)
     if isinstance(reason, Stream) and reason.in_order:
         return (
             f"{shuffle.label()} stays a buffer, because `{reason.method}` has state, and so runs "

@@ -10,13 +10,13 @@ import numpy as np
 from tfra.api.keys import Origins
 from tfra.api.labels import labels_of
 from tfra.common.lookup import Lookup
-from tfra.execute.opening import values_of
+from tfra.execute.values import values_of
 from tfra.plan import slice as slices
 from tfra.plan.batch import stacking
 from tfra.plan.epochs import is_filled
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Node, peeled, rebuilt, require_index_level, walk
+from tfra.plan.node import Aligned, Node, rebuilt, require_index_level, split_off_last_steps, walk
 from tfra.plan.select import Select, addressable_length
 from tfra.plan.source import Source, TableIndices
 from tfra.plan.windows import Windows
@@ -100,7 +100,7 @@ def _numbered(node: Node) -> Node:
 
 def require_whole_windows(plan: Node, gap: int | None, parts: np.ndarray | None = None) -> None:
     """`gap` is None for a random split, and `parts` has the part of each element, if by groups."""
-    top, _ = peeled(plan, lambda node: isinstance(node, Aligned))
+    top, _ = split_off_last_steps(plan, lambda node: isinstance(node, Aligned))
     for windows in (node for node in walk(plan) if isinstance(node, Windows)):
         needed = (windows.span - 1) // windows.shift
         if parts is not None and windows is top:

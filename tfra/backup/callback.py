@@ -10,7 +10,7 @@ from typing import Any
 import keras
 
 from tfra.api.arguments import integer
-from tfra.backup import bookmarks, snapshot, torch_generators
+from tfra.backup import snapshot, stream_checkpoints, torch_generators
 from tfra.backup.position import Position, feed_plan, require_replayable
 from tfra.backup.saves import Save, Saves
 from tfra.backup.termination import EXIT_CODE, Termination
@@ -71,9 +71,9 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         return other
 
     def on_train_begin(self, logs: Logs = None) -> None:
-        _Keeper(self).start()
+        _BackupOfOneFit(self).start()
 
-    # The keeper does the rest, since it has to come after the callbacks that it saves.
+    # That callback does the rest, since it has to come after the callbacks that it saves.
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         pass
@@ -85,7 +85,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         pass
 
 
-class _Keeper(keras.callbacks.Callback):
+class _BackupOfOneFit(keras.callbacks.Callback):
     """Saves and restores one call of `fit`."""
 
     def __init__(self, backup: BackupAndRestore) -> None:
@@ -98,7 +98,7 @@ class _Keeper(keras.callbacks.Callback):
         callbacks = self._position.fit.callbacks
         self._others = _saved_callbacks(backup._others, callbacks)
         self._history = next(
-            each for each in callbacks if isinstance(each, keras.callbacks.History)
+            callback for callback in callbacks if isinstance(callback, keras.callbacks.History)
         )
         self._epoch_logs: tuple[int, dict[str, Any]] | None = None
         self._folder = os.path.join(backup.backup_dir, *_trials_of(callbacks))
@@ -211,7 +211,7 @@ class _Keeper(keras.callbacks.Callback):
             name: array
             for name, array in save.arrays.items()
             if not name.startswith(
-                ("metrics.", "values.", bookmarks.PREFIX, torch_generators.PREFIX)
+                ("metrics.", "values.", stream_checkpoints.PREFIX, torch_generators.PREFIX)
             )
         }
         # Under a strategy Keras has made them already, but for optimizers of the model's own.
@@ -228,7 +228,7 @@ class _Keeper(keras.callbacks.Callback):
         self._resumed = save
         epochs = self._backup.params["epochs"]
         # Release 0.1 did not note a stop, but saved the callback that did.
-        noted = any(each.get("stopped_epoch") for each in save.state["callbacks"].values())
+        noted = any(saved.get("stopped_epoch") for saved in save.state["callbacks"].values())
         if epochs <= (save.state.get("stopped_of", noted and epochs) or 0):
             warn(
                 f"{folder}: this run stopped early, after epoch {self._position.epoch}, so nothing "
@@ -255,7 +255,7 @@ class _Keeper(keras.callbacks.Callback):
         snapshot.restore_callbacks(self._others, save.state["callbacks"], save.arrays)
         torch_generators.assign(save.arrays)
         metrics = snapshot.metric_variables(self.model)
-        stored = {name: each for name, each in save.arrays.items() if name.startswith("metrics.")}
+        stored = {name: array for name, array in save.arrays.items() if name.startswith("metrics.")}
         if problem := snapshot.misfit(metrics, stored):
             warn(f"This epoch's metrics cover only the steps from here on, because {problem}.")
             return
@@ -265,7 +265,7 @@ class _Keeper(keras.callbacks.Callback):
 
 def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
     """On all workers but one, a logger's copy stands in for it."""
-    originals = [getattr(each, "tfra_original", each) for each in in_fit]
+    originals = [getattr(candidate, "tfra_original", candidate) for candidate in in_fit]
     for callback in listed:
         if callback not in originals:
             raise ValueError(
@@ -273,14 +273,14 @@ def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
                 "was not given. Pass it to both."
             )
     return [
-        each
-        for each, original in zip(in_fit, originals, strict=True)
-        if not isinstance(each, BackupAndRestore)
-        and (original in listed or isinstance(each, _ALWAYS_SAVED))
+        candidate
+        for candidate, original in zip(in_fit, originals, strict=True)
+        if not isinstance(candidate, BackupAndRestore)
+        and (original in listed or isinstance(candidate, _ALWAYS_SAVED))
     ]
 
 
 def _trials_of(callbacks: list[Any]) -> list[str]:
     """KerasTuner copies the callback for every trial, and none must resume another's model."""
-    trials = (getattr(each, "trial", None) for each in callbacks)
-    return [f"trial-{each.trial_id}" for each in trials if each and hasattr(each, "trial_id")]
+    trials = (getattr(callback, "trial", None) for callback in callbacks)
+    return [f"trial-{trial.trial_id}" for trial in trials if trial and hasattr(trial, "trial_id")]

@@ -6,18 +6,18 @@ import enum
 import re
 from typing import Any
 
+from tfra.backup.saved_position import RandomStates, SavedPosition
 from tfra.common.messages import warn
 from tfra.distribution.handshake import differences
 from tfra.execute.fingerprint import VERSION, fingerprint
 from tfra.execute.fingerprint_1 import fingerprint_1
+from tfra.plan.arrangements import State
 from tfra.plan.buffer_shuffle import stock_orders
-from tfra.plan.epochs import randomness_in
+from tfra.plan.epochs import arrangements_in, randomness_in
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
 from tfra.plan.source import sources_in
 from tfra.sources.csv import CsvReader
-
-States = list[dict[str, Any]]
 
 _FIRST_WITH_DRAWS = _FIRST_TO_DECODE_AS_TODAY = 3  # versions of the fingerprint
 
@@ -29,21 +29,20 @@ class Match(enum.Enum):
     CORRECTED = enum.auto()  # An older release has described the steps on this data otherwise.
 
 
-def match(plan: Node, saved: dict[str, Any]) -> Match | str:
+def match(plan: Node, saved: SavedPosition) -> Match | str:
     """Or else what differs, in words."""
-    version, lines = saved.get("fingerprint", 1), saved["dataset"]
+    version, lines = saved.fingerprint, saved.dataset
     if version > VERSION:
         return f"its fingerprint has version {version}, for which you must upgrade tfra"
     own = _fingerprint_like(saved, plan)
-    has_other_draws = _FIRST_WITH_DRAWS <= version < VERSION and len(saved["draws"]) != len(
-        of_draws(plan)
-    )
-    if lines == own and not has_other_draws:
-        return Match.SAME
-    if _resized(lines, own) == own and not has_other_draws:
-        return Match.RESIZED
-    if _without_inner_orders(lines) == _without_inner_orders(own) and not has_other_draws:
-        return Match.RESEEDED
+    counted_draws_otherwise = _FIRST_WITH_DRAWS <= version < VERSION
+    if not (counted_draws_otherwise and len(saved.draws) != len(of_draws(plan))):
+        if lines == own:
+            return Match.SAME
+        if _resized(lines, own) == own:
+            return Match.RESIZED
+        if _without_inner_orders(lines) == _without_inner_orders(own):
+            return Match.RESEEDED
     if version < VERSION and (_has_the_same_data(lines, own, version) or _has_empty_rows(plan)):
         return Match.CORRECTED
     return what_differs(plan, saved)
@@ -86,15 +85,15 @@ def _sources(lines: list[str], version: int) -> set[tuple[str, ...]]:
     return {tuple(map("".join, re.findall(compared, line))) for line in lines}
 
 
-def what_differs(plan: Node, saved: dict[str, Any]) -> str:
+def what_differs(plan: Node, saved: SavedPosition) -> str:
     own = _fingerprint_like(saved, plan)
-    return differences(saved["dataset"], own, "the backup", "the dataset")
+    return differences(saved.dataset, own, "the backup", "the dataset")
 
 
-def _fingerprint_like(saved: dict[str, Any], plan: Node) -> list[str]:
-    version = saved.get("fingerprint", 1)
+def _fingerprint_like(saved: SavedPosition, plan: Node) -> list[str]:
+    version = saved.fingerprint
     if version == 1:
-        return fingerprint_1(plan, len(saved["dataset"]) + 100)
+        return fingerprint_1(plan, len(saved.dataset) + 100)
     return fingerprint(plan, version)
 
 
@@ -103,21 +102,21 @@ def _resized(lines: list[str], like: list[str]) -> list[str]:
     resized, sizes = [], {}
     for line, other in zip(lines, like, strict=False):
         if all(found := [re.match(r"\w*batch\((?:\w*size=)?(\d+)", x) for x in (line, other)]):
-            old, new = (each[1] for each in found if each)
+            old, new = (matched[1] for matched in found if matched)
             line, sizes[old] = line.replace(old, new, 1), new
         resized.append(re.sub(r"(?<=\[)\d+", lambda size: sizes.get(size[0], size[0]), line))
     return resized + lines[len(like) :]
 
 
 def of_orders(plan: Node) -> list[Randomness]:
-    return [each for each in randomness_in(plan) if each.kind != DRAWS]
+    return [randomness for randomness in randomness_in(plan) if randomness.kind != DRAWS]
 
 
 def of_draws(plan: Node) -> list[Randomness]:
-    return [each for each in randomness_in(plan) if each.kind == DRAWS]
+    return [randomness for randomness in randomness_in(plan) if randomness.kind == DRAWS]
 
 
-def states_of(transforms: list[Randomness]) -> States:
+def states_of(transforms: list[Randomness]) -> RandomStates:
     return [
         {
             "kind": order.kind,
@@ -136,26 +135,40 @@ def _is_state_of(order: Randomness, state: dict[str, Any]) -> bool:
     return state["seed"] == order.seed or (order.is_translated and state.get("translated", False))
 
 
-def adopt_orders(plan: Node, states: States) -> None:
+def adopt(
+    plan: Node, arrangements: list[State], orders: RandomStates, draws: RandomStates, epoch: int
+) -> None:
+    """Gives the plan all the randomness that it had when the backup was made."""
+    for arrangement, state in zip(arrangements_in(plan), arrangements, strict=False):
+        arrangement.adopt(state)
+    _adopt_orders(plan, orders)
+    _adopt_draws(plan, draws, epoch)
+
+
+def _adopt_orders(plan: Node, states: RandomStates) -> None:
     """Each takes the next state of its kind and seed. Validation data may have new ones."""
     rest = list(states)
-    for each in of_orders(plan):
-        state = next((state for state in rest if _is_state_of(each, state)), None)
+    for randomness in of_orders(plan):
+        state = next((state for state in rest if _is_state_of(randomness, state)), None)
         if state is None:
             continue
         rest.remove(state)
-        if each.kind == "split" and each.seed is not None and each.key != state["key"]:
+        if (
+            randomness.kind == "split"
+            and randomness.seed is not None
+            and randomness.key != state["key"]
+        ):
             warn(
                 "The backup's `split` has the parts of an earlier release, and this run keeps "
                 "them. A run with no backup gets other parts: see CHANGELOG.md."
             )
-        each.adopt(state["key"], state["next_epoch"])
+        randomness.adopt(state["key"], state["next_epoch"])
 
 
-def adopt_draws(plan: Node, states: States, epoch: int) -> None:
+def _adopt_draws(plan: Node, states: RandomStates, epoch: int) -> None:
     """If the backup has none for these maps, they go on from Keras's `epoch`."""
     transforms = of_draws(plan)
     if len(states) != len(transforms):
-        states = [{"key": each.key, "next_epoch": epoch} for each in transforms]
-    for each, state in zip(transforms, states, strict=True):
-        each.adopt(state["key"], state["next_epoch"])
+        states = [{"key": randomness.key, "next_epoch": epoch} for randomness in transforms]
+    for randomness, state in zip(transforms, states, strict=True):
+        randomness.adopt(state["key"], state["next_epoch"])

@@ -8,26 +8,25 @@ from typing import Any
 import numpy as np
 
 from tfra.backup import matching
-from tfra.backup.bookmarks import Arrays, Bookmarks
 from tfra.backup.matching import Match
+from tfra.backup.misfits import Stepping, joined_batches, misfit
+from tfra.backup.saved_position import RandomStates, SavedPosition
+from tfra.backup.stream_checkpoints import Arrays, StreamCheckpoints
 from tfra.common.messages import warn
 from tfra.compat.keras import Fit
 from tfra.distribution.distributed import Distributed
 from tfra.distribution.feeds import Feed, WorkerFeed
 from tfra.distribution.handshake import require_seeds
-from tfra.distribution.whole_batches import fixed_size
 from tfra.execute.fingerprint import VERSION, fingerprint
 from tfra.execute.replaying import has_state_in_its_functions, not_restored, why_no_replay
 from tfra.plan.arrangements import State
 from tfra.plan.epochs import arrangements_in, epochs_a_pass
+from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, walk
+from tfra.plan.node import Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
 from tfra.plan.replicas import (
     ProcessPart,
-    counts_records_exactly,
-    gives_ready_batches,
-    last_batches,
     position_after,
     records_before,
 )
@@ -69,14 +68,11 @@ class Position:
         if self._validation:
             require_seeds(self._validation.plan, "a restarted job")
         self._fingerprint = fingerprint(feed.plan)
-        self._stepping = {
-            "steps_per_epoch": self.fit.steps_per_epoch and int(self.fit.steps_per_epoch),
-            "steps_per_execution": steps_per_execution,
-        }
-        self._replicas = replicas
+        steps_per_epoch = self.fit.steps_per_epoch and int(self.fit.steps_per_epoch)
+        self._stepping = Stepping(replicas, steps_per_epoch, steps_per_execution)
         self._data_epochs: dict[Randomness, int] = {}
         self._first_items: list[Any] = []
-        self._bookmarks: Bookmarks | None = None
+        self._checkpoints: StreamCheckpoints | None = None
         self.epoch = self.step = self.steps_done = self._into_pass = 0
 
     @property
@@ -85,96 +81,99 @@ class Position:
 
     def start(self) -> None:
         seed_random_starts(self.feed.plan)
-        self._first_items = self._look_at_sequences()
+        self._first_items = self._probe_sequences()
         self._start_pass()
 
     def note_step(self, step: int) -> None:
         self.steps_done += step - self.step
         self.step, self._into_pass = step, self.fit.steps_into_pass(between_epochs=False)
-        if self._bookmarks:
-            self._bookmarks.note_step(self._into_pass)
+        if self._checkpoints:
+            self._checkpoints.note_step(self._into_pass)
 
     def note_epoch_end(self) -> None:
         self.epoch, self.step = self.epoch + 1, 0
         self._into_pass = self.fit.steps_into_pass(between_epochs=True)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self._bookmarks.arrays() if self._bookmarks and self._into_pass else {}
+        return self._checkpoints.arrays() if self._checkpoints and self._into_pass else {}
 
     def to_json(self) -> dict[str, Any]:
         steps, plan = self.feed.steps, self.feed.plan
         into_pass = self._into_pass if steps.length is None else min(self._into_pass, steps.length)
         epochs = self._data_epochs.items()
-        own = {
-            "epoch": self.epoch,
-            "step": self.step,
-            "steps_done": self.steps_done,
-            "steps_a_pass": self.fit.steps_a_pass,
-            "records": records_before(steps, into_pass),
-            "data_epochs": [epoch for each, epoch in epochs if each.kind != DRAWS],
-            "draw_epochs": [epoch for each, epoch in epochs if each.kind == DRAWS],
-            "dataset": self._fingerprint,
-            "fingerprint": VERSION,
-            "random": matching.states_of(matching.of_orders(plan)),
-            "draws": matching.states_of(matching.of_draws(plan)),
-            "validation_random": self._validation_states(matching.of_orders),
-            "validation_draws": self._validation_states(matching.of_draws),
-            "arrangements": _arrangements_of(self.feed),
-            "validation_arrangements": _arrangements_of(self._validation),
-            "probes": self._first_items,
-            "replicas": self._replicas,
-            "joined": self._joined(),
-            **self._stepping,
-        }
+        own = SavedPosition(
+            epoch=self.epoch,
+            step=self.step,
+            steps_done=self.steps_done,
+            steps_a_pass=self.fit.steps_a_pass,
+            records=records_before(steps, into_pass),
+            data_epochs=[epoch for order, epoch in epochs if order.kind != DRAWS],
+            draw_epochs=[epoch for order, epoch in epochs if order.kind == DRAWS],
+            dataset=self._fingerprint,
+            fingerprint=VERSION,
+            random=matching.states_of(matching.of_orders(plan)),
+            draws=matching.states_of(matching.of_draws(plan)),
+            validation_random=self._validation_states(matching.of_orders),
+            validation_draws=self._validation_states(matching.of_draws),
+            arrangements=_arrangements_of(self.feed),
+            validation_arrangements=_arrangements_of(self._validation),
+            probes=self._first_items,
+            replicas=self._stepping.replicas,
+            joined=joined_batches(self.feed, self._stepping.replicas),
+            steps_per_epoch=self._stepping.steps_per_epoch,
+            steps_per_execution=self._stepping.steps_per_execution,
+        ).to_json()
         if isinstance(self.feed, WorkerFeed):
             return own | {"workers": self.feed.cluster.exchange(own)}
         return own
 
     def resume(
-        self, saved: dict[str, Any], arrays: Arrays, folder: str, on_start: Callable[[], None]
+        self, stored: dict[str, Any], arrays: Arrays, folder: str, on_start: Callable[[], None]
     ) -> None:
         """`on_start` runs just before the first step, if that is in the middle of a pass."""
         plan = self.feed.plan
-        if isinstance(self.feed, WorkerFeed) and saved["replicas"] == self._replicas:
-            saved = saved.get("workers", [saved] * self._replicas)[self.feed.cluster.index]
+        has_own = "workers" in stored and stored["replicas"] == self._stepping.replicas
+        if isinstance(self.feed, WorkerFeed) and has_own:
+            stored = stored["workers"][self.feed.cluster.index]
+        saved = SavedPosition.from_json(stored)
         match = matching.match(plan, saved)
-        if problem := self._misfit(saved, match):
+        if problem := misfit(self.feed, self._stepping, saved, match):
             raise ValueError(
                 f"{folder}: cannot resume, because {problem}. Go back to what the backup has, or "
                 "delete the folder to start from the beginning."
             )
-        self.epoch, self.step, self.steps_done = saved["epoch"], saved["step"], saved["steps_done"]
+        self.epoch, self.step, self.steps_done = saved.epoch, saved.step, saved.steps_done
         self.fit.start_at_epoch(self.epoch)
         if match is Match.SAME and self.fit.steps_a_pass is None:
-            self.fit.steps_a_pass = saved.get("steps_a_pass")
+            self.fit.steps_a_pass = saved.steps_a_pass
         self._adopt(saved)
-        change = self._resume_sequences(saved["probes"])
+        change = self._resume_sequences(saved.probes)
         if match is Match.CORRECTED:
             change = matching.correction(plan)
         if match is Match.RESEEDED:
             change = "a `shuffle` inside a function has another seed, which only orders records"
-        if match is Match.CORRECTED or (change and saved["records"]):
+        if match is Match.CORRECTED or (change and saved.records):
             warn(
                 f"{folder}: epoch {self.epoch + 1} starts again from the saved model, as {change}."
             )
             self.step, self.steps_done = 0, self.steps_done - self.step
-        if change or not saved["records"]:
+        if change or not saved.records:
             self._start_pass()
             return
         counted = epochs_a_pass(plan)
-        orders = [each for each in counted if each.kind != DRAWS]
-        draws = [each for each in counted if each.kind == DRAWS]
+        orders = [randomness for randomness in counted if randomness.kind != DRAWS]
+        draws = [randomness for randomness in counted if randomness.kind == DRAWS]
         self._data_epochs = dict.fromkeys(counted, self.epoch)
-        self._data_epochs.update(zip(orders, saved["data_epochs"], strict=True))
-        self._data_epochs.update(zip(draws, saved.get("draw_epochs", ()), strict=False))
-        self._into_pass = self._step_at(saved["records"])
+        self._data_epochs.update(zip(orders, saved.data_epochs, strict=True))
+        self._data_epochs.update(zip(draws, saved.draw_epochs, strict=False))
+        self._into_pass = self._step_at(saved.records)
         self._go_on(arrays, on_start)
 
     def sample(self) -> Any:
         return self.feed.sample(self._into_pass)
 
     @property
-    def _needs_bookmarks(self) -> bool:
+    def _needs_checkpoints(self) -> bool:
         """Any other stream is replayed, which costs at most one pass over the data."""
         plan = self.feed.plan
         repeats = any(cardinality(node) == ENDLESS for node in walk(plan))
@@ -185,91 +184,48 @@ class Position:
         return can_be_saved and repeats and is_shared and bool(self.fit.steps_per_epoch)
 
     def _start_pass(self) -> None:
-        """Keras would do so by itself, but with no bookmarks."""
-        if self._needs_bookmarks:
+        """Keras would do so by itself, but with no checkpoints."""
+        if self._needs_checkpoints:
             self._data_epochs = self.feed.take_epochs()
             self._go_on({}, lambda: None)
 
     def _go_on(self, arrays: Arrays, on_start: Callable[[], None]) -> None:
-        self._bookmarks = Bookmarks(arrays) if self._needs_bookmarks else None
-        skip = self._bookmarks.skip if self._bookmarks else None
+        self._checkpoints = StreamCheckpoints(arrays) if self._needs_checkpoints else None
+        skip = self._checkpoints.skip if self._checkpoints else None
         rest = self.feed.resumed(self._into_pass, self._data_epochs, skip)
         self.fit.resume(self.step, self._into_pass, rest, on_start)
 
-    def _adopt(self, saved: dict[str, Any]) -> None:
-        next_epoch = self.epoch + bool(saved["records"])
-        for feed, prefix in ((self.feed, ""), (self._validation, "validation_")):
-            if feed:
-                states = saved.get(f"{prefix}arrangements", [])
-                for order, state in zip(arrangements_in(feed.plan), states, strict=False):
-                    order.adopt(state)
-                matching.adopt_orders(feed.plan, saved[f"{prefix}random"])
-                matching.adopt_draws(feed.plan, saved.get(f"{prefix}draws", []), next_epoch)
+    def _adopt(self, saved: SavedPosition) -> None:
+        next_epoch = self.epoch + bool(saved.records)
+        matching.adopt(self.feed.plan, saved.arrangements, saved.random, saved.draws, next_epoch)
+        if self._validation:
+            states = saved.validation_arrangements, saved.validation_random, saved.validation_draws
+            matching.adopt(self._validation.plan, *states, next_epoch)
 
-    def _validation_states(self, of: Callable[[Node], list[Randomness]]) -> matching.States:
+    def _validation_states(self, of: Callable[[Node], list[Randomness]]) -> RandomStates:
         return matching.states_of(of(self._validation.plan)) if self._validation else []
 
     def _note_pass(self) -> None:
-        self._data_epochs, self._bookmarks = self.feed.next_epochs(), None
-
-    def _joined(self) -> Any:
-        """For each `batch`, whether its short last batch joins the one before.
-
-        Where only reading would tell, it is the number of replicas, on which that depends.
-        """
-        plan = self.feed.plan
-        if plan.is_stream:
-            return [] if fixed_size(plan.spec) else self._replicas
-        if self._replicas > 1 and self.feed.cuts_whole_batches:
-            whole = all(batch.remainder == 0 for batch in last_batches(plan))
-            return [False] * len(last_batches(plan)) if whole else self._replicas
-        return [batch.merges for batch in last_batches(self.feed.steps)]
-
-    def _misfit(self, saved: dict[str, Any], match: Match | str) -> str | None:
-        counts = f"the backup has {saved['replicas']} replicas and this run {self._replicas}"
-        if isinstance(self.feed, WorkerFeed) and saved["replicas"] != self._replicas:
-            return f"each worker makes a dataset of its own, and {counts}"
-        if isinstance(match, str):
-            return match
-        if match in (Match.CORRECTED, Match.RESEEDED):
-            return None
-        if match is Match.RESIZED:
-            countable = not saved["records"] or counts_records_exactly(self.feed.steps)
-            is_between_epochs = countable and not saved["step"]
-            return None if is_between_epochs else matching.what_differs(self.feed.plan, saved)
-        for name, value in self._stepping.items():
-            if saved["records"] and saved[name] != value:
-                return f"the backup has `{name}={saved[name]}`, and this run has {value}"
-        if gives_ready_batches(self.feed.plan):
-            same = saved["replicas"] == self._replicas
-            return None if same else f"a step takes a batch of the sequence a replica, and {counts}"
-        then, now = saved["joined"], self._joined()
-        countable = isinstance(then, list) and isinstance(now, list)
-        if countable and len(then) != len(now):  # Version 1 lists a `batch` once for each use.
-            then, now = set(then), set(now)
-        exact = countable and counts_records_exactly(self.feed.steps)
-        if saved["records"] and then != now and not exact:
-            return f"{counts}, so the short last batch moves all others (use `drop_remainder=True`)"
-        return None
+        self._data_epochs, self._checkpoints = self.feed.next_epochs(), None
 
     def _step_at(self, records: int) -> int:
         step = position_after(self.feed.steps, records)
         if records_before(self.feed.steps, step) == records:
             return step
-        again = records - records_before(self.feed.steps, step - 1)
+        repeated = records - records_before(self.feed.steps, step - 1)
         warn(
-            f"The backup stopped inside a batch of this run, so {again} records are used once "
+            f"The backup stopped inside a batch of this run, so {repeated} records are used once "
             "more. Either the batch size is new, or a last batch is too short for "
-            f"{self._replicas} replicas and joins the one before it."
+            f"{self._stepping.replicas} replicas and joins the one before it."
         )
         return step - 1
 
-    def _look_at_sequences(self) -> list[Any]:
+    def _probe_sequences(self) -> list[Any]:
         return [
-            [each.start_is_seeded, each.first_item_digest()]
-            if isinstance(each, SequenceReader)
+            [reader.start_is_seeded, reader.first_item_digest()]
+            if isinstance(reader, SequenceReader)
             else [False, None]
-            for each in (source.reader for source in sources_in(self.feed.plan))
+            for reader in (source.reader for source in sources_in(self.feed.plan))
         ]
 
     def _resume_sequences(self, saved: list[Any]) -> str | None:
@@ -278,7 +234,7 @@ class Position:
         for reader, (was_seeded, _) in zip(readers, saved, strict=False):
             if was_seeded and isinstance(reader, SequenceReader):
                 reader.seed_start()
-        self._first_items = self._look_at_sequences()
+        self._first_items = self._probe_sequences()
         for reader, now, then in zip(readers, self._first_items, saved, strict=False):
             if now[1] != then[1]:
                 return (

@@ -27,17 +27,17 @@ def lasting_variables(model: keras.Model) -> dict[str, Any]:
     for name, value in vars(model).items():
         if isinstance(value, (list, tuple, dict)):
             items = value.values() if isinstance(value, dict) else value
-            held += [(f"{name}[{place}]", each) for place, each in enumerate(items)]
+            held += [(f"{name}[{place}]", item) for place, item in enumerate(items)]
     optimizers: dict[int, tuple[str, Any]] = {}
-    for name, each in held:
-        if isinstance(each, keras.optimizers.Optimizer):
-            optimizers.setdefault(id(each), (name, each.variables))
+    for name, attribute in held:
+        if isinstance(attribute, keras.optimizers.Optimizer):
+            optimizers.setdefault(id(attribute), (name, attribute.variables))
     groups = [("model", model.variables), *optimizers.values()]
-    return {f"{name}.{n}": each for name, group in groups for n, each in enumerate(group)}
+    return {f"{name}.{n}": variable for name, group in groups for n, variable in enumerate(group)}
 
 
 def metric_variables(model: keras.Model) -> dict[str, Any]:
-    return {f"metrics.{n}": each for n, each in enumerate(model.metrics_variables)}
+    return {f"metrics.{n}": variable for n, variable in enumerate(model.metrics_variables)}
 
 
 def create_variables(model: keras.Model, batch: Any) -> None:
@@ -58,9 +58,11 @@ def read(variables: Mapping[str, Any], cluster: Cluster) -> Arrays:
     with cluster.strategy.scope():  # where a metric reads as the sum over all replicas
         return {
             name: np.asarray(
-                keras.ops.convert_to_numpy(tf.convert_to_tensor(each) if _is_tensorflow() else each)
+                keras.ops.convert_to_numpy(
+                    tf.convert_to_tensor(variable) if _is_tensorflow() else variable
+                )
             )
-            for name, each in variables.items()
+            for name, variable in variables.items()
         }
 
 
@@ -115,10 +117,10 @@ def history_state(history: Any, last: tuple[int, dict[str, Any]] | None, arrays:
         for name, value in last[1].items():
             values.setdefault(name, []).append(value)
     plain = {}
-    for name, each in values.items():
+    for name, attribute in values.items():
         with contextlib.suppress(_NotPlainError):
-            encoded(each, {})
-            plain[name] = each
+            encoded(attribute, {})
+            plain[name] = attribute
     return encoded((epochs, plain), arrays)
 
 
@@ -165,5 +167,5 @@ def _labelled(callbacks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _settings(callback: Any) -> set[str]:
-    makers = filter(None, (vars(each).get("__init__") for each in type(callback).__mro__))
+    makers = filter(None, (vars(base).get("__init__") for base in type(callback).__mro__))
     return _SET_BY_KERAS.union(*(inspect.signature(maker).parameters for maker in makers))

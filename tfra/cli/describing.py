@@ -13,7 +13,7 @@ import h5py
 from tfra.cli.file_info import ColumnInfo, FileInfo
 from tfra.cli.patterns import Row, rows_of
 from tfra.cli.readings import Reading, readings_of
-from tfra.cli.survey import Node, all_in, survey
+from tfra.cli.survey import Hdf5Object, all_in, survey
 from tfra.sources.hdf5.index import index_one_dataset
 from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.query import IndexedColumn
@@ -27,7 +27,7 @@ TOLERABLE_READ_COST = 10
 _NAMED, _LEAST_SIDE = 10, 16
 _BACKENDS = ("native", "python", "refused")
 
-_Indexer = Callable[[Node, int | None], list[IndexedColumn] | str]
+_Indexer = Callable[[Hdf5Object, int | None], list[IndexedColumn] | str]
 
 
 def describe(file: KnownFile, axis: int | None) -> FileInfo:
@@ -61,7 +61,7 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
         found, info.notes = readings_of(opened, root, rows, axis)
         is_certain = len(found) == 1
         used = set(found[0].nodes if is_certain else ())
-        refused: set[Node] = set()
+        refused: set[Hdf5Object] = set()
         index = _indexer(file, opened)
         for row in rows:
             own_axis = _axis_of(found[0]) if row.nodes[0] in used else axis or 0
@@ -71,9 +71,11 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
                 refused.update(row.nodes)
         is_tfras = STRUCTURE_ATTRIBUTE in opened.attrs and not axis
     info.notes += _links_in(root)
-    readings = [own for each in found if (own := _readable(each, refused)).columns]
+    readings = [own for candidate in found if (own := _readable(candidate, refused)).columns]
     if not (is_certain and readings):
-        info.candidates = [f"{each.records:,} records: {_code(file, each)}" for each in readings]
+        info.candidates = [
+            f"{candidate.records:,} records: {_code(file, candidate)}" for candidate in readings
+        ]
         return
     (info.reading,) = readings
     info.records = info.reading.records
@@ -110,14 +112,14 @@ def _axis_of(reading: Reading) -> int | None:
     return reading.options.get("axis", 0)
 
 
-def _readable(reading: Reading, refused: set[Node]) -> Reading:
+def _readable(reading: Reading, refused: set[Hdf5Object]) -> Reading:
     columns = [row for row in reading.columns if refused.isdisjoint(row.nodes)]
     as_bytes = [row.name for row in columns if row.nodes[0].role == "bytes"]
     options = reading.options | ({"as_bytes": as_bytes} if as_bytes else {})
     return Reading(columns, reading.records, options)
 
 
-def _links_in(root: Node) -> list[str]:
+def _links_in(root: Hdf5Object) -> list[str]:
     links = [
         f"{group.below(name)} (to /{member.path})"
         for group in all_in(root)
@@ -142,7 +144,7 @@ def _indexer(file: KnownFile, opened: h5py.File) -> _Indexer:
     """It gives a node's columns, or why it is refused. Those of one pandas block share that."""
     known: dict[Any, list[IndexedColumn] | str] = {}
 
-    def index(node: Node, axis: int | None) -> list[IndexedColumn] | str:
+    def index(node: Hdf5Object, axis: int | None) -> list[IndexedColumn] | str:
         key = (node.stored or node.path, node.kind, axis)
         if key not in known:
             try:
@@ -158,8 +160,8 @@ def _indexer(file: KnownFile, opened: h5py.File) -> _Indexer:
 def _hdf5_column(row: Row, axis: int | None, index: _Indexer) -> ColumnInfo:
     """One dataset of each way of storing speaks for the others, and the worst for the row."""
     ways = {(n.layout, n.filters, n.role, n.lacks_values): n for n in reversed(row.nodes)}
-    each = (_hdf5_dataset(node, index(node, axis)) for node in ways.values())
-    info = max(each, key=lambda column: _BACKENDS.index(column.backend))
+    infos = (_hdf5_dataset(node, index(node, axis)) for node in ways.values())
+    info = max(infos, key=lambda column: _BACKENDS.index(column.backend))
     if len(row.nodes) > 1 and info.reason:
         info.reason = f"{info.name}: {info.reason}"
     sizes = zip(*{node.shape or () for node in row.nodes}, strict=False)
@@ -170,7 +172,7 @@ def _hdf5_column(row: Row, axis: int | None, index: _Indexer) -> ColumnInfo:
     return info
 
 
-def _hdf5_dataset(node: Node, columns: list[IndexedColumn] | str) -> ColumnInfo:
+def _hdf5_dataset(node: Hdf5Object, columns: list[IndexedColumn] | str) -> ColumnInfo:
     stored = ColumnInfo(node.path, node.shape, None, node.layout, "refused", read_cost=None)
     stored.chunks, stored.filters = node.chunks, list(node.filters)
     if isinstance(columns, str):
@@ -181,9 +183,9 @@ def _hdf5_dataset(node: Node, columns: list[IndexedColumn] | str) -> ColumnInfo:
     else:
         stored.read_cost = first.decoded_bytes / first.useful_bytes if first.useful_bytes else 1.0
     stored.type = "bytes" if node.role == "bytes" else _type_in_words(columns)
-    for each in columns:
-        if each.python_reason:
-            reason = each.python_reason.removeprefix(f"{each.first_seen}: ")
+    for column in columns:
+        if column.python_reason:
+            reason = column.python_reason.removeprefix(f"{column.first_seen}: ")
             return replace(stored, backend="python", reason=reason)
     return replace(stored, backend="native")
 
@@ -196,7 +198,7 @@ def _type_in_words(columns: list[IndexedColumn]) -> str:
         return f"{first.missing[0]}, NaN if missing"
     if first.width is not None or not first.subfield:
         return first.type.values_in_words
-    fields = (f"{'/'.join(each.subfield)}: {each.type.values_in_words}" for each in columns)
+    fields = (f"{'/'.join(column.subfield)}: {column.type.values_in_words}" for column in columns)
     return f"{{{', '.join(fields)}}}"
 
 

@@ -50,7 +50,7 @@ def _print(info: FileInfo) -> None:
         print(f"  {line}")
     if info.candidates:
         print("  The file does not tell what a record is. It can be read as:")
-        print(*(f"    {each}" for each in info.candidates), sep="\n")
+        print(*(f"    {candidate}" for candidate in info.candidates), sep="\n")
     if info.python:
         print(f"  data = {info.python}")
 

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfra.cli.survey import Node
+from tfra.cli.survey import Hdf5Object
 from tfra.sources.hdf5.names import Captures
 
 FEW, SEVERAL, MANY = 3, 5, 30
@@ -19,10 +19,10 @@ _NUMBER = re.compile(r"([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+)", re.
 
 class Row(NamedTuple):
     name: str
-    nodes: list[Node]
+    nodes: list[Hdf5Object]
 
 
-def rows_of(groups: list[Node], prefix: str = "") -> Iterator[Row]:
+def rows_of(groups: list[Hdf5Object], prefix: str = "") -> Iterator[Row]:
     """Of all that lies below `groups`, which are the matches of `prefix`."""
     by_name = defaultdict(list)
     for group in groups:
@@ -41,21 +41,23 @@ def rows_of(groups: list[Node], prefix: str = "") -> Iterator[Row]:
         yield from rows_of(nodes, f"{prefix}{pattern}/")
 
 
-def captures_of(root: Node, row: Row) -> frozenset[Captures] | None:
+def captures_of(root: Hdf5Object, row: Row) -> frozenset[Captures] | None:
     """What a reader's `*` stands for in each match. None if it would find other columns too."""
-    found: list[tuple[Captures, Node]] = [((), root)]
+    found: list[tuple[Captures, Hdf5Object]] = [((), root)]
     for part in row.name.split("/"):
         if "*" not in part:
-            found = [(each, node.members[part]) for each, node in found if part in node.members]
+            found = [
+                (captures, node.members[part]) for captures, node in found if part in node.members
+            ]
             continue
         wanted = re.compile("(.*)".join(map(re.escape, part.split("*"))), re.DOTALL)
         found = [
-            (each + match.groups(), member)
-            for each, node in found
+            (captures + match.groups(), member)
+            for captures, node in found
             for name, member in node.members.items()
             if (match := wanted.fullmatch(name))
         ]
-    datasets = {each: node for each, node in found if node.is_dataset}
+    datasets = {captures: node for captures, node in found if node.is_dataset}
     return frozenset(datasets) if set(datasets.values()) == set(row.nodes) else None
 
 
@@ -63,7 +65,7 @@ def template(name: str) -> str:
     return _NUMBER.sub("0", name)
 
 
-def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
+def _patterns(by_name: dict[str, list[Hdf5Object]]) -> dict[str, str]:
     """By name, for those that belong to a series."""
     by_kind = defaultdict(list)
     for name, (node, *_) in by_name.items():
@@ -78,7 +80,7 @@ def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
         for name in alike:
             if name not in patterns:
                 by_template[template(name)].append(name)
-        for numbered in (each for each in by_template.values() if len(each) > 1):
+        for numbered in (matches for matches in by_template.values() if len(matches) > 1):
             # A few groups are a series if much repeats in them. "t1" and "t2" are two columns.
             groups = [] if kind else [node for name in numbered for node in by_name[name]]
             repeats = sum(map(_repeats, groups))
@@ -87,17 +89,17 @@ def _patterns(by_name: dict[str, list[Node]]) -> dict[str, str]:
     return patterns
 
 
-def _with_a_common_member(groups: list[str], by_name: dict[str, list[Node]]) -> list[str]:
+def _with_a_common_member(groups: list[str], by_name: dict[str, list[Hdf5Object]]) -> list[str]:
     """Those that have the commonest member, or else that all have very many."""
     members = {}
     for name in groups:
         own = set(map(template, by_name[name][0].members))
         members[name] = own if len(own) < MANY else {"*"}
-    counts = Counter(each for own in members.values() for each in sorted(own))
+    counts = Counter(entry for own in members.values() for entry in sorted(own))
     return [name for top, _ in counts.most_common(1) for name in groups if top in members[name]]
 
 
-def _repeats(group: Node) -> int:
+def _repeats(group: Hdf5Object) -> int:
     """The most paths below it that differ only in their numbers."""
     counts: Counter[str] = Counter()
     for name, member in group.own_members().items():
@@ -117,4 +119,4 @@ def _common_start(series: list[str]) -> str:
 
 def _common_text(numbered: list[str]) -> str:
     pieces = zip(*(_NUMBER.split(name) for name in numbered), strict=True)
-    return "".join(each[0] if len(set(each)) == 1 else "*" for each in pieces)
+    return "".join(piece[0] if len(set(piece)) == 1 else "*" for piece in pieces)

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from tfra.cli.patterns import MANY, SEVERAL, Row, captures_of, template
-from tfra.cli.survey import Node, all_in
+from tfra.cli.survey import Hdf5Object, all_in
 from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.conventions import text_of
 from tfra.sources.hdf5.opening import HDF5_ERRORS
@@ -31,7 +31,7 @@ class Reading(NamedTuple):
         return [row.name for row in self.columns]
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[Hdf5Object]:
         return [node for row in self.columns for node in row.nodes]
 
     @property
@@ -46,39 +46,39 @@ class Readings(NamedTuple):
     notes: list[str]
 
 
-def readings_of(file: h5py.File, root: Node, rows: list[Row], axis: int | None) -> Readings:
+def readings_of(file: h5py.File, root: Hdf5Object, rows: list[Row], axis: int | None) -> Readings:
     """With no `axis`, it is found out."""
     nodes = all_in(root)
-    arrays = [each for each in nodes if each.shape and each.role != "bookkeeping"]
+    arrays = [node for node in nodes if node.shape and node.role != "bookkeeping"]
     if STRUCTURE_ATTRIBUTE in file.attrs and not axis:
         return Readings(_by_length(arrays, 0), [])
     tables = [root.members.get(name, root) for name in ("obs", "var")]
-    if all(each.role == "dataframe" for each in tables):
+    if all(table.role == "dataframe" for table in tables):
         return _anndata(file, root)
-    if matrices := [each for each in arrays if each.role == "10x"]:
-        found = [_along([each, each.members["barcodes"]], 0) for each in matrices]
+    if matrices := [array for array in arrays if array.role == "10x"]:
+        found = [_along([matrix, matrix.members["barcodes"]], 0) for matrix in matrices]
         return Readings(found, ["10x Genomics: a cell is a record, and its counts come dense."])
     if conventions.is_loom(file) and axis != 0 and root.members["matrix"].shape:
         cells = [root.members["matrix"], *root.members["col_attrs"].members.values()]
         return Readings([_along(cells, -1)], ["loom: a cell is a record."])
-    if frames := [each for each in nodes if each.role == "frame" and "/meta/" not in each.path]:
+    if frames := [node for node in nodes if node.role == "frame" and "/meta/" not in node.path]:
         return _pandas(frames)
     if signals := _nexus_signals(file, nodes):
         return Readings(_nexus(file, root, rows, signals, axis or 0), [])
-    if any(each.role == "variable" for each in arrays):
+    if any(array.role == "variable" for array in arrays):
         return Readings(_netcdf(file, arrays, axis or 0), [])
-    if axis is None and any(each.role == "MATLAB" for each in arrays):
+    if axis is None and any(array.role == "MATLAB" for array in arrays):
         return _matlab(arrays)
     return _by_shape(file, root, rows, arrays, axis or 0)
 
 
-def _along(nodes: list[Node], axis: int) -> Reading:
+def _along(nodes: list[Hdf5Object], axis: int) -> Reading:
     """The first one tells the count."""
-    columns = [Row(each.path, [each]) for each in nodes if each.kind]
+    columns = [Row(node.path, [node]) for node in nodes if node.kind]
     return Reading(columns, _length(nodes[0], axis) or 0, {"axis": axis} if axis else {})
 
 
-def _length(node: Node, axis: int) -> int | None:
+def _length(node: Hdf5Object, axis: int) -> int | None:
     shape = node.shape or ()
     return shape[axis] if -len(shape) <= axis < len(shape) else None
 
@@ -86,10 +86,10 @@ def _length(node: Node, axis: int) -> int | None:
 # Files that say what their data is
 
 
-def _anndata(file: h5py.File, root: Node) -> Readings:
+def _anndata(file: h5py.File, root: Hdf5Object) -> Readings:
     table = root.members["obs"].members
     index = table[text_of(file["obs"], "_index")]
-    columns = [each for each in table.values() if each is not index]
+    columns = [column for column in table.values() if column is not index]
     if "X" in root.members:
         columns.insert(0, root.members["X"])
     reading = _along(columns or [index], 0)._replace(records=_length(index, 0) or 0)
@@ -97,10 +97,10 @@ def _anndata(file: h5py.File, root: Node) -> Readings:
     return Readings([reading], [note])
 
 
-def _pandas(frames: list[Node]) -> Readings:
+def _pandas(frames: list[Hdf5Object]) -> Readings:
     found, notes = [], []
     for frame in frames:
-        columns = [each for each in frame.members.values() if each.shape and not each.role]
+        columns = [column for column in frame.members.values() if column.shape and not column.role]
         if any(name.startswith("table/") for name in frame.members):
             notes.append(
                 f"{frame.path}: the names of the columns in its blocks exist only as a pickle."
@@ -110,32 +110,32 @@ def _pandas(frames: list[Node]) -> Readings:
     return Readings(found, notes)
 
 
-def _nexus_signals(file: h5py.File, nodes: list[Node]) -> list[list[Node]]:
+def _nexus_signals(file: h5py.File, nodes: list[Hdf5Object]) -> list[list[Hdf5Object]]:
     """Those of the group that the `default` attributes lead to, or else of each that has any."""
     chosen, visited = nodes[0], set()
     while chosen not in visited:
         visited.add(chosen)
         chosen = chosen.members.get(text_of(_opened(file, chosen), "default"), chosen)
     found = {}
-    for group in (each for each in nodes if each.role == "NXdata"):
+    for group in (node for node in nodes if node.role == "NXdata"):
         stored = _opened(file, group)
-        arrays = {name: each for name, each in group.members.items() if each.shape}
+        arrays = {name: member for name, member in group.members.items() if member.shape}
         listed = [*_texts(stored, "signal"), *_texts(stored, "auxiliary_signals")]
         if not listed:  # Before 2014, the mark was on the dataset.
             listed = [n for n in arrays if _texts(_opened(file, arrays[n]), "signal") == ["1"]]
         if signals := [arrays[name] for name in listed if name in arrays]:
             found[group] = signals
-    return [found[each] for each in all_in(chosen) if each in found] or list(found.values())
+    return [found[inner] for inner in all_in(chosen) if inner in found] or list(found.values())
 
 
 def _nexus(
-    file: h5py.File, root: Node, rows: list[Row], signals: list[list[Node]], axis: int
+    file: h5py.File, root: Hdf5Object, rows: list[Row], signals: list[list[Hdf5Object]], axis: int
 ) -> list[Reading]:
-    wanted = {node for each in signals for node in each}
+    wanted = {node for signal in signals for node in signal}
     repeated = [row for row in rows if len(row.nodes) >= SEVERAL and wanted & set(row.nodes)]
-    found = [] if axis else [each for each in _by_match(root, repeated) if each.columns]
-    matched = {node for each in found for node in each.nodes}
-    for nodes in (each for each in signals if each[0] not in matched):
+    found = [] if axis else [reading for reading in _by_match(root, repeated) if reading.columns]
+    matched = {node for reading in found for node in reading.nodes}
+    for nodes in (signal for signal in signals if signal[0] not in matched):
         rank = _NEXUS_RANKS.get(text_of(_opened(file, nodes[0]), "interpretation"))
         if rank == len(nodes[0].shape or ()):  # It is one image, and not a stack of them.
             found.append(Reading(_along(nodes, 0).columns, 1, {"records": "files"}))
@@ -144,46 +144,46 @@ def _nexus(
     return found
 
 
-def _netcdf(file: h5py.File, arrays: list[Node], axis: int) -> list[Reading]:
+def _netcdf(file: h5py.File, arrays: list[Hdf5Object], axis: int) -> list[Reading]:
     """Of the variables that hold data, and not coordinates or their bounds."""
     auxiliary: set[str] = set()
-    for dataset in (_opened(file, each) for each in arrays):
+    for dataset in (_opened(file, array) for array in arrays):
         auxiliary.update(
             text_of(dataset, "bounds").split(), text_of(dataset, "coordinates").split()
         )
     by_dimension = defaultdict(list)
-    for each in arrays:
-        is_data = each.role == "variable" and each.path.rpartition("/")[2] not in auxiliary
-        if is_data and (length := _length(each, axis)) is not None:
-            dataset = _opened(file, each)
+    for array in arrays:
+        is_data = array.role == "variable" and array.path.rpartition("/")[2] not in auxiliary
+        if is_data and (length := _length(array, axis)) is not None:
+            dataset = _opened(file, array)
             dimension = netcdf.dimensions_of(dataset).get(axis % dataset.ndim)
-            by_dimension[dimension, length].append(each)
-    return _likeliest([_along(each, axis) for each in by_dimension.values()])
+            by_dimension[dimension, length].append(array)
+    return _likeliest([_along(same, axis) for same in by_dimension.values()])
 
 
-def _matlab(arrays: list[Node]) -> Readings:
+def _matlab(arrays: list[Hdf5Object]) -> Readings:
     """Its axes are stored reversed, and people count records along the first or the last."""
-    arrays = [each for each in arrays if np.prod(each.shape or 0) > 1]
-    both = [each for axis in (-1, 0) for each in _likeliest(_by_length(arrays, axis))]
-    both = [each for each in both if each.records > 1]
-    whole = [each for each in both if len(each.columns) == len(arrays)]
+    arrays = [array for array in arrays if np.prod(array.shape or 0) > 1]
+    both = [reading for axis in (-1, 0) for reading in _likeliest(_by_length(arrays, axis))]
+    both = [reading for reading in both if reading.records > 1]
+    whole = [reading for reading in both if len(reading.columns) == len(arrays)]
     return Readings(whole or both, ["MATLAB stores axes reversed: axis=-1 counts its rows."])
 
 
-def _opened(file: h5py.File, node: Node) -> Any:
+def _opened(file: h5py.File, node: Hdf5Object) -> Any:
     return file[names.encoded(node.stored or node.path or "/")]
 
 
 def _texts(node: Any, attribute: str) -> list[str]:
     values = np.ravel(node.attrs.get(attribute, [])).tolist()
-    return [names.decoded(each) if isinstance(each, bytes) else str(each) for each in values]
+    return [names.decoded(value) if isinstance(value, bytes) else str(value) for value in values]
 
 
 # Other files, of which only the shapes tell
 
 
 def _by_shape(
-    file: h5py.File, root: Node, rows: list[Row], arrays: list[Node], axis: int
+    file: h5py.File, root: Hdf5Object, rows: list[Row], arrays: list[Hdf5Object], axis: int
 ) -> Readings:
     repeated = [] if axis else [row for row in rows if len(row.nodes) > 1]
     repeated = [row for row in repeated if not row.nodes[0].divides]
@@ -191,18 +191,21 @@ def _by_shape(
     if matches and _may_be_columns(repeated, arrays):
         return Readings(matches + _by_length(arrays, 0), [])
     matched = {node for row in repeated for node in row.nodes}
-    single = [each for each in arrays if each not in matched]
+    single = [array for array in arrays if array not in matched]
     every = matches + _by_length(single, axis)
-    found = _likeliest(every, sum(each.bytes for each in matched))
+    found = _likeliest(every, sum(array.bytes for array in matched))
     if len(found) == 1 and not found[0].has_pattern:
-        for lengths in (each for each in single if _divides(file, each, found[0])):
+        lengths = next((array for array in single if _divides(file, array, found[0])), None)
+        if lengths is not None:
             note = (
                 f'"{lengths.path}" divides the {found[0].records:,} rows of "{found[0].names[0]}" '
                 "into sequences. tfra reads a sequence as a record if it is stored as one."
             )
             return Readings(every, [note])
     ways = [
-        way for each in found for way in (*_by_step(each), each, *_by_group(each), *_by_part(each))
+        way
+        for reading in found
+        for way in (*_by_step(reading), reading, *_by_group(reading), *_by_part(reading))
     ]
     notes = [_about_ragged(node) for node in all_in(root) if node.divides]
     if any(map(_are_episodes, found)):
@@ -225,14 +228,14 @@ def _by_step(reading: Reading) -> Iterator[Reading]:
         yield Reading(reading.columns, count, {"records": "rows"})
 
 
-def _about_ragged(offsets: Node) -> str:
+def _about_ragged(offsets: Hdf5Object) -> str:
     return (
         f'NWB: "{offsets.path}" is no data, but says where each sequence of "{offsets.divides}" '
         "ends."
     )
 
 
-def _by_match(root: Node, rows: list[Row]) -> list[Reading]:
+def _by_match(root: Hdf5Object, rows: list[Row]) -> list[Reading]:
     """Rows are columns of the same records if their `*` stands for the same texts."""
     by_captures = defaultdict(list)
     for row in rows:
@@ -245,22 +248,29 @@ def _by_match(root: Node, rows: list[Row]) -> list[Reading]:
     return found
 
 
-def _by_length(arrays: list[Node], axis: int) -> list[Reading]:
+def _by_length(arrays: list[Hdf5Object], axis: int) -> list[Reading]:
     by_length = defaultdict(list)
-    for each in arrays:
-        by_length[_length(each, axis)].append(each)
-    return [_along(each, axis) for length, each in by_length.items() if length is not None]
+    for array in arrays:
+        by_length[_length(array, axis)].append(array)
+    return [_along(same, axis) for length, same in by_length.items() if length is not None]
 
 
 def _likeliest(readings: list[Reading], matched_bytes: int = 0) -> list[Reading]:
     """One that has nearly all the bytes, beside lists of class names and the like; else all."""
-    sizes = [sum(node.bytes for node in each.nodes) for each in readings]
-    plain = sum(size for each, size in zip(readings, sizes, strict=True) if not each.has_pattern)
+    sizes = [sum(node.bytes for node in reading.nodes) for reading in readings]
+    plain = sum(
+        size for reading, size in zip(readings, sizes, strict=True) if not reading.has_pattern
+    )
     for reading, size in zip(readings, sizes, strict=True):
         if size and size >= _DOMINANT_SHARE * (plain + matched_bytes):
             shapes = {(node.shape or ())[1:] for node in reading.nodes} - {()}
-            others = (node for each in readings if each is not reading for node in each.nodes)
-            is_a_part = any((each.shape or ())[1:] in shapes for each in others)  # as of train/x
+            others = (
+                node
+                for candidate in readings
+                if candidate is not reading
+                for node in candidate.nodes
+            )
+            is_a_part = any((other.shape or ())[1:] in shapes for other in others)  # as of train/x
             return readings if is_a_part else [reading]
     return readings
 
@@ -288,16 +298,16 @@ def _by_part(reading: Reading) -> Iterator[Reading]:
             yield from (way for nodes in by_group.values() for way in _by_length(nodes, 0))
 
 
-def _may_be_columns(repeated: list[Row], arrays: list[Node]) -> bool:
+def _may_be_columns(repeated: list[Row], arrays: list[Hdf5Object]) -> bool:
     """Arrays of one length that lie side by side may as well be the columns of a table."""
     side_by_side = all("*" not in row.name.rpartition("/")[0] for row in repeated)
-    are_vectors = all(len(each.shape or ()) == 1 for each in arrays)
+    are_vectors = all(len(array.shape or ()) == 1 for array in arrays)
     has_others = sum(len(row.nodes) for row in repeated) < len(arrays)
-    one_length = len({_length(each, 0) for each in arrays}) == 1
+    one_length = len({_length(array, 0) for array in arrays}) == 1
     return side_by_side and one_length and (has_others or are_vectors)
 
 
-def _divides(file: h5py.File, node: Node, reading: Reading) -> bool:
+def _divides(file: h5py.File, node: Hdf5Object, reading: Reading) -> bool:
     """Whether it holds the lengths or the offsets of sequences that are stored end to end."""
     is_short = 1 < (_length(node, 0) or 0) < reading.records and node.bytes < _MOST_BYTES_OF_LENGTHS
     if not (is_short and node.is_dataset and node.kind.startswith(("int", "uint"))):

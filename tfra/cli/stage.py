@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
         warnings.filterwarnings("error", ".*cannot be staged")
         try:
             left = sum(
-                each.fill_all() for each in reader.staged(Access(Pattern.AT_RANDOM)).values()
+                staged.fill_all() for staged in reader.staged(Access(Pattern.AT_RANDOM)).values()
             )
         except UserWarning as failure:
             raise OSError(str(failure)) from None

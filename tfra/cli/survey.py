@@ -19,7 +19,7 @@ _PARTS_OF_A_COLUMN = ("data", "indices", "indptr", "shape", "codes", "values", "
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class Hdf5Object:
     """A column, a group of them, or both, as a sparse matrix with its barcodes."""
 
     path: str
@@ -34,34 +34,34 @@ class Node:
     unwritten: int = 0
     lacks_values: bool = False
     divides: str = ""  # the dataset of which it holds offsets
-    members: dict[str, Node] = field(default_factory=dict)
+    members: dict[str, Hdf5Object] = field(default_factory=dict)
 
     @property
     def is_dataset(self) -> bool:
         return bool(self.kind) and self.stored == self.path
 
-    def own_members(self) -> dict[str, Node]:
+    def own_members(self) -> dict[str, Hdf5Object]:
         """Without the links to groups that the walk met elsewhere first."""
-        return {n: each for n, each in self.members.items() if each.path == self.below(n)}
+        return {n: member for n, member in self.members.items() if member.path == self.below(n)}
 
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
 
 
-def survey(file: h5py.File) -> Node:
+def survey(file: h5py.File) -> Hdf5Object:
     return _group(file["/"], "", {})
 
 
-def all_in(node: Node) -> list[Node]:
+def all_in(node: Hdf5Object) -> list[Hdf5Object]:
     """Itself and all below it."""
-    return [node, *(each for member in node.own_members().values() for each in all_in(member))]
+    return [node, *(inner for member in node.own_members().values() for inner in all_in(member))]
 
 
-def _group(group: h5py.Group, path: str, seen: dict[Any, Node]) -> Node:
+def _group(group: h5py.Group, path: str, seen: dict[Any, Hdf5Object]) -> Hdf5Object:
     status = h5py.h5g.get_objinfo(group.id)
     if (identity := (status.fileno, status.objno)) in seen:
         return seen[identity]
-    node = seen[identity] = _as_column(group, path) or Node(path, role=_group_role(group))
+    node = seen[identity] = _as_column(group, path) or Hdf5Object(path, role=_group_role(group))
     for name in map(names.decoded, group):
         if node.kind and name in _PARTS_OF_A_COLUMN:
             continue
@@ -75,7 +75,7 @@ def _group(group: h5py.Group, path: str, seen: dict[Any, Node]) -> Node:
             elif isinstance(member, h5py.Group) and not names.is_bookkeeping(name, member):
                 node.members[name] = _group(member, node.below(name), seen)
         except HDF5_ERRORS:  # The index says what is wrong with it.
-            node.members[name] = Node(node.below(name), "unreadable")
+            node.members[name] = Hdf5Object(node.below(name), "unreadable")
     if node.role == "frame":
         _name_columns(node, group)
     return node
@@ -87,7 +87,7 @@ def _group_role(group: h5py.Group) -> str:
     return text_of(group, "NX_class") or text_of(group, "encoding-type")
 
 
-def _as_column(group: h5py.Group, path: str) -> Node | None:
+def _as_column(group: h5py.Group, path: str) -> Hdf5Object | None:
     if conventions.is_categorical(group):
         return _dataset(group["codes"], path, f"{path}/codes")
     if conventions.is_nullable(group):
@@ -99,18 +99,18 @@ def _as_column(group: h5py.Group, path: str) -> Node | None:
     return node
 
 
-def _name_columns(node: Node, frame: h5py.Group) -> None:
+def _name_columns(node: Hdf5Object, frame: h5py.Group) -> None:
     """In the place of the datasets that hold them."""
     stored = node.members
     holders = r"block\d+_(items|values)|table|values"
-    node.members = {n: each for n, each in stored.items() if not re.fullmatch(holders, n)}
-    for each in node.members.values():
-        each.role = "bookkeeping"
+    node.members = {n: array for n, array in stored.items() if not re.fullmatch(holders, n)}
+    for member in node.members.values():
+        member.role = "bookkeeping"
     columns = conventions.frame_columns(frame)
     for name in conventions.pickled_blocks(frame):
         columns[name] = conventions.FrameColumn("table")
     for name, column in columns.items():
-        own = node.members[name] = Node(node.below(name), "unreadable")
+        own = node.members[name] = Hdf5Object(node.below(name), "unreadable")
         if not isinstance(column, str):
             holder = stored[column.dataset]
             own.kind = holder.kind if column.place is not None else name
@@ -118,8 +118,10 @@ def _name_columns(node: Node, frame: h5py.Group) -> None:
             own.layout, own.chunks, own.filters = holder.layout, holder.chunks, holder.filters
 
 
-def _dataset(dataset: h5py.Dataset, path: str, stored_as: str) -> Node:
-    node = Node(path, role=_dataset_role(dataset, path), stored=stored_as, shape=dataset.shape)
+def _dataset(dataset: h5py.Dataset, path: str, stored_as: str) -> Hdf5Object:
+    node = Hdf5Object(
+        path, role=_dataset_role(dataset, path), stored=stored_as, shape=dataset.shape
+    )
     try:
         node.kind = f"{names.type_in_words(dataset.dtype)}, rank {dataset.ndim}"
         if h5py.check_ref_dtype(dataset.dtype):

@@ -17,7 +17,7 @@ from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import EXPECTED_ERRORS, one_line
 from tfra.cli.readings import Reading
 from tfra.common.messages import byte_size, progress
-from tfra.execute.opening import require_whole_files
+from tfra.execute.sources import require_whole_files
 from tfra.plan.source import sources_in
 from tfra.sources.hdf5 import conventions, names, netcdf
 from tfra.sources.hdf5.opening import open_data
@@ -87,10 +87,14 @@ def _parts(
             raise ValueError(
                 f"{file.name}: no dataset has an axis {axis}, so there are no records."
             )
-        for name in reading.names if reading else ():
-            if reading and name not in holds_bytes:  # a pattern, or what a convention makes
-                options = {k: value for k, value in reading.options.items() if k != "as_bytes"}
-                yield f"{file.name}: {name}", partial(tfra.HDF5Dataset, file.path, name, **options)
+        if reading:
+            options = {key: value for key, value in reading.options.items() if key != "as_bytes"}
+            for name in reading.names:
+                if name not in holds_bytes:  # a pattern, or what a convention makes
+                    yield (
+                        f"{file.name}: {name}",
+                        partial(tfra.HDF5Dataset, file.path, name, **options),
+                    )
         for name, is_bytes in holds_bytes.items():
             as_bytes = [name] if is_bytes else []
             open_column = partial(

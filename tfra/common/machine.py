@@ -31,10 +31,14 @@ def memory() -> int:
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
     """The numbers in `files`, of each cgroup that holds the process. In v2, no controller."""
-    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+    if not OWN_GROUPS.exists():
+        return
+    for line in OWN_GROUPS.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         own = Path(name.lstrip("/"))
-        for group in (own, *own.parents) if controller in controllers.split(",") else ():
+        if controller not in controllers.split(","):
+            continue
+        for group in (own, *own.parents):
             with suppress(OSError, ValueError):  # "max" and -1 mean no limit.
                 texts = [(GROUPS / controller / group / file).read_text() for file in files]
                 if min(numbers := [*map(int, " ".join(texts).split())]) > 0:

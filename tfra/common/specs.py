@@ -101,8 +101,8 @@ def packer(structure: Any) -> Callable[[list[Any]], Any]:
 def require_shallow(nest: Any, name: str) -> None:
     level = [nest]
     for _ in range(MAX_NESTING):
-        containers = (each.values() if isinstance(each, Mapping) else each for each in level)
-        parts = (part for each in containers if _is_container(each) for part in each)
+        containers = (item.values() if isinstance(item, Mapping) else item for item in level)
+        parts = (part for container in containers if _is_container(container) for part in container)
         if not (level := [part for part in parts if isinstance(part, (Mapping, tuple, list))]):
             return
     raise ValueError(f"{name} is nested over {MAX_NESTING} deep, which is the limit. Flatten it.")

@@ -86,7 +86,7 @@ def dataset_of(variant: tf.Tensor, spec: Any, *made_from: Any) -> tf.data.Datase
 
 
 def dataset_from(elements: Sequence[Any], spec: Any) -> tf.data.Dataset:
-    tensors = [each for element in elements for each in structure.to_tensor_list(spec, element)]
+    tensors = [tensor for element in elements for tensor in structure.to_tensor_list(spec, element)]
     return dataset_of(tf.raw_ops.ListDataset(tensors=tensors, **flat_arguments(spec)), spec)
 
 
@@ -135,7 +135,7 @@ def stack_composites(spec: Any, rows: list[Any]) -> Any:
 
 def serialized(value: Any, spec: Any) -> tf.Tensor:
     """A leaf of any spec, as one string."""
-    parts = [tf.io.serialize_tensor(each) for each in spec._to_tensor_list(value)]
+    parts = [tf.io.serialize_tensor(tensor) for tensor in spec._to_tensor_list(value)]
     return (
         parts[0]
         if len(parts) == 1
@@ -148,7 +148,9 @@ def parsed(text: tf.Tensor, spec: Any) -> Any:
     texts = (
         [text] if len(wanted) == 1 else tf.unstack(tf.io.parse_tensor(text, tf.string), len(wanted))
     )
-    parts = [tf.io.parse_tensor(each, part.dtype) for each, part in zip(texts, wanted, strict=True)]
+    parts = [
+        tf.io.parse_tensor(piece, part.dtype) for piece, part in zip(texts, wanted, strict=True)
+    ]
     return spec._from_compatible_tensor_list(parts)
 
 
@@ -161,10 +163,10 @@ class LazyDataset(tf.data.Dataset):
     def __init__(self) -> None:
         super().__init__(None)
 
-    def _lowered(self) -> tf.data.Dataset:
+    def _pipeline(self) -> tf.data.Dataset:
         raise NotImplementedError
 
-    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+    def _pipeline_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
         """As one of the inputs of `tf.data.Dataset.zip`."""
         raise NotImplementedError
 
@@ -187,9 +189,9 @@ class LazyDataset(tf.data.Dataset):
         for frame in callers:
             if frame.f_code is _ZipDataset.__init__.__code__:
                 sides = tf.nest.flatten(frame.f_locals["datasets"])
-                return tf.data.experimental.to_variant(self._lowered_beside(sides))
+                return tf.data.experimental.to_variant(self._pipeline_beside(sides))
         # Keras's `DataParallel` refuses a dataset in whose graph this function finds no `batch`.
         is_counting = any(frame.f_code is compute_batch_size.__code__ for frame in callers[:2])
         if is_counting and (size := self._rows_a_batch()):
             return tf.data.experimental.to_variant(tf.data.Dataset.range(0).batch(size))
-        return tf.data.experimental.to_variant(self._lowered())
+        return tf.data.experimental.to_variant(self._pipeline())

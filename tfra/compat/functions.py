@@ -16,7 +16,7 @@ from tfra.compat.building import dataset_of, flat_arguments, no_autograph
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
-Rule = Callable[[tf.Operation, list[Any]], Sequence[Any] | None]
+Replacement = Callable[[tf.Operation, list[Any]], Sequence[Any] | None]
 """What stands for an op's outputs, given what stands for its inputs. None copies the op."""
 
 _LOADERS = {"datasets", "keras", "tensorflow", "tensorflow_datasets", "tf_keras", "tfra"}
@@ -71,7 +71,9 @@ class Function:
         other.captured = list(captured)
         return other
 
-    def inline(self, element: Any, rule: Rule | None = None, keep_shapes: bool = True) -> Any:
+    def inline(
+        self, element: Any, rule: Replacement | None = None, keep_shapes: bool = True
+    ) -> Any:
         """Its result, by a copy of its ops in the graph that is being traced."""
         inputs = [*flat_tensors(self.input_spec, element), *self.captured]
         outputs = replay(self.graph, inputs, rule=rule, keep_shapes=keep_shapes)
@@ -102,7 +104,7 @@ class Function:
     def can_run_inline(self) -> bool:
         """Whether one thread can run all its ops in a row, which costs far less than scheduling."""
         ops = self.graph.get_operations()
-        resources = any(each.dtype == tf.resource for each in self.captured)
+        resources = any(tensor.dtype == tf.resource for tensor in self.captured)
         return not (resources or any(op.device or called_graphs(op) for op in ops))
 
     def apply(
@@ -174,18 +176,20 @@ def replay(
     graph: Any,
     inputs: Sequence[Any],
     outputs: Sequence[tf.Tensor] | None = None,
-    rule: Rule | None = None,
+    rule: Replacement | None = None,
     keep_shapes: bool = True,
     with_checks: bool = False,
 ) -> list[Any]:
     """Copies a function's graph into the current one. With `outputs`, only what they need."""
-    values = {each.name: value for each, value in zip(graph.inputs, inputs, strict=True)}
+    values = {tensor.name: value for tensor, value in zip(graph.inputs, inputs, strict=True)}
     copies: dict[tf.Operation, list[Any]] = {}
     for op in needed_ops(graph, outputs, with_checks):
         if op.type == "Placeholder":
             continue
-        arguments = [values[each.name] for each in op.inputs]
-        earlier = [each for before in op.control_inputs for each in copies.get(before, ())]
+        arguments = [values[tensor.name] for tensor in op.inputs]
+        earlier = [
+            copied_op for before in op.control_inputs for copied_op in copies.get(before, ())
+        ]
         with tf.control_dependencies(earlier), tf.device(op.device):
             results = rule(op, arguments) if rule else None
             if results is None:
@@ -198,7 +202,7 @@ def replay(
             if tf.is_symbolic_tensor(new):
                 handle_data_util.copy_handle_data(old, new)
                 new.set_shape(old.shape if keep_shapes else None)
-    return [values[each.name] for each in (graph.outputs if outputs is None else outputs)]
+    return [values[tensor.name] for tensor in (graph.outputs if outputs is None else outputs)]
 
 
 def needed_ops(
@@ -209,12 +213,12 @@ def needed_ops(
     `with_checks` adds the ops that they only wait for, such as assertions.
     """
     ops = graph.get_operations()
-    needed = {each.op for each in (graph.outputs if outputs is None else outputs)}
+    needed = {tensor.op for tensor in (graph.outputs if outputs is None else outputs)}
     if outputs is None:
         needed.update(op for op in ops if op.op_def.is_stateful)
     for op in reversed(ops):
         if op in needed:
-            needed.update(each.op for each in op.inputs)
+            needed.update(tensor.op for tensor in op.inputs)
             needed.update(op.control_inputs if outputs is None or with_checks else ())
     return [op for op in ops if op in needed]
 
@@ -225,7 +229,10 @@ def copy_of(op: tf.Operation, inputs: Sequence[Any], **attributes: Any) -> tf.Op
     for name in _called_names(op):
         graph._add_function_recursive(op.graph._get_function(name))
     kept = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
-    tensors, types = list(map(tf.convert_to_tensor, inputs)), [each.dtype for each in op.outputs]
+    tensors, types = (
+        list(map(tf.convert_to_tensor, inputs)),
+        [tensor.dtype for tensor in op.outputs],
+    )
     # Under its own name, by which TensorFlow orders the terms of a sum.
     return graph._create_op_internal(op.type, tensors, types, name=op.name, attrs=kept | attributes)
 
@@ -233,21 +240,21 @@ def copy_of(op: tf.Operation, inputs: Sequence[Any], **attributes: Any) -> tf.Op
 def named_inputs(op: tf.Operation, inputs: Sequence[Any] | None = None) -> dict[str, Any]:
     """Its inputs, or what stands for them, by the names that `tf.raw_ops` gives them."""
     rest, named = iter(op.inputs if inputs is None else inputs), dict[str, Any]()
-    for each in op.op_def.input_arg:
-        if each.type_list_attr:
-            named[each.name] = [next(rest) for _ in op.get_attr(each.type_list_attr)]
-        elif each.number_attr:
-            named[each.name] = [next(rest) for _ in range(op.get_attr(each.number_attr))]
+    for argument in op.op_def.input_arg:
+        if argument.type_list_attr:
+            named[argument.name] = [next(rest) for _ in op.get_attr(argument.type_list_attr)]
+        elif argument.number_attr:
+            named[argument.name] = [next(rest) for _ in range(op.get_attr(argument.number_attr))]
         else:
-            named[each.name] = next(rest)
+            named[argument.name] = next(rest)
     return named
 
 
 def operations_of(graph: Any) -> Iterator[tf.Operation]:
     """With those of the functions that it calls, at any depth."""
     graphs = [graph]
-    for each in graphs:
-        for op in each.get_operations():
+    for current in graphs:
+        for op in current.get_operations():
             yield op
             graphs += [called for called in called_graphs(op) if called not in graphs]
 
@@ -258,8 +265,8 @@ def called_graphs(op: tf.Operation) -> list[Any]:
 
 
 def _called_names(op: tf.Operation) -> list[str]:
-    attributes = (each.name for each in op.op_def.attr if "func" in each.type)
-    return [each.name for name in attributes for each in tf.nest.flatten(op.get_attr(name))]
+    attributes = (attribute.name for attribute in op.op_def.attr if "func" in attribute.type)
+    return [function.name for name in attributes for function in tf.nest.flatten(op.get_attr(name))]
 
 
 # What a function draws from, and what it has captured
@@ -298,7 +305,7 @@ def python_function(op: tf.Operation) -> Any:
 
 def unnamed_attributes(op: tf.Operation) -> Mapping[str, Any]:
     """Its attributes, less those that hold names which differ from run to run."""
-    functions = {each.name for each in op.op_def.attr if "func" in each.type}
+    functions = {attribute.name for attribute in op.op_def.attr if "func" in attribute.type}
     skipped = functions | {"token", "shared_name", "metadata", "config_proto"}
     attributes = op.node_def.attr.items()
     return {name: value for name, value in attributes if name not in skipped and name[0] != "_"}

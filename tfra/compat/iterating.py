@@ -19,20 +19,24 @@ _IGNORE = 1  # an `ExternalStatePolicy`
 
 
 def iterate(
-    lowered: Callable[[], tf.data.Dataset],
+    make_pipeline: Callable[[], tf.data.Dataset],
     random: Sequence[Any] = (),
     before_saving: Callable[[], None] = lambda: None,
 ) -> Iterator[Any]:
-    """`iter(lowered())`, with half the Python for each element if all its leaves are dense.
+    """`iter(make_pipeline())`, with half the Python for each element if all its leaves are dense.
 
     A checkpoint of it also holds the keys and the epochs of the `random` transforms.
     """
-    dataset = lowered()
+    dataset = make_pipeline()
     if not tf.executing_eagerly():
         return closed_at_exit(iter(dataset))
     is_dense = all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(dataset.element_spec))
     iterator = (_DenseIterator if is_dense else _Iterator)(dataset)
-    iterator._lowered, iterator._random, iterator._before_saving = lowered, random, before_saving
+    iterator._pipeline, iterator._random, iterator._before_saving = (
+        make_pipeline,
+        random,
+        before_saving,
+    )
     return closed_at_exit(iterator)
 
 
@@ -66,14 +70,16 @@ class _Iterator(OwnedIterator):
         self._before_saving()
         tensors = {"_STATE": saved_state(self)}
         if self._random:
-            tensors["_RANDOM"] = tf.stack([each.state() for each in self._random])
+            tensors["_RANDOM"] = tf.stack([randomness.state() for randomness in self._random])
         return tensors
 
     def _restore_from_tensors(self, restored_tensors: Any) -> Any:
         if "_RANDOM" in restored_tensors:
-            for each, state in zip(self._random, restored_tensors["_RANDOM"].numpy(), strict=True):
-                each.adopt(*state.tolist())
-            type(self).__init__(self, self._lowered())  # The graph has some keys built in.
+            for randomness, state in zip(
+                self._random, restored_tensors["_RANDOM"].numpy(), strict=True
+            ):
+                randomness.adopt(*state.tolist())
+            type(self).__init__(self, self._pipeline())  # The graph has some keys built in.
         return [restore_state(self, restored_tensors["_STATE"])]
 
 

@@ -37,7 +37,7 @@ def _peeking_code() -> list[Any]:
 
     require_names(keras.Model, "_symbolic_build")
     methods = keras.Model._symbolic_build, getattr(keras.Model, "_maybe_symbolic_build", None)
-    return [inspect.unwrap(each).__code__ for each in methods if each]
+    return [inspect.unwrap(method).__code__ for method in methods if method]
 
 
 def is_the_caller() -> bool:
@@ -159,7 +159,7 @@ class Fit:
         self._callbacks._async_train = self._callbacks._async_test = False
 
     def is_running(self, frame: FrameType | None) -> bool:
-        return any(each is self._frame for each in _frames(frame))
+        return any(caller is self._frame for caller in _frames(frame))
 
     def steps_into_pass(self, between_epochs: bool) -> int:
         """With `steps_per_epoch`, one pass over the data goes on through several epochs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,66 +14,84 @@ from tfra.compat.building import bare_options, batched_spec, dataset_of
 from tfra.compat.functions import Function, element_of
 from tfra.compat.iterating import restore_state, saved_state
 
-_BATCH = "batch_size=_batch_size drop_remainder=_drop_remainder"
-_INTERLEAVE = "interleave map_func=_map_func cycle_length=_cycle_length block_length=_block_length"
-_SHUFFLE = "buffer_size=_buffer_size seed=_seed seed2=_seed2"
-_PARALLEL = "num_parallel_calls=_num_parallel_calls"
 
-# By class: the method that makes it, and for each argument the attribute that holds it.
+class _Origin(NamedTuple):
+    method: str
+    attributes: dict[str, str]  # which hold the method's arguments, by their names
+
+
+def _made_by(method: str, *arguments: str, **renamed: str) -> _Origin:
+    """An argument is held under its own name with an underscore, unless it is `renamed`."""
+    return _Origin(method, {name: f"_{name}" for name in arguments} | renamed)
+
+
 _STEPS = {
-    "_AssertCardinalityDataset": "assert_cardinality count=_expected_cardinality",
-    "_BatchDataset": f"batch {_BATCH}",
-    "_ConcatenateDataset": "concatenate",
-    "_DenseToSparseBatchDataset": "sparse_batch batch_size=_batch_size row_shape=_row_shape",
-    "_DirectedInterleaveDataset": (
-        "choose_from_datasets stop_on_empty_dataset=_stop_on_empty_dataset"
+    "_AssertCardinalityDataset": _made_by("assert_cardinality", count="_expected_cardinality"),
+    "_BatchDataset": _made_by("batch", "batch_size", "drop_remainder"),
+    "_ConcatenateDataset": _made_by("concatenate"),
+    "_DenseToSparseBatchDataset": _made_by("sparse_batch", "batch_size", "row_shape"),
+    "_DirectedInterleaveDataset": _made_by("choose_from_datasets", "stop_on_empty_dataset"),
+    "_FilterDataset": _made_by("filter", "predicate"),
+    "_FlatMapDataset": _made_by("flat_map", "map_func"),
+    "_GroupByWindowDataset": _made_by(
+        "group_by_window", "key_func", "reduce_func", "window_size_func"
     ),
-    "_FilterDataset": "filter predicate=_predicate",
-    "_FlatMapDataset": "flat_map map_func=_map_func",
-    "_GroupByWindowDataset": (
-        "group_by_window key_func=_key_func reduce_func=_reduce_func "
-        "window_size_func=_window_size_func"
+    "_IgnoreErrorsDataset": _made_by("ignore_errors"),
+    "_InterleaveDataset": _made_by("interleave", "map_func", "cycle_length", "block_length"),
+    "_MapAndBatchDataset": _made_by(
+        "map_and_batch",
+        "map_func",
+        batch_size="_batch_size_t",
+        drop_remainder="_drop_remainder_t",
+        num_parallel_calls="_num_parallel_calls_t",
     ),
-    "_IgnoreErrorsDataset": "ignore_errors",
-    "_InterleaveDataset": _INTERLEAVE,
-    "_MapAndBatchDataset": (
-        "map_and_batch map_func=_map_func batch_size=_batch_size_t "
-        "drop_remainder=_drop_remainder_t num_parallel_calls=_num_parallel_calls_t"
+    "_MapDataset": _made_by("map", "map_func"),
+    "_OptionsDataset": _made_by("with_options"),
+    "_PaddedBatchDataset": _made_by("padded_batch", "batch_size", "drop_remainder"),
+    "_ParallelBatchDataset": _made_by("batch", "batch_size", "drop_remainder"),
+    "_ParallelInterleaveDataset": _made_by(
+        "interleave", "map_func", "cycle_length", "block_length", "num_parallel_calls"
     ),
-    "_MapDataset": "map map_func=_map_func",
-    "_OptionsDataset": "with_options",
-    "_PaddedBatchDataset": f"padded_batch {_BATCH}",
-    "_ParallelBatchDataset": f"batch {_BATCH}",
-    "_ParallelInterleaveDataset": f"{_INTERLEAVE} {_PARALLEL}",
-    "_ParallelMapDataset": f"map map_func=_map_func {_PARALLEL}",
-    "_PrefetchDataset": "prefetch buffer_size=_buffer_size",
-    "_RandomDataset": "random seed=_seed seed2=_seed2 reshuffles=_rerandomize",
-    "_RangeDataset": "range start=_start stop=_stop step=_step",
-    "_RebatchDataset": "rebatch batch_size=_batch_sizes drop_remainder=_drop_remainder",
-    "_RepeatDataset": "repeat count=_count",
-    "_ScanDataset": "scan scan_func=_scan_func",
-    "_ShardDataset": "shard num_shards=_num_shards index=_index",
-    "_ShuffleAndRepeatDataset": f"shuffle_and_repeat {_SHUFFLE} count=_count",
-    "_ShuffleDataset": f"shuffle {_SHUFFLE} reshuffles=_reshuffle_each_iteration",
-    "_SkipDataset": "skip count=_count",
-    "_TakeDataset": "take count=_count",
-    "_TakeWhileDataset": "take_while predicate=_predicate",
-    "_TensorDataset": "from_tensors",
-    "_TensorSliceDataset": "from_tensor_slices",
-    "_UnbatchDataset": "unbatch",
-    "_UniqueDataset": "unique",
-    "_WindowDataset": (
-        "window size=_size shift=_shift stride=_stride drop_remainder=_drop_remainder"
+    "_ParallelMapDataset": _made_by("map", "map_func", "num_parallel_calls"),
+    "_PrefetchDataset": _made_by("prefetch", "buffer_size"),
+    "_RandomDataset": _made_by("random", "seed", "seed2", reshuffles="_rerandomize"),
+    "_RangeDataset": _made_by("range", "start", "stop", "step"),
+    "_RebatchDataset": _made_by("rebatch", "drop_remainder", batch_size="_batch_sizes"),
+    "_RepeatDataset": _made_by("repeat", "count"),
+    "_ScanDataset": _made_by("scan", "scan_func"),
+    "_ShardDataset": _made_by("shard", "num_shards", "index"),
+    "_ShuffleAndRepeatDataset": _made_by(
+        "shuffle_and_repeat", "buffer_size", "seed", "seed2", "count"
     ),
-    "_ZipDataset": "zip",
-    "CacheDataset": "cache filename=_filename",
-    "CsvDatasetV2": (
-        "csv filenames=_filenames compression_type=_compression_type header=_header "
-        "record_defaults=_record_defaults field_delim=_field_delim na_value=_na_value "
-        "use_quote_delim=_use_quote_delim select_cols=_select_cols exclude_cols=_exclude_cols"
+    "_ShuffleDataset": _made_by(
+        "shuffle", "buffer_size", "seed", "seed2", reshuffles="_reshuffle_each_iteration"
+    ),
+    "_SkipDataset": _made_by("skip", "count"),
+    "_TakeDataset": _made_by("take", "count"),
+    "_TakeWhileDataset": _made_by("take_while", "predicate"),
+    "_TensorDataset": _made_by("from_tensors"),
+    "_TensorSliceDataset": _made_by("from_tensor_slices"),
+    "_UnbatchDataset": _made_by("unbatch"),
+    "_UniqueDataset": _made_by("unique"),
+    "_WindowDataset": _made_by("window", "size", "shift", "stride", "drop_remainder"),
+    "_ZipDataset": _made_by("zip"),
+    "CacheDataset": _made_by("cache", "filename"),
+    "CsvDatasetV2": _made_by(
+        "csv",
+        "filenames",
+        "compression_type",
+        "header",
+        "record_defaults",
+        "field_delim",
+        "na_value",
+        "use_quote_delim",
+        "select_cols",
+        "exclude_cols",
     ),
     # With blocks of several elements, its order depends on its threads' timing.
-    "ParallelInterleaveDataset": f"{_INTERLEAVE} num_parallel_calls=_cycle_length",
+    "ParallelInterleaveDataset": _made_by(
+        "interleave", "map_func", "cycle_length", "block_length", num_parallel_calls="_cycle_length"
+    ),
 }
 
 # Classes that only stand for the dataset in one of their attributes.
@@ -102,56 +121,108 @@ class Step(NamedTuple):
 def step_of(dataset: tf.data.Dataset) -> Step | None:
     """The call that made it; None if it is of a class that tfra does not know."""
     # A user's subclass may do anything in its constructor, but ends with its base's tensor.
-    names = [each.__name__ for each in type(dataset).__mro__ if _is_tensorflows(each)]
+    names = [base.__name__ for base in type(dataset).__mro__ if _is_tensorflows(base)]
     if wrapped := next(filter(None, map(_WRAPPERS.get, names)), None):
         return step_of(getattr(dataset, wrapped))
     if names[0] == "_VariantDataset" and (numbers := _numbers_in(dataset)) is not None:
         return step_of(numbers)
-    if not (row := next(filter(None, map(_STEPS.get, names)), None)):
+    origin = next(filter(None, map(_STEPS.get, names)), None)
+    if origin is None:
         return None
-    method, *named = row.split()
-    fields = (pair.split("=") for pair in named)
-    arguments = {name: _plain(getattr(dataset, attribute)) for name, attribute in fields}
-    inputs, spec = inputs_of(dataset), dataset.element_spec
-    if method in ("shuffle", "shuffle_and_repeat"):
-        arguments["reshuffles"] = arguments.get("reshuffles") is not False
-    elif method == "random":
-        arguments["reshuffles"] = bool(arguments["reshuffles"])
-    elif method == "choose_from_datasets":
-        selector = getattr(inputs[0], "_map_func", None)
-        is_constant = selector and Function.of_step(selector).name == _CONSTANT_WEIGHTS
-        arguments["samples"] = bool(is_constant)
-    elif method in (
-        "unbatch",
-        "rebatch",
-    ):  # which map their input to flat tensors, and relabel them
-        inputs = inputs[0]._inputs()[0]._inputs()
-    elif method == "batch" and type(inputs[0]).__name__ == "_DenseToRaggedDataset":
-        method, inputs = "ragged_batch", inputs[0]._inputs()
-        pairs = zip(*map(tf.nest.flatten, (inputs[0].element_spec, spec)), strict=True)
-        made = (new for old, new in pairs if type(old) is not type(new))
-        arguments["row_splits_dtype"] = next((x.row_splits_dtype for x in made), tf.int64)
-    elif method == "map" and getattr(dataset, "_use_unbounded_threadpool", False):
-        arguments["attributes"] = {"use_unbounded_threadpool": True}
-    elif method == "zip":
-        arguments["structure"] = tf.nest.map_structure(lambda _: 0, dataset._datasets)
-    elif method == "scan":
-        arguments["initial_state"] = dataset._initial_state
-    elif method == "from_tensors":
-        arguments["tensors"] = element_of(spec, dataset._tensors)
-    elif method == "from_tensor_slices":
-        if not all(
-            isinstance(x, (tf.TensorSpec, tf.RaggedTensorSpec)) for x in tf.nest.flatten(spec)
-        ):
-            return None
-        arguments["tensors"] = element_of(batched_spec(spec, None), dataset._tensors)
-    elif method == "padded_batch":
-        # It holds -1 for a size that is left open, and a tensor for each leaf.
-        sizes = [each.numpy().tolist() for each in tf.nest.flatten(dataset._padded_shapes)]
-        shapes = [tf.TensorShape([None if n < 0 else n for n in each]) for each in sizes]
-        arguments["padded_shapes"] = tf.nest.pack_sequence_as(spec, shapes)
-        arguments["padding_values"] = dataset._padding_values
-    return Step(method, inputs, arguments, dataset)
+    arguments = {name: _plain(getattr(dataset, held)) for name, held in origin.attributes.items()}
+    step = Step(origin.method, inputs_of(dataset), arguments, dataset)
+    return _COMPLETIONS[step.method](step) if step.method in _COMPLETIONS else step
+
+
+# What some steps hold in other ways than in an attribute for each argument
+
+
+def _with(step: Step, **arguments: Any) -> Step:
+    return step._replace(arguments=step.arguments | arguments)
+
+
+def _shuffle(step: Step) -> Step:
+    return _with(step, reshuffles=step.arguments.get("reshuffles") is not False)
+
+
+def _random(step: Step) -> Step:
+    return _with(step, reshuffles=bool(step.arguments["reshuffles"]))
+
+
+def _choice(step: Step) -> Step:
+    selector = getattr(step.inputs[0], "_map_func", None)
+    is_constant = selector and Function.of_step(selector).name == _CONSTANT_WEIGHTS
+    return _with(step, samples=bool(is_constant))
+
+
+def _unbatch(step: Step) -> Step:
+    """It first maps its input to flat tensors, and relabels them."""
+    return step._replace(inputs=step.inputs[0]._inputs()[0]._inputs())
+
+
+def _batch(step: Step) -> Step:
+    """`ragged_batch` is a `batch` of elements that it has first made ragged."""
+    if type(step.inputs[0]).__name__ != "_DenseToRaggedDataset":
+        return step
+    (records,) = step.inputs[0]._inputs()
+    before, after = tf.nest.flatten(records.element_spec), tf.nest.flatten(step.result.element_spec)
+    made_ragged = [
+        new for old, new in zip(before, after, strict=True) if type(old) is not type(new)
+    ]
+    splits = made_ragged[0].row_splits_dtype if made_ragged else tf.int64
+    return _with(step, row_splits_dtype=splits)._replace(method="ragged_batch", inputs=[records])
+
+
+def _padded_batch(step: Step) -> Step:
+    """It holds a tensor for each leaf, with -1 for a size that is left open."""
+    shapes = [
+        tf.TensorShape([None if size < 0 else size for size in sizes.numpy().tolist()])
+        for sizes in tf.nest.flatten(step.result._padded_shapes)
+    ]
+    nested = tf.nest.pack_sequence_as(step.result.element_spec, shapes)
+    return _with(step, padded_shapes=nested, padding_values=step.result._padding_values)
+
+
+def _map(step: Step) -> Step:
+    if getattr(step.result, "_use_unbounded_threadpool", False):
+        return _with(step, attributes={"use_unbounded_threadpool": True})
+    return step
+
+
+def _zip(step: Step) -> Step:
+    return _with(step, structure=tf.nest.map_structure(lambda _: 0, step.result._datasets))
+
+
+def _scan(step: Step) -> Step:
+    return _with(step, initial_state=step.result._initial_state)
+
+
+def _from_tensors(step: Step) -> Step:
+    return _with(step, tensors=element_of(step.result.element_spec, step.result._tensors))
+
+
+def _from_tensor_slices(step: Step) -> Step | None:
+    spec, has_rows = step.result.element_spec, (tf.TensorSpec, tf.RaggedTensorSpec)
+    if not all(isinstance(leaf, has_rows) for leaf in tf.nest.flatten(spec)):
+        return None
+    return _with(step, tensors=element_of(batched_spec(spec, None), step.result._tensors))
+
+
+_COMPLETIONS: dict[str, Callable[[Step], Step | None]] = {
+    "batch": _batch,
+    "choose_from_datasets": _choice,
+    "from_tensor_slices": _from_tensor_slices,
+    "from_tensors": _from_tensors,
+    "map": _map,
+    "padded_batch": _padded_batch,
+    "random": _random,
+    "rebatch": _unbatch,
+    "scan": _scan,
+    "shuffle": _shuffle,
+    "shuffle_and_repeat": _shuffle,
+    "unbatch": _unbatch,
+    "zip": _zip,
+}
 
 
 def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
@@ -162,7 +233,7 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
         graph = tf.compat.v1.GraphDef.FromString(hidden._as_serialized_graph().numpy())
     except tf.errors.OpError:  # It has a step that cannot be written down.
         return None
-    if any(each.signature.is_stateful for each in graph.library.function) or not all(
+    if any(function.signature.is_stateful for function in graph.library.function) or not all(
         node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node
     ):
         return None
@@ -170,7 +241,7 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
     (result,) = (node for node in graph.node if node.op == "_Retval")
     last = nodes[result.input[0]]
     constants = [nodes[name] for name in last.input if nodes[name].op == "Const"]
-    values = [tf.make_ndarray(each.attr["value"].tensor) for each in constants]
+    values = [tf.make_ndarray(constant.attr["value"].tensor) for constant in constants]
     if last.op == "RangeDataset":
         return tf.data.Dataset.range(*values)
     if last.op == "RepeatDataset":
@@ -244,7 +315,8 @@ def frozen_order(shuffle: tf.data.Dataset, length: int, buffer_size: int) -> np.
     """
     positions = tf.data.Dataset.range(length).shuffle(buffer_size, reshuffle_each_iteration=False)
     theirs, ours = (
-        iter(each.batch(1 << 16).with_options(bare_options())) for each in (shuffle, positions)
+        iter(dataset.batch(1 << 16).with_options(bare_options()))
+        for dataset in (shuffle, positions)
     )
     restore_state(ours, saved_state(theirs))
     return np.concatenate([np.empty(0, np.int64), *ours])

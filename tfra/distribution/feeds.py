@@ -18,9 +18,9 @@ from tfra.distribution.handshake import agree_on, follow_chief
 from tfra.distribution.padding import can_be_joined, is_padded_with_zeros
 from tfra.distribution.running_digests import RunningDigests
 from tfra.distribution.whole_batches import cut_up, fixed_size, long_enough
+from tfra.execute.caches import graph_key
 from tfra.execute.costs import in_order
-from tfra.execute.opening import graph_key
-from tfra.execute.passes import StartPass, fixed_at, lower_for_iterator
+from tfra.execute.passes import StartPass, fixed_at, pipeline_for_iterator
 from tfra.execute.seeding import draws_with_state
 from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, joining
@@ -44,22 +44,25 @@ class Feed:
     def __init__(self, plan: Node) -> None:
         self.plan = plan
         self.steps = plan  # has a position for each step
-        self._counters = {each: each for each in epochs_a_pass(plan)}
+        self._counters = {randomness: randomness for randomness in epochs_a_pass(plan)}
 
     def next_epochs(self) -> dict[Randomness, int]:
         """Those of the pass that was opened last, as long as it has not started."""
-        return {each: counter.epoch for each, counter in self._counters.items()}
+        return {randomness: counter.epoch for randomness, counter in self._counters.items()}
 
     def take_epochs(self) -> dict[Randomness, int]:
         """For a pass that is going to be `resumed` from its start."""
         counted = epochs_a_pass(self.plan).items()
-        return {each: self._counters[each].start_pass(count)[1] for each, count in counted}
+        return {
+            randomness: self._counters[randomness].start_pass(count)[1]
+            for randomness, count in counted
+        }
 
     def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
         """The rest of a pass, to iterate over. It uses up no epoch."""
         if skip:
-            return skip(lower_for_iterator(self.steps, start_pass=fixed_at(epochs)), step)
-        return lower_for_iterator(self.steps, start=step, start_pass=fixed_at(epochs))
+            return skip(pipeline_for_iterator(self.steps, start_pass=fixed_at(epochs)), step)
+        return pipeline_for_iterator(self.steps, start=step, start_pass=fixed_at(epochs))
 
     def sample(self, step: int = 0) -> Any:
         """A batch to learn shapes from. It is read only if the spec leaves them open."""
@@ -70,7 +73,7 @@ class Feed:
         return next(iter(self._look(step if is_within else 0)))
 
     def _look(self, step: int) -> tf.data.Dataset:
-        return lower_for_iterator(self.steps, start=step, start_pass=fixed_at({}), peeking=True)
+        return pipeline_for_iterator(self.steps, start=step, start_pass=fixed_at({}), peeking=True)
 
 
 class ReplicaFeed(Feed):
@@ -82,7 +85,9 @@ class ReplicaFeed(Feed):
         agree_on(cluster, plan)
         self.length = self._split()
         # Counters of its own, or a worker that looks at the dataset alone would get ahead.
-        self._counters = {each: each.follower(each.epoch) for each in self._counters}
+        self._counters = {
+            randomness: randomness.follower(randomness.epoch) for randomness in self._counters
+        }
         self._built: tuple[Any, Any, Any] = (None, None, None)
         self._digests = None
         if plan.is_stream and cluster.size > 1:
@@ -91,10 +96,13 @@ class ReplicaFeed(Feed):
     def synchronized(self) -> tf.distribute.DistributedDataset:
         """The dataset, with all workers at the chief's epochs."""
         follow_chief(self._cluster, self.plan)
-        for each, counter in self._counters.items():
-            counter.adopt(each.key, each.epoch)
+        for randomness, counter in self._counters.items():
+            counter.adopt(randomness.key, randomness.epoch)
         if (key := graph_key(self.plan)) != self._built[0]:
-            self._built = key, *self._spread(0, lambda each, n: self._counters[each].start_pass(n))
+            self._built = (
+                key,
+                *self._spread(0, lambda randomness, n: self._counters[randomness].start_pass(n)),
+            )
         return self._built[1]
 
     def new_pass(self) -> Iterator[Any]:
@@ -124,20 +132,21 @@ class ReplicaFeed(Feed):
             may_join = fixed_size(self.plan.spec) is None and replicas > 1
             if may_join and cardinality(self.plan) != ENDLESS:
                 return UNKNOWN
-        for batch in () if gives_ready_batches(self.plan) else last_batches(self.plan):
-            if batch.size % replicas:
-                self._cluster.warn_once(
-                    f"The batch size {batch.size} does not divide by the {replicas} replicas, so "
-                    "records in the smaller parts weigh more in the gradient. Use a multiple of "
-                    f"{replicas}.",
-                )
+        if not gives_ready_batches(self.plan):
+            for batch in last_batches(self.plan):
+                if batch.size % replicas:
+                    self._cluster.warn_once(
+                        f"The batch size {batch.size} does not divide by the {replicas} replicas, "
+                        "so records in the smaller parts weigh more in the gradient. Use a "
+                        f"multiple of {replicas}.",
+                    )
         return cardinality(self.steps)
 
     def _spread(
         self, step: int, start_pass: StartPass, skip: Skip | None = None
     ) -> tuple[Any, Any]:
         """The distributed dataset, and the whole batches if it is cut from those."""
-        lowered = functools.partial(lower_for_iterator, self.steps, start_pass=start_pass)
+        lowered = functools.partial(pipeline_for_iterator, self.steps, start_pass=start_pass)
         if not self.cuts_whole_batches:
             return self._cluster.spread(
                 lambda own: lowered(start=step, parts=own), self._options
@@ -183,7 +192,7 @@ class WorkerFeed(Feed):
 
     def synchronized(self) -> tf.distribute.DistributedDataset:
         if (key := graph_key(self.plan)) != self._built[0]:
-            self._built = key, self._spread(lower_for_iterator(self.steps))
+            self._built = key, self._spread(pipeline_for_iterator(self.steps))
         return self._built[1]
 
     def new_pass(self) -> Iterator[Any]:
@@ -207,7 +216,7 @@ def _with_the_rest_joined(plan: Node, count: int) -> Node:
 
 
 def _may_augment(plan: Node) -> bool:
-    functions = [each for node in walk(plan) for each in functions_of(node)]
+    functions = [function for node in walk(plan) for function in functions_of(node)]
     readers = filter(None, map(in_order, walk(plan)))
-    is_python = any(each.calls_python or draws_with_state(each) for each in functions)
-    return is_python or any(each.threads for each in readers) or bool(foreign_steps(plan))
+    is_python = any(function.calls_python or draws_with_state(function) for function in functions)
+    return is_python or any(reader.threads for reader in readers) or bool(foreign_steps(plan))

@@ -11,7 +11,8 @@ import difflib
 from tfra.distribution.cluster import Cluster
 from tfra.execute.fingerprint import fingerprint
 from tfra.plan.epochs import arrangements_in, randomness_in
-from tfra.plan.node import Node, has_note
+from tfra.plan.hints import has_note
+from tfra.plan.node import Node
 from tfra.plan.source import sequences_in
 from tfra.sources.sequence import SequenceReader
 
@@ -69,21 +70,23 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
 def follow_chief(cluster: Cluster, plan: Node) -> None:
     """Adopts the chief's keys and epochs."""
     if cluster.size > 1 and (transforms := randomness_in(plan)):
-        states = cluster.exchange([(each.key, each.epoch) for each in transforms])[0]
-        for each, state in zip(transforms, states, strict=True):
-            each.adopt(*state)
+        states = cluster.exchange(
+            [(randomness.key, randomness.epoch) for randomness in transforms]
+        )[0]
+        for randomness, state in zip(transforms, states, strict=True):
+            randomness.adopt(*state)
 
 
 def _require_same_first_item(cluster: Cluster, reader: SequenceReader) -> None:
     def agrees() -> bool:
         """A tensor that differs between two reads is augmented by chance, and tells nothing."""
         first = cluster.exchange(reader.first_item_digests())
-        if all(each == first[0] for each in first):
+        if all(line == first[0] for line in first):
             return True
         second = cluster.exchange(reader.first_item_digests())
         by_leaf = zip(zip(*first, strict=False), zip(*second, strict=False), strict=False)
         steady = [once for once, twice in by_leaf if once == twice]
-        return bool(steady) and all(len(set(each)) == 1 for each in steady)
+        return bool(steady) and all(len(set(reader)) == 1 for reader in steady)
 
     if agrees():
         return

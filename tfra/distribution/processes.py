@@ -29,8 +29,8 @@ class _JaxCluster(Cluster):
     def _sum(self, numbers: np.ndarray) -> np.ndarray:
         from jax.experimental.multihost_utils import process_allgather
 
-        each = np.array(process_allgather(numbers.view(np.int32)))  # JAX may have no int64.
-        return each.view(np.int64).sum(axis=0)
+        gathered = np.array(process_allgather(numbers.view(np.int32)))  # JAX may have no int64.
+        return gathered.view(np.int64).sum(axis=0)
 
 
 def cluster_of(model: Any = None) -> Cluster:
@@ -59,9 +59,10 @@ def own_part(plan: Node, processes: int, index: int) -> Node:
         split = split_for(plan, processes, in_runs=True)
     except NeedsWholeBatchesError as reason:
         raise ValueError(f"Cannot divide the batches among processes: {reason}.") from None
-    for size in (each.last_size for each in last_batches(split) if each.last_size % processes):
+    uneven = [batch.last_size for batch in last_batches(split) if batch.last_size % processes]
+    if uneven:
         raise ValueError(
-            f"The last batch has {size} records, which {processes} processes cannot share "
+            f"The last batch has {uneven[0]} records, which {processes} processes cannot share "
             f"evenly, {_UNEVEN}"
         )
     return ProcessPart(split, plan, index)

@@ -42,7 +42,9 @@ class RunningDigests:
 
         def note(batch: Any) -> Any:
             digests = tf.stack(list(map(_digest, tf.nest.flatten(batch))))
-            call_python(lambda each: unchecked.append(each.copy()), [digests], [], stateful=True)
+            call_python(
+                lambda values: unchecked.append(values.copy()), [digests], [], stateful=True
+            )
             return batch
 
         distributed = spread(mapped(batches, note))
@@ -51,7 +53,9 @@ class RunningDigests:
         return closed_at_exit(iterator)
 
     def _compare(self, number: tf.Tensor) -> None:
-        (own,) = call_python(lambda each: self._oldest(each), [number], [tf.int64], stateful=True)
+        (own,) = call_python(
+            lambda pass_number: self._oldest(pass_number), [number], [tf.int64], stateful=True
+        )
         own = tf.ensure_shape(own, self._none.shape)
         call_python(
             lambda *both: self._judge(*both), [own, self._cluster.total(own)], [], stateful=True

@@ -58,7 +58,7 @@ def _saved_whole(save: Any, call: inspect.BoundArguments, cluster: Cluster) -> A
     with tempfile.TemporaryDirectory(prefix=".tfra-", dir=target.parent) as folder:
         call.arguments["filepath"] = os.path.join(folder, Path(given).name)
         result = save(*call.args, **call.kwargs)
-        for written in (each for each in Path(folder).rglob("*") if each.is_file()):
+        for written in (file for file in Path(folder).rglob("*") if file.is_file()):
             place = target.parent / written.relative_to(folder)
             place.parent.mkdir(parents=True, exist_ok=True)
             written.replace(target if written == Path(call.arguments["filepath"]) else place)
@@ -72,13 +72,15 @@ def _logged_once(make_list: Any, call: inspect.BoundArguments, cluster: Cluster)
     callbacks = keras.tree.flatten(call.arguments.get("callbacks") or [])
     settings = {keras.callbacks.CSVLogger: "filename", keras.callbacks.TensorBoard: "log_dir"}
     paths = {
-        (place, setting): os.path.abspath(getattr(each, setting))
-        for place, each in enumerate(callbacks)
+        (place, setting): os.path.abspath(getattr(callback, setting))
+        for place, callback in enumerate(callbacks)
         for kind, setting in settings.items()
-        if isinstance(each, kind)
+        if isinstance(callback, kind)
     }
     taken = {
-        path for each in cluster.exchange(list(paths.values()))[: cluster.index] for path in each
+        path
+        for theirs in cluster.exchange(list(paths.values()))[: cluster.index]
+        for path in theirs
     }
     for (place, setting), path in paths.items():
         if path in taken:  # It still has to run, since reading a metric takes all workers.

@@ -16,12 +16,16 @@ from tfra.sources.reader import objects
 
 
 def padding(plan: Node, shapes: Any, values: Any) -> Collate:
-    spec = unbatched_spec(spec_after(lambda each: each.padded_batch(1, shapes, values), plan.spec))
+    spec = unbatched_spec(
+        spec_after(lambda dataset: dataset.padded_batch(1, shapes, values), plan.spec)
+    )
     return Collate("padded_batch", spec, (shapes, values), needs_whole_batch=not is_fixed(spec))
 
 
 def ragged_stacking(plan: Node, splits: tf.DType) -> Collate:
-    spec = unbatched_spec(spec_after(lambda each: each.ragged_batch(1, False, splits), plan.spec))
+    spec = unbatched_spec(
+        spec_after(lambda dataset: dataset.ragged_batch(1, False, splits), plan.spec)
+    )
     same = batched_spec(spec, None) == batched_spec(stacking(plan).row_spec, None)
     return Collate("ragged_batch", spec, (False, splits), only_stacks=same)
 

@@ -78,16 +78,18 @@ def with_variables_copied(plan: Node) -> Node:
         value = functions.variable_value(tensor)
         return tensor if value is None else local_variable(value).handle
 
-    def copied(each: Any) -> Any:
-        if isinstance(each, Function) and any(x.dtype == tf.resource for x in each.captured):
-            return each.with_captured(list(map(copy_of, each.captured)))
-        return each
+    def copied(argument: Any) -> Any:
+        if isinstance(argument, Function) and any(
+            x.dtype == tf.resource for x in argument.captured
+        ):
+            return argument.with_captured(list(map(copy_of, argument.captured)))
+        return argument
 
     def with_copies(node: Node) -> Node:
         if isinstance(node, Map):
             return dataclasses.replace(node, function=copied(node.function))
         if isinstance(node, Stream):
-            arguments = {name: copied(each) for name, each in node.arguments.items()}
+            arguments = {name: copied(argument) for name, argument in node.arguments.items()}
             return dataclasses.replace(node, arguments=arguments)
         return node
 
@@ -124,8 +126,12 @@ def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
     """A plan for each string that names files which an op opens, or may open."""
 
     def may_open(op: tf.Operation) -> bool:
-        inner = (each for graph in functions.called_graphs(op) for each in operations_of(graph))
-        return any(each.type == "ReadFile" or "PyFunc" in each.type for each in (op, *inner))
+        inner = (
+            inner_op for graph in functions.called_graphs(op) for inner_op in operations_of(graph)
+        )
+        return any(
+            candidate.type == "ReadFile" or "PyFunc" in candidate.type for candidate in (op, *inner)
+        )
 
     def names_a_file(names: Node) -> bool:
         first = next(run(names).ignore_errors().as_numpy_iterator(), ())
@@ -169,9 +175,9 @@ def _code_digest(function: Function) -> str:
     digest = hashlib.sha256()
     graphs = {function.graph: 0}
     for op in operations_of(function.graph):
-        called = [graphs.setdefault(each, len(graphs)) for each in functions.called_graphs(op)]
-        outputs = [n for n, each in enumerate(op.graph.outputs) if each.op is op]
-        inputs = [each.name for each in op.inputs]
+        called = [graphs.setdefault(graph, len(graphs)) for graph in functions.called_graphs(op)]
+        outputs = [n for n, output in enumerate(op.graph.outputs) if output.op is op]
+        inputs = [tensor.name for tensor in op.inputs]
         digest.update(repr([op.type, op.name, inputs, called, outputs]).encode())
         for _, value in sorted(functions.unnamed_attributes(op).items()):
             digest.update(value.SerializeToString(deterministic=True))
@@ -193,18 +199,18 @@ def _python_content(value: Any, seen: set[int]) -> Any:
     if type(value) in (tuple, list):
         parts = value
     elif type(value) is dict:
-        parts = [each for item in value.items() for each in item]
+        parts = [part for item in value.items() for part in item]
     elif isinstance(value, types.CodeType):
         parts = [value.co_code, value.co_names, value.co_consts]
     elif inspect.isfunction(function := getattr(value, "__func__", inspect.unwrap(value))):
         used = inspect.getclosurevars(function)
         parts = [function.__code__, function.__defaults__, *used.nonlocals.values()]
         parts += [
-            each
-            for each in used.globals.values()
-            if getattr(each, "__module__", function.__module__) == function.__module__
+            item
+            for item in used.globals.values()
+            if getattr(item, "__module__", function.__module__) == function.__module__
         ]
-    return [_python_content(each, seen) for each in parts]
+    return [_python_content(part, seen) for part in parts]
 
 
 def _value_of(tensor: tf.Tensor, function: Function) -> Any:

@@ -15,28 +15,29 @@ import tensorflow as tf
 from tfra.common.specs import is_fixed
 from tfra.compat.building import bare_options, dataset_from, parsed, serialized
 from tfra.execute import maps
+from tfra.execute.cache_stores import Stored
 from tfra.execute.collating import as_rows, collated_leaf
 from tfra.execute.costs import by_stack, dense_leaves, is_shelved
-from tfra.execute.kept import Stored
-from tfra.execute.routes import Visit, visits
+from tfra.execute.routes import RoutedRequest, route
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, rows_of_part
 from tfra.plan.epochs import Cache, seeds_at
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Node
+from tfra.plan.node import Choice, Node, Transform, unknown_node
 from tfra.plan.source import Source
+from tfra.plan.zip import Zip
 from tfra.sources.reader import Rows, objects
 
 
-def rows_at(plan: Node, asked: Request, xp: Arithmetic) -> Rows:
+def rows_at(plan: Node, asked: Request, arithmetic: Arithmetic) -> Rows:
     """The elements that are asked for, of which there is at least one."""
-    parents_first = visits(plan, asked, xp)
-    for visit in reversed(parents_first):
+    parents_first = route(plan, asked, arithmetic)
+    for routed in reversed(parents_first):
         given = [
             child.rows if len(child.requests) == 1 else [leaf[own] for leaf in child.rows]
-            for child, own in visit.below
+            for child, own in routed.below
         ]
-        visit.rows = _assembled(visit, given)
+        routed.rows = _assembled(routed, given)
     return parents_first[0].rows
 
 
@@ -46,39 +47,43 @@ def as_tensor(value: Any, spec: Any) -> Any:
     return tf.constant(value, spec.dtype)
 
 
-def _assembled(visit: Visit, given: list[Rows]) -> Rows:
-    node = visit.node
+def _assembled(routed: RoutedRequest, given: list[Rows]) -> Rows:
+    node = routed.node
     if isinstance(node, Source):
-        reader = visit.xp.opened.get(node) or node.reader
-        return reader.read(*node.arguments(visit.asked, visit.xp))
+        reader = routed.arithmetic.opened.get(node) or node.reader
+        return reader.read(*node.arguments(routed.asked, routed.arithmetic))
     if isinstance(node, Cache):
-        return _shelved(node, visit) if is_shelved(node) else _stored(node, visit)
+        return _shelved(node, routed) if is_shelved(node) else _stored(node, routed)
     if isinstance(node, Group):
-        return _grouped(node, visit, given[0])
+        return _grouped(node, routed, given[0])
     if isinstance(node, Map):
-        return _mapped(node, visit, given[0])
+        return _mapped(node, routed, given[0])
     if isinstance(node, Choice):
-        return _stitched(visit, given)
-    return given[0] if len(given) == 1 else list(itertools.chain(*given))
-
-
-def _stitched(visit: Visit, given: list[Rows]) -> Rows:
-    """Puts the rows that each child gave back in the order in which they were asked for."""
-    if len(given) == 1 and dense_leaves(visit.below[0][0].node) == dense_leaves(visit.node):
+        return _stitched(routed, given)
+    if isinstance(node, Zip):
+        return list(itertools.chain(*given))
+    if isinstance(node, Transform):
         return given[0]
-    order = np.concatenate(visit.shares or [[0]]).argsort()
+    raise unknown_node(node)
+
+
+def _stitched(routed: RoutedRequest, given: list[Rows]) -> Rows:
+    """Puts the rows that each child gave back in the order in which they were asked for."""
+    if len(given) == 1 and dense_leaves(routed.below[0][0].node) == dense_leaves(routed.node):
+        return given[0]
+    order = np.concatenate(routed.shares or [[0]]).argsort()
     stitched = []
-    for number, dense in enumerate(dense_leaves(visit.node)):
+    for number, dense in enumerate(dense_leaves(routed.node)):
         pieces = [
             rows[number] if dense_leaves(child.node)[number] == dense else objects(rows[number])
-            for rows, (child, _) in zip(given, visit.below, strict=True)
+            for rows, (child, _) in zip(given, routed.below, strict=True)
         ]
         stitched.append(np.concatenate(pieces)[order])
     return stitched
 
 
-def _grouped(group: Group, visit: Visit, rows: Rows) -> Rows:
-    how, ends = group.collate, visit.shares.cumsum().tolist()
+def _grouped(group: Group, routed: RoutedRequest, rows: Rows) -> Rows:
+    how, ends = group.collate, routed.shares.cumsum().tolist()
     cuts_after = isinstance(group, Batch) and how.needs_whole_batch and group.replicas
 
     def batch(number: int, spec: Any, at: int) -> Any:
@@ -86,7 +91,7 @@ def _grouped(group: Group, visit: Visit, rows: Rows) -> Rows:
         whole = collated_leaf(how, number, spec, own, dense_leaves(group.child)[number])
         if not cuts_after:
             return whole
-        return whole[slice(*rows_of_part(len(own), visit.asked.part[at], cuts_after))]
+        return whole[slice(*rows_of_part(len(own), routed.asked.part[at], cuts_after))]
 
     return [
         as_rows([batch(number, spec, at) for at in range(len(ends))], group.leaves[number])
@@ -94,9 +99,9 @@ def _grouped(group: Group, visit: Visit, rows: Rows) -> Rows:
     ]
 
 
-def _mapped(node: Map, visit: Visit, rows: Rows) -> Rows:
+def _mapped(node: Map, routed: RoutedRequest, rows: Rows) -> Rows:
     if node.random:
-        rows = [*rows, np.stack(seeds_at(visit.asked, node.random, visit.xp), axis=1)]
+        rows = [*rows, np.stack(seeds_at(routed.asked, node.random, routed.arithmetic), axis=1)]
     spec = node.function.input_spec
 
     def packed(values: Any) -> Any:
@@ -113,15 +118,15 @@ def _mapped(node: Map, visit: Visit, rows: Rows) -> Rows:
         if not is_fixed(node.spec):
             elements = map(tf.nest.flatten, results.with_options(bare_options()))
             return list(map(as_rows, map(list, zip(*elements, strict=True)), node.leaves))
-        stacks = results.batch(visit.count)
+        stacks = results.batch(routed.count)
     return [leaf.numpy() for leaf in tf.nest.flatten(stacks.get_single_element())]
 
 
-def _shelved(node: Cache, visit: Visit) -> Rows:
-    shelved, xp = visit.xp.opened[node], visit.xp.outside_the_pass()
-    slots, back = np.unique(shelved.slots(visit.asked), return_inverse=True)
+def _shelved(node: Cache, routed: RoutedRequest) -> Rows:
+    shelved, arithmetic = routed.arithmetic.opened[node], routed.arithmetic.outside_the_pass()
+    slots, back = np.unique(shelved.slots(routed.asked), return_inverse=True)
     absent = slots[shelved.shelf.find_absent(tf.constant(slots)).numpy() == 1]
-    rows = rows_at(shelved.child, shelved.request(absent), xp) if len(absent) else []
+    rows = rows_at(shelved.child, shelved.request(absent), arithmetic) if len(absent) else []
     made = {}
     for slot, values in zip(absent.tolist(), zip(*rows, strict=True), strict=True):
         element = tf.nest.pack_sequence_as(node.spec, list(map(as_tensor, values, node.leaves)))
@@ -131,23 +136,25 @@ def _shelved(node: Cache, visit: Visit) -> Rows:
     return list(map(as_rows, map(list, columns), node.leaves))
 
 
-def _stored(node: Cache, visit: Visit) -> Rows:
-    kept, xp = visit.xp.opened[node], visit.xp.outside_the_pass()
-    slots = kept.slots(visit.asked)
+def _stored(node: Cache, routed: RoutedRequest) -> Rows:
+    kept, arithmetic = routed.arithmetic.opened[node], routed.arithmetic.outside_the_pass()
+    slots = kept.slots(routed.asked)
     kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
-    stacks = kept.store.read_tensors(slots) if node.is_filled else _completed(kept, slots, xp)
+    stacks = (
+        kept.store.read_tensors(slots) if node.is_filled else _completed(kept, slots, arithmetic)
+    )
     return [
         stack.numpy() if dense else as_rows([parsed(text, leaf) for text in stack], leaf)
         for stack, (leaf, dense) in zip(stacks, kinds, strict=True)
     ]
 
 
-def _completed(kept: Stored, slots: np.ndarray, xp: Arithmetic) -> list[tf.Tensor]:
+def _completed(kept: Stored, slots: np.ndarray, arithmetic: Arithmetic) -> list[tf.Tensor]:
     node, missing = kept.child, kept.store.missing(slots)
     kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
     given = [np.empty(0) for _ in kinds]
     if len(missing):
-        given = rows_at(kept.child, kept.request(missing), xp)
+        given = rows_at(kept.child, kept.request(missing), arithmetic)
     for number, (leaf, dense) in enumerate(kinds):
         if not dense:
             given[number] = objects(

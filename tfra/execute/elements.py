@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -12,10 +12,11 @@ from tfra.common.machine import cores
 from tfra.common.specs import is_fixed, map_tensors, zeros_of
 from tfra.compat.building import batched_spec, no_autograph
 from tfra.execute import costs, maps
-from tfra.execute.bridge import Bridge
+from tfra.execute.cache_stores import Shelved, Stored
 from tfra.execute.collating import collated, first_rows, part_of
 from tfra.execute.failures import retried_singly
 from tfra.execute.graph import (
+    TensorArithmetic,
     all_or_none,
     either,
     flat_mapped,
@@ -26,14 +27,15 @@ from tfra.execute.graph import (
     run_of,
     with_spec,
 )
-from tfra.execute.kept import Shelved, Stored
-from tfra.execute.requests import Requests
+from tfra.execute.python_stacks import PythonStacks
+from tfra.execute.requests import Requests, requests_for
 from tfra.plan.arithmetic import Request
 from tfra.plan.batch import Batch, ragged
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import Cache, seeds_at
+from tfra.plan.hints import Hint, Prefetch
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Choice, Hint, Node, Transform
+from tfra.plan.node import Aligned, Choice, Node, Transform, unknown_node
 from tfra.plan.replicas import last_batches
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
@@ -51,22 +53,34 @@ _WAITING_READS = 3  # one keeps the disk's queue full while the others copy
 _SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
 
 
+def positions_of(
+    node: Node,
+    arithmetic: TensorArithmetic,
+    epoch: Any = 0,
+    start: Any = 0,
+    stop: Any = None,
+    parts: Sequence[int] = (0,),
+) -> Dataset:
+    """Some elements at the index level; of a split plan, the given `parts` of each."""
+    return elements(node, requests_for(node, arithmetic, epoch, start, stop, parts))
+
+
 def elements(node: Node, requests: Requests) -> Dataset:
     """One element, or one error, for each position."""
     if not costs.fits_a_graph(node):
-        bridge = Bridge(node)
-        rows = _separated(node, bridge.stacks, requests)
-        return with_spec(mapped(rows, bridge.unpacked_element), node.spec)
+        in_python = PythonStacks(node)
+        rows = _separated(node, in_python.stacks, requests)
+        return with_spec(mapped(rows, in_python.unpacked_element), node.spec)
     if costs.is_shelved(node):
         return _from_a_shelf(node, requests)
     is_read = isinstance(node, (Source, Cache))
     if not (is_read or (costs.stackable(node) and not costs.maps_by_record(node))):
-        return _lower(node, requests, False)
+        return _pipeline_of(node, requests, False)
     rows = _separated(node, functools.partial(stacks, node), requests)
     if isinstance(node, Source) and not costs.stackable(node):
-        rows = mapped(rows, requests.xp.opened[node].record_from)
+        rows = mapped(rows, requests.arithmetic.opened[node].record_from)
     elif isinstance(node, Cache) and not costs.stackable(node):
-        rows = mapped(rows, requests.xp.opened[node].element)
+        rows = mapped(rows, requests.arithmetic.opened[node].element)
     elif any(ragged(node)):
         rows = mapped(rows, lambda row: row)  # A ragged tensor's row becomes a plain tensor.
     return with_spec(rows, node.spec)
@@ -75,9 +89,9 @@ def elements(node: Node, requests: Requests) -> Dataset:
 def stacks(node: Node, requests: Requests) -> Dataset:
     """One stack of elements, or one error, for each request."""
     if costs.fits_a_graph(node):
-        return _lower(node, requests, True)
-    bridge = Bridge(node)
-    return mapped(bridge.stacks(requests), bridge.unpacked_stack)
+        return _pipeline_of(node, requests, True)
+    in_python = PythonStacks(node)
+    return mapped(in_python.stacks(requests), in_python.unpacked_stack)
 
 
 def good_stacks(node: Node, requests: Requests) -> Dataset:
@@ -95,9 +109,9 @@ def comes_from_a_buffer(node: Node, stacked: bool = False) -> bool:
         return True
     if isinstance(node, Batch):
         return costs.reads_stacks(node) and comes_from_a_buffer(node.child, True)
-    if isinstance(node, Hint) and node.prefetch is not None and not stacked:
+    if isinstance(node, Prefetch) and not stacked:
         return True
-    if _lower.dispatch(type(node)) in (_transform, _hint, _zip):
+    if _pipeline_of.dispatch(type(node)) in (_transform, _hint, _zip):
         return all(comes_from_a_buffer(child, stacked) for child in node.children)
     return stacked and isinstance(node, (Source, Cache, Map))
 
@@ -117,32 +131,32 @@ def _of_child(child: Node, requests: Requests, stacked: bool) -> Dataset:
 
 
 @functools.singledispatch
-def _lower(node: Any, requests: Requests, stacked: bool) -> Dataset:
-    raise NotImplementedError
+def _pipeline_of(node: Any, requests: Requests, stacked: bool) -> Dataset:
+    raise unknown_node(node)
 
 
-@_lower.register
+@_pipeline_of.register
 def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
-    reading = requests.xp.opened[node]
+    reading = requests.arithmetic.opened[node]
     read = reading.read_tensors
     if reading.threads:  # They alone say how many threads meet the user's code.
-        asked = requests.map(lambda request: node.arguments(request, requests.xp))
+        asked = requests.map(lambda request: node.arguments(request, requests.arithmetic))
         return mapped(asked, lambda arguments: read(*arguments)).prefetch(2)
     request_bytes = max(1, requests.size * node.reader.record_bytes)
     ahead = min(_READ_AHEAD_BYTES // request_bytes, max(8, _READ_AHEAD_RECORDS // requests.size))
     indices = requests.map(
-        lambda request: reading.read_ahead(*node.arguments(request, requests.xp))
+        lambda request: reading.read_ahead(*node.arguments(request, requests.arithmetic))
     )
     run = min(_LONGEST_RUN, _DECODED_AHEAD_BYTES // (2 * cores() * request_bytes))
     if reading.decodes_for_each_read and not reading.waits_for_disk and min(requests.size, run) > 1:
         # Decoding pushes TensorFlow's own code out of the processor's cache. In runs, many
         # stacks are handed on while it is there.
         runs = indices.window(run).prefetch(max(2, ahead // run))  # Indices never fail.
-        return interleaved(runs, lambda each: mapped(each, read), cores(), run)
+        return interleaved(runs, lambda run_indices: mapped(run_indices, read), cores(), run)
     ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reading.records_ahead // requests.size)))
     indices = indices.prefetch(max(1, int(min(ahead, reading.most_records_ahead / requests.size))))
     if reading.waits_for_disk:
-        wait = no_autograph(lambda each: mapped(Dataset.from_tensors(each), read))
+        wait = no_autograph(lambda asked: mapped(Dataset.from_tensors(asked), read))
         return indices.interleave(wait, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
     if request_bytes <= reading.parallel_above_bytes:
         return mapped(indices, read).prefetch(2)
@@ -153,8 +167,8 @@ def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
 
 def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
     """For each request, one pipeline computes all that is absent, as it is pulled."""
-    shelved: Shelved = requests.xp.opened[node]
-    child, xp = shelved.child, requests.xp.outside_the_pass()
+    shelved: Shelved = requests.arithmetic.opened[node]
+    child, arithmetic = shelved.child, requests.arithmetic.outside_the_pass()
     is_ascending = requests.ascending and shelved.parts == 1
     if shelved.is_full:  # A pass then starts much sooner.
         return mapped(requests.map(shelved.slots).unbatch(), shelved.give)
@@ -164,7 +178,7 @@ def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
 
     def computed(slots: tf.Tensor) -> Dataset:
         origin = Dataset.from_tensors(slots)
-        asked = Requests(origin, shelved.request, xp, requests.size, ascending=is_ascending)
+        asked = Requests(origin, shelved.request, arithmetic, requests.size, ascending=is_ascending)
         rows = elements(child, asked.at_most(costs.request_size(child)).but(paired=True))
         pairs = Dataset.zip((Dataset.from_tensor_slices(slots), rows))
         kept = mapped(pairs, lambda pair: shelved.keep(*pair))
@@ -182,12 +196,12 @@ def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
     return with_spec(flat_mapped(requests.map(shelved.slots), of_request), node.spec)
 
 
-@_lower.register
+@_pipeline_of.register
 def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
     """A stack comes from the store, or else from a pipeline that computes what the store lacks."""
-    kept: Stored = requests.xp.opened[node]
+    kept: Stored = requests.arithmetic.opened[node]
     store, child = kept.store, kept.child
-    spec = tuple(tf.TensorSpec([None, *(each.shape or ())], each.dtype) for each in kept.fields)
+    spec = tuple(tf.TensorSpec([None, *(field.shape or ())], field.dtype) for field in kept.fields)
 
     stack_spec = batched_spec(node.spec, None) if costs.stackable(node) else spec
     slots = requests.map(lambda asked: store.read_ahead(kept.slots(asked))).prefetch(2)
@@ -200,8 +214,8 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
         return slots, kept.shaped(tensors), tf.reshape(found, [])
 
     def computed(missing: tf.Tensor) -> Dataset:
-        origin, xp = Dataset.from_tensors(missing), requests.xp.outside_the_pass()
-        asked = Requests(origin, kept.request, xp, requests.size)
+        origin, arithmetic = Dataset.from_tensors(missing), requests.arithmetic.outside_the_pass()
+        asked = Requests(origin, kept.request, arithmetic, requests.size)
         if costs.stackable(child) and is_fixed(child.spec):
             return mapped(stacks(child, asked), lambda stack: tuple(tf.nest.flatten(stack)))
         rows, count = elements(child, asked), tf.size(missing, tf.int64)
@@ -229,35 +243,35 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
     return with_spec(given, stack_spec)
 
 
-@_lower.register
+@_pipeline_of.register
 def _transform(node: Transform, requests: Requests, stacked: bool) -> Dataset:
     ascending = requests.ascending and isinstance(node, (Aligned, Slice))
-    moved = requests.then(lambda asked: node.locate(asked, requests.xp), ascending=ascending)
+    moved = requests.then(
+        lambda asked: node.locate(asked, requests.arithmetic), ascending=ascending
+    )
     return _of_child(node.child, moved.below(node), stacked)
 
 
-@_lower.register
+@_pipeline_of.register
 def _hint(node: Hint, requests: Requests, stacked: bool) -> Dataset:
     given = _of_child(node.child, requests, stacked)
     # Sources read ahead anyway, and a count of records would be too many stacks.
-    if stacked or node.prefetch is None:
+    if stacked or not isinstance(node, Prefetch):
         return given
-    if node.prefetch != tf.data.AUTOTUNE:
-        return given.prefetch(node.prefetch)
+    if node.buffer_size != tf.data.AUTOTUNE:
+        return given.prefetch(node.buffer_size)
+    if comes_from_a_buffer(node.child):
+        return given
     # Left to itself the buffer grows, and batches then come from memory that is not cached.
-    return (
-        given
-        if comes_from_a_buffer(node.child)
-        else given.prefetch(max(2, costs.request_size(node)))
-    )
+    return given.prefetch(max(2, costs.request_size(node)))
 
 
-@_lower.register
+@_pipeline_of.register
 def _map(node: Map, requests: Requests, stacked: bool) -> Dataset:
     inputs = _of_child(node.child, requests.but(paired=True) if node.random else requests, stacked)
     if node.random:
         seeds = requests.map(
-            lambda asked: tf.stack(seeds_at(asked, node.random, requests.xp), axis=1)
+            lambda asked: tf.stack(seeds_at(asked, node.random, requests.arithmetic), axis=1)
         )
         inputs = Dataset.zip((inputs, seeds if stacked else seeds.unbatch()))
     return (
@@ -267,17 +281,17 @@ def _map(node: Map, requests: Requests, stacked: bool) -> Dataset:
     )
 
 
-@_lower.register
+@_pipeline_of.register
 def _zip(node: Zip, requests: Requests, stacked: bool) -> Dataset:
     sides = [_of_child(child, requests.but(paired=True), stacked) for child in node.children]
     return Dataset.zip(node.packed(sides))
 
 
-@_lower.register
+@_pipeline_of.register
 def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
     def stream(number: int, child: Node) -> Dataset:
         def pick(asked: Request) -> Request:
-            chosen, routed = node.locate(asked, requests.xp)
+            chosen, routed = node.locate(asked, requests.arithmetic)
             own = tf.where(chosen == number)[:, 0]
             return Request(*(tf.gather(field, own) for field in routed))
 
@@ -288,8 +302,8 @@ def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
         own = own.then(pick, single=False, ascending=ascending, may_be_empty=True).below(node)
         return stacks(child, own) if stacked else with_spec(elements(child, own), node.spec)
 
-    choices = requests.map(lambda asked: node.locate(asked, requests.xp)[0])
-    streams = [stream(*each) for each in enumerate(node.children)]
+    choices = requests.map(lambda asked: node.locate(asked, requests.arithmetic)[0])
+    streams = [stream(*numbered) for numbered in enumerate(node.children)]
     if stacked:
         return mapped(Dataset.zip((choices, *streams)), _stitch)
     return Dataset.choose_from_datasets(streams, choices.unbatch())
@@ -303,10 +317,12 @@ def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
     return map_tensors(lambda *leaves: tf.gather(tf.concat(leaves, 0), order), *given)
 
 
-@_lower.register
+@_pipeline_of.register
 def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
     def expand(asked: Request) -> Request:
-        positions = node.runs(asked, requests.xp)[0][:, None] + run_of(node.size, step=node.stride)
+        positions = node.runs(asked, requests.arithmetic)[0][:, None] + run_of(
+            node.size, step=node.stride
+        )
         offsets = tf.repeat(asked.epoch_offset, node.size)
         return Request(tf.reshape(positions, [-1]), offsets, tf.zeros_like(offsets))
 
@@ -322,7 +338,7 @@ def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
     return with_spec(collated(node, all_or_none(rows, node.size), node.size), node.spec)
 
 
-@_lower.register
+@_pipeline_of.register
 def _batch(node: Batch, requests: Requests, stacked: bool) -> Dataset:
     requests = requests.singles()
     if node.parts_read == (replicas := node.replicas or 1):
@@ -335,7 +351,7 @@ def _batch(node: Batch, requests: Requests, stacked: bool) -> Dataset:
 def _batches(node: Batch, requests: Requests) -> Dataset:
     def expand(asked: Request) -> Request:
         batch = Request(*map(only, asked))
-        first, size = node.runs(batch, requests.xp)
+        first, size = node.runs(batch, requests.arithmetic)
         return request_at(run_of(size, first, node.stride), batch.epoch_offset)
 
     parts = node.parts_read
@@ -358,7 +374,7 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
     return Dataset.zip((sizes.unbatch(), rows)).group_by_window(
         key_func=no_autograph(lambda size, _: size),
         reduce_func=no_autograph(
-            lambda _, each: collated(node, mapped(each, lambda pair: pair[1]), most)
+            lambda _, window: collated(node, mapped(window, lambda pair: pair[1]), most)
         ),
         window_size_func=no_autograph(lambda size: size),
     )

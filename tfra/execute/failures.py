@@ -34,7 +34,7 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
     spec = batched_spec(unbatched_spec(stacks.element_spec), None)  # so that a stack may be empty
     made = Dataset.zip((Dataset.from_tensors((True, Request(*[int64([])] * 3))).repeat(), stacks))
     asked = requests.map(lambda request: ((False, request), zeros_of(spec, unknown=0)))
-    both = [with_spec(each, (_LABEL_SPEC, spec)) for each in (made, asked)]
+    both = [with_spec(dataset, (_LABEL_SPEC, spec)) for dataset in (made, asked)]
     by_turns = Dataset.choose_from_datasets(both, Dataset.range(2).repeat()).ignore_errors()
 
     def keep_if_failed(follows_a_stack: tf.Tensor, element: Any) -> Any:

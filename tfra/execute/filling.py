@@ -17,8 +17,8 @@ import tensorflow as tf
 from tfra.common.machine import cores
 from tfra.common.messages import progress
 from tfra.common.specs import fixed_bytes, is_fixed
+from tfra.execute.cache_stores import Stored
 from tfra.execute.graph import mapped, with_spec
-from tfra.execute.kept import Stored
 from tfra.native.stores import Need
 from tfra.plan.node import Node
 from tfra.storage.diskcache.entries import Entry, digest

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import describe_spec
-from tfra.execute.routes import visits
+from tfra.execute.routes import route
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Node, walk
 from tfra.plan.patches import Patches
@@ -116,15 +116,15 @@ def _content(node: Node, as_given: bool) -> str:
     return known[as_given]
 
 
-def _digest_of_files(node: Node, starts: np.ndarray | None, xp: Arithmetic) -> str:
+def _digest_of_files(node: Node, starts: np.ndarray | None, arithmetic: Arithmetic) -> str:
     digest = hashlib.sha256(b"" if starts is None else starts.tobytes())
     if length := node.length:
         first_look = _spread(length, 4)
-        size = sum(map(len, _stored_bytes(node, first_look, xp))) // len(first_look)
+        size = sum(map(len, _stored_bytes(node, first_look, arithmetic))) // len(first_look)
         sample = sample_of(
             length, max(1, size), _spread(length, 1024) if starts is None else starts
         )
-        for piece in _stored_bytes(node, sample, xp):
+        for piece in _stored_bytes(node, sample, arithmetic):
             digest.update(piece)
     return digest.hexdigest()[:12]
 
@@ -140,11 +140,11 @@ class _SameEverywhere(Arithmetic):
         return randomness.first_key
 
 
-def _stored_bytes(node: Node, positions: np.ndarray, xp: Arithmetic) -> Iterator[bytes]:
-    for visit in visits(node, Request.at(positions), xp, True):
-        if isinstance(visit.node, Source) and isinstance(visit.node.reader, FileReader):
-            (indices,) = visit.node.arguments(visit.asked, visit.xp)
-            yield from _readable_bytes(visit.node.reader, indices)
+def _stored_bytes(node: Node, positions: np.ndarray, arithmetic: Arithmetic) -> Iterator[bytes]:
+    for routed in route(node, Request.at(positions), arithmetic, True):
+        if isinstance(routed.node, Source) and isinstance(routed.node.reader, FileReader):
+            (indices,) = routed.node.arguments(routed.asked, routed.arithmetic)
+            yield from _readable_bytes(routed.node.reader, indices)
 
 
 def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:
@@ -152,8 +152,9 @@ def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:
     try:
         rows = reader.read(indices)
     except (tf.errors.DataLossError, OSError, RuntimeError):
-        for half in np.array_split(indices, 2) if len(indices) > 1 else ():
-            yield from _readable_bytes(reader, half)
+        if len(indices) > 1:
+            for half in np.array_split(indices, 2):
+                yield from _readable_bytes(reader, half)
     else:
         for leaf in rows:
             yield from _bytes_of(leaf)

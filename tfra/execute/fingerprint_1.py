@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfra.execute.fingerprint import in_words, sample_of
 from tfra.plan.node import Node
 from tfra.plan.source import Source
+from tfra.sources.access import Access
 from tfra.sources.columns import ColumnType
 from tfra.sources.digests import digest_tensors
 from tfra.sources.file_reader import FileReader
@@ -62,7 +63,7 @@ def _content(reader: object) -> str:
     else:
         size = sum(map(_guessed_bytes, reader.columns))
     sample = tf.constant(sample_of(reader.length, max(1, size), reader.starts), tf.int64)
-    return digest_tensors((reader.starts, reader.read_tensors(sample)))
+    return digest_tensors((reader.starts, reader.read_plan(Access(records=0)).read_tensors(sample)))
 
 
 def _guessed_bytes(column: ColumnType) -> int:

@@ -49,5 +49,5 @@ def over_stacks(node: Map, stacks: tf.data.Dataset, most_rows: int) -> tf.data.D
         whole = rows.batch(tf.maximum(row_count(stack), 1)).concatenate(empty).take(1)
         return with_spec(whole, spec)
 
-    each = taking_whole_elements(stacks.element_spec, map_stack)
-    return with_spec(stacks.interleave(each, threads, 1, threads, deterministic=True), spec)
+    function = taking_whole_elements(stacks.element_spec, map_stack)
+    return with_spec(stacks.interleave(function, threads, 1, threads, deterministic=True), spec)

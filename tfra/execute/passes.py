@@ -11,14 +11,22 @@ import tensorflow as tf
 from tfra.common.python_calls import call_python
 from tfra.compat.building import no_autograph, traced_even_in_debug_mode
 from tfra.execute import costs
-from tfra.execute.elements import comes_from_a_buffer
+from tfra.execute.caches import open_plan
+from tfra.execute.elements import comes_from_a_buffer, positions_of
 from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, with_spec
-from tfra.execute.opening import open_plan, originals_of, require_whole_files
 from tfra.execute.rewriting import as_executed
-from tfra.execute.streams import pass_over, positions_of
+from tfra.execute.sources import originals_of, require_whole_files
+from tfra.execute.streams import pass_over
 from tfra.plan.batch import Batch
-from tfra.plan.epochs import Cache, epochs_a_pass, has_unseeded_arrangement, twins, unseeded_order
-from tfra.plan.node import Hint, Node, walk
+from tfra.plan.epochs import (
+    Cache,
+    epoch_leaders,
+    epochs_a_pass,
+    has_unseeded_arrangement,
+    unseeded_order,
+)
+from tfra.plan.hints import WithOptions
+from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, foreign_nodes, is_step
 
@@ -35,7 +43,7 @@ _NEEDS_A_SEED = (
 )
 
 
-def lower(
+def as_pipeline(
     plan: Node,
     *,
     start: int = 0,
@@ -51,7 +59,7 @@ def lower(
     """
     require_whole_files(plan)
     plan = as_executed(plan)
-    counted, leaders = epochs_a_pass(plan), twins(plan)
+    counted, leaders = epochs_a_pass(plan), epoch_leaders(plan)
     opened = open_plan(plan, may_stage=not peeking)
     originals = originals_of(plan, opened)
 
@@ -61,8 +69,10 @@ def lower(
         return np.array(start, np.int64)
 
     def start_all() -> list[Any]:
-        states = {each: start_pass(each, epochs) for each, epochs in counted.items()}
-        return [states[leaders[each]] for each in counted]
+        states = {
+            randomness: start_pass(randomness, epochs) for randomness, epochs in counted.items()
+        }
+        return [states[leaders[randomness]] for randomness in counted]
 
     def open_pass(_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if len(counted) <= _MOST_COUNTERS_IN_A_GRAPH:
@@ -80,10 +90,12 @@ def lower(
         states, first = begun
         # Taken apart now, and not for every batch.
         apart = list(map(tf.unstack, tf.unstack(states, axis=1))) if counted else []
-        xp = TensorArithmetic({each: n for n, each in enumerate(counted)}, apart, peeking, opened)
+        arithmetic = TensorArithmetic(
+            {randomness: n for n, randomness in enumerate(counted)}, apart, peeking, opened
+        )
         if plan.is_stream:
-            return pass_over(plan, xp).skip(first)
-        return positions_of(plan, xp, start=first, parts=parts)
+            return pass_over(plan, arithmetic).skip(first)
+        return positions_of(plan, arithmetic, start=first, parts=parts)
 
     with tf.init_scope(), traced_even_in_debug_mode():
         # So the epochs are taken once, and only when the first element is pulled.
@@ -98,13 +110,13 @@ def lower(
         return _with_cardinality(plan, given, count).with_options(_options(plan))
 
 
-def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
+def pipeline_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
     """The same, for a pipeline to which nothing will be added, and which so needs no tuning.
 
     TensorFlow's tuner can miss the call to stop, which holds up the end of an epoch for a minute.
     """
     with tf.init_scope(), tf.device("CPU:0"):
-        given = lower(plan, beside_counters=True, **options)
+        given = as_pipeline(plan, beside_counters=True, **options)
         plan = as_executed(plan)
         if _options(plan).autotune.enabled is not None:
             return given
@@ -118,7 +130,7 @@ def lower_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
 
 
 def fixed_at(epochs: Mapping[Randomness, int]) -> StartPass:
-    return lambda each, _: [each.key, epochs.get(each, 0)]
+    return lambda randomness, _: [randomness.key, epochs.get(randomness, 0)]
 
 
 def _gains_from_rewrites(plan: Node) -> bool:
@@ -151,7 +163,7 @@ def _acts_at_its_end(node: Node) -> bool:
 
 
 def _has_own_order(plan: Node) -> bool:
-    return bool(unseeded_order(plan, lambda each: each.is_own)) or has_unseeded_arrangement(plan)
+    return bool(unseeded_order(plan, lambda order: order.is_own)) or has_unseeded_arrangement(plan)
 
 
 def _options(plan: Node) -> tf.data.Options:
@@ -159,7 +171,7 @@ def _options(plan: Node) -> tf.data.Options:
     # Or an iterator that is never used, like Keras's spare one, would take an epoch.
     options.experimental_warm_start = False
     for node in walk(plan):
-        if isinstance(node, Hint) and node.options is not None:
+        if isinstance(node, WithOptions):
             options = options.merge(node.options)
     if options.deterministic is False:
         options.deterministic = True

@@ -21,9 +21,10 @@ from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.draw import Draw
 from tfra.plan.epochs import AtEpoch, Cache, FromEpoch
+from tfra.plan.hints import Caching, Hint, WantsCaches
 from tfra.plan.interleave import Interleave, Runs
 from tfra.plan.map import Map
-from tfra.plan.node import Caching, Hint, Node, Transform, allow_recursion, derived, rebuilt
+from tfra.plan.node import Node, Transform, allow_recursion, derived, rebuilt
 from tfra.plan.repeat import Repeat
 from tfra.plan.replicas import last_batches
 from tfra.plan.select import Select
@@ -46,8 +47,8 @@ class AsListed(Transform):
     def identity(self) -> None:
         return None
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return asked.moved(xp.take(self.arrangement.places, asked.position))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        return asked.moved(arithmetic.take(self.arrangement.places, asked.position))
 
 
 def with_caches_placed(plan: Node) -> Node:
@@ -58,13 +59,13 @@ def with_caches_placed(plan: Node) -> Node:
 
 @derived
 def _asks_for_caches(node: Node) -> bool:
-    is_one = isinstance(node, Hint) and node.caching is not None
+    is_one = isinstance(node, WantsCaches)
     return not isinstance(node, Cache) and (is_one or any(map(_asks_for_caches, node.children)))
 
 
 def _as_asked(node: Node) -> Node:
-    if isinstance(node, Hint) and node.caching:
-        return Hint(placed(node.child, node.caching))
+    if isinstance(node, WantsCaches):
+        return placed(node.child, node.caching)
     return node
 
 

@@ -19,7 +19,7 @@ RESTORED_OPS = """BatchDatasetV2 ConcatenateDataset FilterDataset FixedLengthRec
     ParallelMapDatasetV2 PrefetchDataset RangeDataset RepeatDataset ShuffleDatasetV3 SkipDataset
     TakeDataset TensorDataset TensorSliceDataset TextLineDataset TFRecordDataset TFRecordDatasetV2
     UnbatchDataset ZipDataset"""
-"""Of the datasets that a function makes. tests/backup/test_iterator_checkpoints.py tries all in both lists."""
+"""Of the datasets that a function makes. A test tries all in both lists."""
 
 
 def not_restored(plan: Node) -> str | None:

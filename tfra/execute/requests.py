@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.limits import MAX_LENGTH
 from tfra.compat.functions import taking_whole_elements
-from tfra.execute.graph import TensorArithmetic, flat_mapped, mapped
+from tfra.execute.costs import request_size
+from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, request_at, run_of
 from tfra.plan.arithmetic import Request
 from tfra.plan.node import Node
+
+NEVER = MAX_LENGTH - 2**32
+"""Where an endless count stops, with room for one more request."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Requests:
 
     origin: tf.data.Dataset
     make: Callable[[Any], Request]
-    xp: TensorArithmetic
+    arithmetic: TensorArithmetic
     size: int  # the most positions in one request
     single: bool = False  # every request has exactly one position
     ascending: bool = False  # positions never go down
@@ -39,7 +44,11 @@ class Requests:
         return dataclasses.replace(self, **changes)
 
     def below(self, node: Node) -> Requests:
-        return self.but(xp=self.xp.outside_the_pass()) if node.epochs_a_pass is None else self
+        return (
+            self.but(arithmetic=self.arithmetic.outside_the_pass())
+            if node.epochs_a_pass is None
+            else self
+        )
 
     def map(self, function: Callable[[Request], Any]) -> tf.data.Dataset:
         return mapped(self.origin, lambda element: function(self.make(element)))
@@ -89,3 +98,28 @@ class Requests:
                 taking_whole_elements(self.origin.element_spec, may_go_on)
             )
         )
+
+
+def requests_for(
+    node: Node,
+    arithmetic: TensorArithmetic,
+    epoch: Any,
+    start: Any = 0,
+    stop: Any = None,
+    parts: Sequence[int] = (0,),
+) -> Requests:
+    """For the positions from `start` to `stop`; of a split plan, for the given `parts` of each."""
+    if stop is None:
+        stop = NEVER if node.length is None else node.length
+    size = request_size(node)
+
+    def ask(first: tf.Tensor) -> Request:
+        if len(parts) > 1:
+            return request_at(tf.fill([len(parts)], first), epoch)._replace(part=int64(parts))
+        if size == 1:
+            return request_at(tf.stack([first]), epoch, parts[0])
+        return request_at(run_of(tf.minimum(int64(size), stop - first), first), epoch, parts[0])
+
+    step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
+    origin = tf.data.Dataset.range(start, stop, step)
+    return Requests(origin, ask, arithmetic, most, single=most == 1, ascending=True)

@@ -7,7 +7,7 @@ import dataclasses
 from tfra.execute.costs import fits_a_graph
 from tfra.execute.placing import PICKS, with_caches_placed
 from tfra.plan.epochs import Cache
-from tfra.plan.node import Node, derived, peeled, rebuilt
+from tfra.plan.node import Node, derived, rebuilt, split_off_last_steps
 from tfra.plan.source import Source
 from tfra.plan.stream import Stream, is_step
 from tfra.sources.csv import CsvReader
@@ -33,9 +33,9 @@ def _skipping_bad_rows(node: Node) -> Node:
     """A bad row would fail its whole stack, whose other rows would then be read one by one."""
     if not (isinstance(node, Stream) and node.method == "ignore_errors") or node.logs_errors:
         return node
-    source, again = peeled(node.inputs[0], lambda step: isinstance(step, PICKS))
+    source, reapply = split_off_last_steps(node.inputs[0], lambda step: isinstance(step, PICKS))
     if not (isinstance(source, Source) and isinstance(source.reader, CsvReader)):
         return node
     if not (fits_a_graph(node.inputs[0]) and (reader := source.reader.skipping_bad_rows)):
         return node
-    return node.with_children(again(dataclasses.replace(source, reader=reader)))
+    return node.with_children(reapply(dataclasses.replace(source, reader=reader)))

@@ -129,7 +129,7 @@ def _needs_rewriting(graph: Any) -> bool:
 
 
 def _has_generators(values: Sequence[Any]) -> bool:
-    return any(isinstance(each, _Generator) for each in values)
+    return any(isinstance(value, _Generator) for value in values)
 
 
 class _Rewriter:
@@ -193,7 +193,7 @@ class _Rewriter:
         count = self._counts[generator.variable]
         if op.type != "ReadVariableOp":
             self._counts[generator.variable] += 1
-        if not any(each.consumers() for each in op.outputs):  # Then it takes no seed.
+        if not any(tensor.consumers() for tensor in op.outputs):  # Then it takes no seed.
             return [None] * len(op.outputs)
         seed = self._seed(generator.identity, count)
         if op.type == "RngReadAndSkip":  # a counter of two words, and a key
@@ -229,11 +229,11 @@ class _Rewriter:
         return None
 
     def _loop(self, op: tf.Operation, condition: Any, body: Any, inputs: list[Any]) -> list[Any]:
-        varying = [n for n, each in enumerate(op.inputs) if each.dtype != tf.resource]
+        varying = [n for n, tensor in enumerate(op.inputs) if tensor.dtype != tf.resource]
 
         def all_of(values: Sequence[Any]) -> list[Any]:
             changed = dict(zip(varying, values, strict=True))
-            return [changed.get(n, each) for n, each in enumerate(inputs)]
+            return [changed.get(n, tensor) for n, tensor in enumerate(inputs)]
 
         def goes_on(turn: tf.Tensor, *values: Any) -> tf.Tensor:
             return self._inside(condition, all_of(values), turn)[0]
@@ -295,7 +295,7 @@ def _as_one_number(halves: tf.Tensor) -> tf.Tensor:
     return halves[0] * 2**31 + halves[1]
 
 
-# The twins
+# The epoch_leaders
 
 
 def _same_arguments(twin: str, *attributes: str) -> Callable[..., Any]:
@@ -314,7 +314,9 @@ def _truncated(op: tf.Operation, seed: tf.Tensor, shape: tf.Tensor, *parameters:
     """The stateful op has a parameter for each row, where its twin broadcasts."""
     rows = tf.concat([[-1], tf.ones_like(shape[1:], tf.int32)], 0)
     return tf.random.stateless_parameterized_truncated_normal(
-        shape, seed, *(tf.broadcast_to(tf.reshape(each, rows), shape) for each in parameters)
+        shape,
+        seed,
+        *(tf.broadcast_to(tf.reshape(parameter, rows), shape) for parameter in parameters),
     )
 
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.common.limits import MAX_LENGTH
 from tfra.common.machine import cores
 from tfra.common.scramble import wrapped
 from tfra.common.specs import is_fixed
@@ -16,8 +14,8 @@ from tfra.compat.building import bare_options, finalized, no_autograph
 from tfra.compat.functions import Function, taking_whole_elements
 from tfra.compat.orders import random_numbers, shuffled
 from tfra.compat.steps import notes_on
-from tfra.execute.costs import maps_by_record, request_size, stackable
-from tfra.execute.elements import elements, good_stacks
+from tfra.execute.costs import maps_by_record, stackable
+from tfra.execute.elements import good_stacks, positions_of
 from tfra.execute.forgiving import ignoring_errors
 from tfra.execute.graph import (
     TensorArithmetic,
@@ -26,80 +24,45 @@ from tfra.execute.graph import (
     mapped,
     only,
     request_at,
-    run_of,
     with_spec,
 )
 from tfra.execute.kernels import with_faster_kernels
-from tfra.execute.requests import Requests
+from tfra.execute.requests import NEVER, requests_for
 from tfra.plan.arithmetic import Request
 from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.epochs import Cache, epochs_a_pass, seeds_at
-from tfra.plan.node import Hint, Node, Transform, allow_recursion
+from tfra.plan.hints import Hint, Prefetch
+from tfra.plan.node import Node, Transform, allow_recursion, unknown_node
 from tfra.plan.stream import FOREIGN, Stream, foreign_steps, functions_of, has_steps_in_order
 
 Dataset: TypeAlias = tf.data.Dataset
 
-_NEVER = MAX_LENGTH - 2**32
 
-
-def pass_over(node: Node, xp: TensorArithmetic, epoch: Any = 0) -> Dataset:
-    """`epoch` counts from the first of the pass that `xp` belongs to."""
+def pass_over(node: Node, arithmetic: TensorArithmetic, epoch: Any = 0) -> Dataset:
+    """`epoch` counts from the first of the pass that `arithmetic` belongs to."""
     if not node.is_stream:
-        return positions_of(node, xp, epoch)
+        return positions_of(node, arithmetic, epoch)
     allow_recursion(node)
     if isinstance(node, Stream):
-        return with_spec(_applied(node, xp, epoch), node.spec)
+        return with_spec(_applied(node, arithmetic, epoch), node.spec)
     if isinstance(node, Cache):
-        return xp.opened[node]()
+        return arithmetic.opened[node]()
     if isinstance(node, Hint):
-        given = pass_over(node.child, xp, epoch)
-        return given if node.prefetch is None else given.prefetch(node.prefetch)
-    assert isinstance(node, Transform)
-    epoch = only(node.locate(_at(0, epoch), xp).epoch_offset)
-    return pass_over(node.child, xp if node.epochs_a_pass else xp.outside_the_pass(), epoch)
-
-
-def positions_of(
-    node: Node,
-    xp: TensorArithmetic,
-    epoch: Any = 0,
-    start: Any = 0,
-    stop: Any = None,
-    parts: Sequence[int] = (0,),
-) -> Dataset:
-    """Some elements at the index level; of a split plan, the given `parts` of each."""
-    return elements(node, _requests_for(node, xp, epoch, start, stop, parts))
-
-
-def _requests_for(
-    node: Node,
-    xp: TensorArithmetic,
-    epoch: Any,
-    start: Any = 0,
-    stop: Any = None,
-    parts: Sequence[int] = (0,),
-) -> Requests:
-    if stop is None:
-        stop = _NEVER if node.length is None else node.length
-    size = request_size(node)
-
-    def ask(first: tf.Tensor) -> Request:
-        if len(parts) > 1:
-            return request_at(tf.fill([len(parts)], first), epoch)._replace(part=int64(parts))
-        if size == 1:
-            return request_at(tf.stack([first]), epoch, parts[0])
-        return request_at(run_of(tf.minimum(int64(size), stop - first), first), epoch, parts[0])
-
-    step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
-    origin = Dataset.range(start, stop, step)
-    return Requests(origin, ask, xp, most, single=most == 1, ascending=True)
+        given = pass_over(node.child, arithmetic, epoch)
+        return given.prefetch(node.buffer_size) if isinstance(node, Prefetch) else given
+    if not isinstance(node, Transform):
+        raise unknown_node(node)
+    epoch = only(node.locate(_at(0, epoch), arithmetic).epoch_offset)
+    return pass_over(
+        node.child, arithmetic if node.epochs_a_pass else arithmetic.outside_the_pass(), epoch
+    )
 
 
 def _at(position: Any, epoch: Any) -> Request:
     return request_at(tf.stack([int64(position)]), epoch)
 
 
-def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+def _applied(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
     method, arguments = node.method, dict(node.arguments)
     if method == FOREIGN:
         notes = notes_on(arguments["dataset"])
@@ -107,14 +70,17 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
             notes["finalized"] = finalized(arguments["dataset"])
         return notes["finalized"]
     if method == "repeat":
-        return _repeated(node, xp, epoch)
-    if method == "batch" and (stacks := _forgiving_stacks(node.inputs[0], xp, epoch)) is not None:
+        return _repeated(node, arithmetic, epoch)
+    if (
+        method == "batch"
+        and (stacks := _forgiving_stacks(node.inputs[0], arithmetic, epoch)) is not None
+    ):
         return stacks.rebatch(arguments["batch_size"], arguments["drop_remainder"])
     if node.draws or node.captures:
-        return _with_positions(node, xp, epoch)
-    inputs = [pass_over(child, xp, epoch) for child in node.inputs]
+        return _with_positions(node, arithmetic, epoch)
+    inputs = [pass_over(child, arithmetic, epoch) for child in node.inputs]
     if method in ("shuffle", "random"):
-        return _seeded(node, inputs, xp, epoch)
+        return _seeded(node, inputs, arithmetic, epoch)
     if method == "zip":
         return Dataset.zip(tf.nest.pack_sequence_as(arguments["structure"], inputs))
     if method == "choose_from_datasets":
@@ -127,14 +93,14 @@ def _applied(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     return _called(method, inputs, arguments)
 
 
-def _forgiving_stacks(node: Node, xp: TensorArithmetic, epoch: Any) -> Dataset | None:
+def _forgiving_stacks(node: Node, arithmetic: TensorArithmetic, epoch: Any) -> Dataset | None:
     """Of an `ignore_errors`, so that its records need not be taken apart only to be batched."""
     if not (isinstance(node, Stream) and node.method == "ignore_errors"):
         return None
     (records,) = node.inputs
     if not (stackable(records) and is_fixed(records.spec)) or maps_by_record(records):
         return None
-    given = good_stacks(records, _requests_for(records, xp, epoch))
+    given = good_stacks(records, requests_for(records, arithmetic, epoch))
     return ignoring_errors(given, node, node.logs_errors)
 
 
@@ -145,15 +111,17 @@ def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Da
             calls = max(8, 2 * cores())
         function = with_faster_kernels(function)
         return function.apply(inputs[0], calls, inline=True, **arguments.get("attributes", {}))
-    for name, each in arguments.items():
-        if isinstance(each, Function):
-            arguments[name] = taking_whole_elements(each.input_spec, each.inline)
+    for name, argument in arguments.items():
+        if isinstance(argument, Function):
+            arguments[name] = taking_whole_elements(argument.input_spec, argument.inline)
     if method == "interleave" and arguments.get("num_parallel_calls"):
         arguments["deterministic"] = True
     return getattr(Dataset, method)(*inputs, **arguments)
 
 
-def _seeded(node: Stream, inputs: list[Dataset], xp: TensorArithmetic, epoch: Any) -> Dataset:
+def _seeded(
+    node: Stream, inputs: list[Dataset], arithmetic: TensorArithmetic, epoch: Any
+) -> Dataset:
     order, asked = node.randomness, _at(0, epoch)
     if node.arrangement:
         seeds = list(node.arrangement.seeds)
@@ -162,22 +130,24 @@ def _seeded(node: Stream, inputs: list[Dataset], xp: TensorArithmetic, epoch: An
         def seeds_in(state: tuple[int, int]) -> Any:
             return np.array(order.seeds(*state)).__getitem__
 
-        seeds = tf.unstack(xp.by_epoch(seeds_in, [order], request_at(int64([0, 1]), epoch)), 2)
+        seeds = tf.unstack(
+            arithmetic.by_epoch(seeds_in, [order], request_at(int64([0, 1]), epoch)), 2
+        )
     else:
-        seeds = list(map(only, seeds_at(asked, node.random, xp)))
+        seeds = list(map(only, seeds_at(asked, node.random, arithmetic)))
     if node.method == "random":
         return random_numbers(seeds)
     return shuffled(inputs[0], node.arguments["buffer_size"], seeds)
 
 
-def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
     (child,), count = node.inputs, node.arguments["count"]
     if not epochs_a_pass(child):
-        return pass_over(child, xp).repeat(count)
+        return pass_over(child, arithmetic).repeat(count)
     first = int64(epoch) * wrapped(node.epochs_a_pass)
 
     def repetition(number: tf.Tensor) -> Dataset:
-        return pass_over(child, xp, first + number)
+        return pass_over(child, arithmetic, first + number)
 
     if count >= 0:
         return flat_mapped(Dataset.range(count), repetition)
@@ -185,7 +155,7 @@ def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     if foreign_steps(child) or has_steps_in_order(child):  # A look would move their state.
 
         def counted(_: tf.Tensor) -> Dataset:
-            numbers = iter(Dataset.range(_NEVER).with_options(bare_options()))
+            numbers = iter(Dataset.range(NEVER).with_options(bare_options()))
             return (
                 Dataset.range(1)
                 .flat_map(no_autograph(lambda _: repetition(next(numbers))))
@@ -198,23 +168,23 @@ def _repeated(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
     def repetitions(count: int) -> Dataset:
         return opened.as_step("FlatMapDataset", Dataset.range(count), child.spec)
 
-    return flat_mapped(repetitions(1).take(1), lambda _: repetitions(_NEVER))
+    return flat_mapped(repetitions(1).take(1), lambda _: repetitions(NEVER))
 
 
-def _with_positions(node: Stream, xp: TensorArithmetic, epoch: Any) -> Dataset:
+def _with_positions(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
     """A function that draws, or that opens a tfra dataset, does so by its element's position."""
     (function,) = functions_of(node)
     first = int64(epoch) * wrapped(node.epochs_a_pass)
-    numbered = Dataset.zip((Dataset.range(_NEVER), pass_over(node.inputs[0], xp, first)))
+    numbered = Dataset.zip((Dataset.range(NEVER), pass_over(node.inputs[0], arithmetic, first)))
 
     def call(pair: tuple[tf.Tensor, Any]) -> Any:
         position, element = pair
         captured = list(function.captured)
         for place, number in node.captures.items():
-            opened = pass_over(node.inputs[number], xp, first + position)
+            opened = pass_over(node.inputs[number], arithmetic, first + position)
             captured[place] = tf.data.experimental.to_variant(opened)
         if node.draws:
-            element = element, tf.concat(seeds_at(_at(position, first), node.draws, xp), 0)
+            element = element, tf.concat(seeds_at(_at(position, first), node.draws, arithmetic), 0)
         return function.with_captured(captured).inline(element)
 
     positional = Function.own(call, numbered.element_spec, function)

@@ -145,7 +145,7 @@ class Layout:
                 yield [filter_id, *_counted(values)]
             yield _text(bytes.fromhex(form.fill))
         size, shift, counts, *_ = self.tiling or Tiling((), ())
-        yield _counted([each or 0 for each in size])
+        yield _counted([extent or 0 for extent in size])
         yield [*_counted(shift), *_counted(counts), self.is_transposed]
         yield len(self.columns)
         for column in self.columns:
@@ -159,7 +159,9 @@ class Layout:
 
 def swap_bytes(dtype: np.dtype[Any]) -> int:
     """How many bytes to reverse at a time to make numbers of `dtype` native; 0 for none."""
-    return 0 if dtype.isnative else dtype.itemsize // (2 if dtype.kind == "c" else 1)
+    if dtype.isnative:
+        return 0
+    return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
 
 
 def _counted(values: Sequence[int]) -> list[int]:

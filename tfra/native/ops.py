@@ -59,9 +59,9 @@ def permute(
 
 def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> np.ndarray:
     """The same with no graph."""
-    parts = [np.asarray(each, np.int64) for each in (positions, lengths, epochs)]
+    parts = [np.asarray(vector, np.int64) for vector in (positions, lengths, epochs)]
     places = (ctypes.c_int64 * len(positions))()
-    numbers, sizes = b"".join([each.tobytes() for each in parts]), [each.size for each in parts]
+    numbers, sizes = b"".join([part.tobytes() for part in parts]), [part.size for part in parts]
     if not loaded().functions.tfra_permute(numbers, *sizes, key, places):
         raise IndexError("A position lies outside the shuffle.")
     return np.frombuffer(memoryview(places), np.int64)
@@ -104,7 +104,7 @@ class CompiledReader:
         functions = loaded().functions
         functions.tfra_set_cache_budget(library.cache_budget())
         self._types, self._fetch = list(types), fetch
-        self._numpy_types = [np.dtype(each.as_numpy_dtype) for each in types]
+        self._numpy_types = [np.dtype(dtype.as_numpy_dtype) for dtype in types]
         self._words = layout.words()
         digest = hashlib.blake2b(self._words.data, digest_size=8).digest()
         self._id = int.from_bytes(digest, "little", signed=True)

@@ -113,7 +113,7 @@ class Store:
 
     def read(self, indices: np.ndarray) -> list[np.ndarray]:
         """Each array is flat."""
-        return self._call("read_store", indices, [each.as_numpy_dtype for each in self._types])
+        return self._call("read_store", indices, [dtype.as_numpy_dtype for dtype in self._types])
 
     def missing(self, indices: np.ndarray) -> np.ndarray:
         """Those that are absent or damaged."""
@@ -150,7 +150,7 @@ class Store:
             else:
                 held += [np.ascontiguousarray(array, dtype.as_numpy_dtype), _integers([])]
             held.append(_integers(next(varying) if shape is None else []))
-        views = [(each.ctypes.data, each.nbytes) for each in held]
+        views = [(buffer.ctypes.data, buffer.nbytes) for buffer in held]
         return np.array(views, np.uint64).tobytes(), held
 
     def _call(self, name: str, numbers: np.ndarray, types: list[Any], *first: Any) -> list[Any]:

@@ -17,6 +17,7 @@ from tfra.plan.node import Identity, Node, Transform, derived
 from tfra.plan.source import Source
 from tfra.plan.stream import Stream
 from tfra.plan.zip import Zip
+from tfra.sources.access import Access, Blocks
 
 
 class Collate(NamedTuple):
@@ -40,13 +41,20 @@ class Group(Transform):
         most = limits.MAX_RECORDS_AN_ELEMENT
         limits.require_within(records_an_element(self), most, "records in an element")
 
-    def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
         """Where each element's run starts in the child, and its size, which may be one for all."""
         raise NotImplementedError
 
     @property
     def longest_run(self) -> int:
         return self.size if self.child.length is None else min(self.size, self.child.length)
+
+    def access_of_children(self, access: Access) -> Access:
+        return Access(access.pattern, *(amount * self.size for amount in access[1:]))
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        records_each = max(1, (self.child.length or 0) // max(1, self.length or 0))
+        return self._even_blocks(below[0].rows // records_each)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,10 +100,10 @@ class Batch(Group):
             self.collate.kind, {"size": self.size, "drop_remainder": self.drop_remainder}
         )
 
-    def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
         first, size = asked.position * self.size, self.size
         if self.length and self.last_size != size:
-            size = xp.where(asked.position == self.length - 1, self.last_size, size)
+            size = arithmetic.where(asked.position == self.length - 1, self.last_size, size)
         if self.parts_read == 1:
             return first, size
         if self.stride > 1:

@@ -23,7 +23,7 @@ from tfra.common.scramble import STEP, wrapped
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.randomness import Randomness
-from tfra.sources.access import Blocks
+from tfra.sources.access import Access, Blocks, Pattern
 
 MAX_WINDOW = 1 << 20
 
@@ -39,47 +39,53 @@ class BlockShuffle(Transform):
 
     def identity(self) -> Identity:
         fields = {"seed": self.randomness.seed, "block_size": self.size, "window": self.window}
-        runs = np.stack([each.values for each in self._runs])
+        runs = np.stack([table.values for table in self._runs])
         return Identity("block_shuffle", fields | {"files": runs})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        epochs, length = xp.epochs(self.randomness, asked), self.length or 0
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        epochs, length = arithmetic.epochs(self.randomness, asked), self.length or 0
         if length <= self.size * self.window:
-            return asked.moved(xp.permute(self.randomness, asked.position, length, epochs))
+            return asked.moved(arithmetic.permute(self.randomness, asked.position, length, epochs))
         epochs = epochs * wrapped(STEP)  # which leaves room for an order for each lane and part
-        place = self._within_windows(asked.position, epochs, xp)
+        place = self._within_windows(asked.position, epochs, arithmetic)
         slot, whole = place // self.size, length // self.size
-        is_whole = xp.where(slot < whole, 1, 0)
-        block = self._block_in(slot * is_whole, epochs, xp) * is_whole + whole * (1 - is_whole)
+        is_whole = arithmetic.where(slot < whole, 1, 0)
+        block = self._block_in(slot * is_whole, epochs, arithmetic) * is_whole + whole * (
+            1 - is_whole
+        )
         numbered = block * self.size + place % self.size
-        run = xp.group_of(self._runs[0], numbered)
-        return asked.moved(numbered - xp.take(self._runs[0], run) + xp.take(self._runs[1], run))
+        run = arithmetic.group_of(self._runs[0], numbered)
+        return asked.moved(
+            numbered - arithmetic.take(self._runs[0], run) + arithmetic.take(self._runs[1], run)
+        )
 
-    def _within_windows(self, position: Vector, epochs: Vector, xp: Arithmetic) -> Vector:
+    def _within_windows(self, position: Vector, epochs: Vector, arithmetic: Arithmetic) -> Vector:
         """The last two windows share what is left evenly, so that neither is very small."""
         span, length = self.size * self.window, self.length or 0
         last_but_one = (-(-length // span) - 2) * span
         last = last_but_one + -(-(length - last_but_one) // (2 * self.size)) * self.size
-        stage = xp.where(position >= last_but_one, 1, 0) + xp.where(position >= last, 1, 0)
-        start = (position // span * span) * xp.where(stage < 1, 1, 0)
-        start += xp.take(Lookup([0, last_but_one, last]), stage)
-        records = xp.take(Lookup([span, last - last_but_one, length - last]), stage)
+        stage = arithmetic.where(position >= last_but_one, 1, 0) + arithmetic.where(
+            position >= last, 1, 0
+        )
+        start = (position // span * span) * arithmetic.where(stage < 1, 1, 0)
+        start += arithmetic.take(Lookup([0, last_but_one, last]), stage)
+        records = arithmetic.take(Lookup([span, last - last_but_one, length - last]), stage)
 
         lanes = 16 if self.window % 16 == 0 and self.window >= 64 else 8
         lane, shortest, longer = (position - start) % lanes, records // lanes, records % lanes
-        is_longer = xp.where(lane < longer, 1, 0)
+        is_longer = arithmetic.where(lane < longer, 1, 0)
         lane_start = start + lane * shortest + lane * is_longer + longer * (1 - is_longer)
         turn = (position - start) // lanes
-        return lane_start + xp.permute(
+        return lane_start + arithmetic.permute(
             self.randomness, turn, shortest + is_longer, epochs + lane_start
         )
 
-    def _block_in(self, slot: Vector, epochs: Vector, xp: Arithmetic) -> Vector:
+    def _block_in(self, slot: Vector, epochs: Vector, arithmetic: Arithmetic) -> Vector:
         turn = slot // self.window
         rounds = (self.length or 0) // self.size // self.window
-        entry = slot % self.window + xp.where(turn >= rounds, self.window, 0)
-        first, count = (xp.take(table, entry) for table in self._parts)
-        return first + xp.permute(self.randomness, turn, count, epochs - 1 - first)
+        entry = slot % self.window + arithmetic.where(turn >= rounds, self.window, 0)
+        first, count = (arithmetic.take(table, entry) for table in self._parts)
+        return first + arithmetic.permute(self.randomness, turn, count, epochs - 1 - first)
 
     @cached_property
     def _parts(self) -> list[Lookup]:
@@ -89,7 +95,7 @@ class BlockShuffle(Transform):
         """
         blocks, parts = (self.length or 0) // self.size, self.window
         steps = itertools.count(round(parts * _GOLDEN_SECTION))
-        step = next(each for each in steps if math.gcd(each, parts) == 1)
+        step = next(candidate for candidate in steps if math.gcd(candidate, parts) == 1)
         cuts = np.array([blocks * n // parts for n in range(parts + 1)])
         order = np.arange(parts) * step % parts
         order = np.concatenate([order, order[np.diff(cuts)[order] > blocks // parts]])
@@ -103,6 +109,11 @@ class BlockShuffle(Transform):
         firsts = np.concatenate([starts[:-1], starts[1:] - left_over])
         sizes = np.concatenate([np.diff(starts) - left_over, left_over])
         return [Lookup((sizes.cumsum() - sizes)[sizes > 0]), Lookup(firsts[sizes > 0])]
+
+    def access_of_children(self, access: Access) -> Access:
+        window = self.size * self.window
+        own = Pattern.BY_BLOCK if window < (self.length or 0) else Pattern.AT_RANDOM
+        return Access(max(access.pattern, own), access.records, math.inf, window, self.size)
 
 
 def block_shuffle(

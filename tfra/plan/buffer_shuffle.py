@@ -64,8 +64,8 @@ class BufferShuffle(Transform):
     def label(self) -> str:
         return f"shuffle(buffer_size={self.buffer_size})"
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return asked.moved(xp.by_epoch(self._order, self.random, asked))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        return asked.moved(arithmetic.by_epoch(self._order, self.random, asked))
 
     def places(self, key: int, epoch: int, positions: np.ndarray) -> np.ndarray:
         return self._orders.at(self.randomness.seeds(key, epoch), positions)

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Choice, Identity, Node, covering_spec
+from tfra.sources.access import Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,9 +59,14 @@ class Concatenate(Choice):
     def identity(self) -> Identity:
         return Identity("concatenate", {"datasets": len(self.children)})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
-        children = xp.group_of(self.starts, asked.position)
-        return children, asked.moved(asked.position - xp.take(self.starts, children))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Request]:
+        children = arithmetic.group_of(self.starts, asked.position)
+        return children, asked.moved(asked.position - arithmetic.take(self.starts, children))
 
     def end_of(self, child: int) -> int | None:
         return next(map(int, self.starts.values[child + 1 :]), None)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        pairs = zip(below, self.starts.values, strict=False)
+        starts = np.unique(np.concatenate([blocks.starts + first for blocks, first in pairs]))
+        return Blocks(starts, below[0].rows)

@@ -47,15 +47,17 @@ class Draw(Transform):
         arrays = {"labels": self.classes.members.values, "shares": shares}
         return Identity(self.randomness.kind, fields | arrays)
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        epochs = xp.epochs(self.randomness, asked)
-        slots = xp.permute(self.randomness, asked.position, self.length, epochs)
-        classes = xp.group_of(self._by_class[0], slots)
-        first_slot, quota, first, size, start = (xp.take(each, classes) for each in self._by_class)
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        epochs = arithmetic.epochs(self.randomness, asked)
+        slots = arithmetic.permute(self.randomness, asked.position, self.length, epochs)
+        classes = arithmetic.group_of(self._by_class[0], slots)
+        first_slot, quota, first, size, start = (
+            arithmetic.take(table, classes) for table in self._by_class
+        )
         turns = (first + epochs * quota + slots - first_slot) % size
         # Negative epochs give each class an order that is no epoch's and no other class's.
-        member = xp.permute(self.randomness, turns, size, -1 - classes)
-        return asked.moved(xp.take(self.classes.members, start + member))
+        member = arithmetic.permute(self.randomness, turns, size, -1 - classes)
+        return asked.moved(arithmetic.take(self.classes.members, start + member))
 
 
 def balance(

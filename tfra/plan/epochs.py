@@ -9,8 +9,10 @@ from typing import Any
 
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.arrangements import Arrangement, FrozenOrder
-from tfra.plan.node import Aligned, Identity, Node, has_note, walk
+from tfra.plan.hints import has_note
+from tfra.plan.node import Aligned, Identity, Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
+from tfra.sources.access import Access, Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,7 +28,7 @@ class AtEpoch(Aligned):
     def identity(self) -> Identity:
         return Identity("at_epoch", {"k": self.epoch})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.position * 0 + self.epoch, asked.part)
 
 
@@ -48,8 +50,10 @@ class FromEpoch(Aligned):
     def identity(self) -> Identity:
         return Identity("from_epoch", {"k": self.first})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return Request(asked.position, xp.epochs(self.randomness, asked) + self.first, asked.part)
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        return Request(
+            asked.position, arithmetic.epochs(self.randomness, asked) + self.first, asked.part
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,8 +87,14 @@ class Cache(Aligned):
     def identity(self) -> Identity:
         return Identity("cache", {"count": self.count} if self.is_filled else {})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.position * 0, asked.part)
+
+    def access_of_children(self, access: Access) -> Access:
+        return Access() if self.is_filled else access
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return self._even_blocks(below[0].rows) if self.is_filled else below[0]
 
 
 def is_filled(node: Node) -> bool:
@@ -94,7 +104,7 @@ def is_filled(node: Node) -> bool:
 
 def randomness_in(plan: Node) -> list[Randomness]:
     """Each random transform once. Backups store their states in this order."""
-    return list(dict.fromkeys(each for node in walk(plan) for each in node.random))
+    return list(dict.fromkeys(randomness for node in walk(plan) for randomness in node.random))
 
 
 def arrangements_in(plan: Node) -> list[Arrangement]:
@@ -116,7 +126,9 @@ def has_unseeded_arrangement(plan: Node) -> bool:
 
 def new_randomness(kind: str, seed: int | None, *inputs: Node, by_epoch: bool = True) -> Randomness:
     steps = (node for node in walk(*inputs) if node.children)
-    upstream = {each for node in steps for each in node.random if each.kind != DRAWS}
+    upstream = {
+        randomness for node in steps for randomness in node.random if randomness.kind != DRAWS
+    }
     return Randomness(kind, seed, len(upstream), by_epoch)
 
 
@@ -133,16 +145,19 @@ def counted_nodes(plan: Node) -> dict[Node, int]:
 
     epochs = {plan: 1}
     for parent in reversed(walk(plan, below=counted_children)):
-        for child in parent.children if parent.epochs_a_pass is not None else ():
-            epochs[child] = max(epochs.get(child, 0), epochs[parent] * (parent.epochs_a_pass or 0))
-    return {node: epochs[node] for node in met if any(each.by_epoch for each in node.random)}
+        if parent.epochs_a_pass is not None:
+            for child in parent.children:
+                epochs[child] = max(epochs.get(child, 0), epochs[parent] * parent.epochs_a_pass)
+    return {
+        node: epochs[node] for node in met if any(randomness.by_epoch for randomness in node.random)
+    }
 
 
 def epochs_a_pass(plan: Node) -> dict[Randomness, int]:
     epochs: dict[Randomness, int] = {}
     for node, count in counted_nodes(plan).items():
-        for each in node.random:
-            epochs[each] = max(count, epochs.get(each, 0))
+        for randomness in node.random:
+            epochs[randomness] = max(count, epochs.get(randomness, 0))
     return epochs
 
 
@@ -152,28 +167,31 @@ def reorders_by_epoch(plan: Node) -> bool:
 
 def unseeded_order(plan: Node, counts: Callable[[Randomness], bool]) -> Randomness | None:
     """The first transform that picks or orders records with no seed, of those that `counts`."""
-    orders = (each for node in walk(plan) if node.reorders for each in node.random)
-    return next((each for each in orders if each.seed is None and counts(each)), None)
+    orders = (randomness for node in walk(plan) if node.reorders for randomness in node.random)
+    return next(
+        (randomness for randomness in orders if randomness.seed is None and counts(randomness)),
+        None,
+    )
 
 
-def twins(plan: Node) -> dict[Randomness, Randomness]:
+def epoch_leaders(plan: Node) -> dict[Randomness, Randomness]:
     """For each counted transform, the first with its key and length, whose epoch it takes.
 
     So equal seeds still pair in a `zip` after one of its inputs has been read alone.
     """
     first: dict[object, Randomness] = {}
     return {
-        each: first.setdefault((each.key, node.length, count), each)
+        randomness: first.setdefault((randomness.key, node.length, count), randomness)
         for node, count in counted_nodes(plan).items()
-        for each in node.random
+        for randomness in node.random
     }
 
 
-def seeds_at(asked: Request, keys: tuple[Randomness, ...], xp: Arithmetic) -> list[Vector]:
+def seeds_at(asked: Request, keys: tuple[Randomness, ...], arithmetic: Arithmetic) -> list[Vector]:
     """For each key, the two halves of each element's seed."""
     size, halves = 2**62, []
     for key in keys:
-        epochs = xp.epochs(key, asked)
-        first = xp.permute(key, asked.position % size, size, epochs)
-        halves += [first, xp.permute(key, (first + asked.part) % size, size, epochs)]
+        epochs = arithmetic.epochs(key, asked)
+        first = arithmetic.permute(key, asked.position % size, size, epochs)
+        halves += [first, arithmetic.permute(key, (first + asked.part) % size, size, epochs)]
     return halves

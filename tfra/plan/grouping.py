@@ -30,8 +30,8 @@ def parts_of_groups(
     commonest = label[np.lexsort((counts, group))][np.cumsum(np.bincount(group)) - 1]
 
     parts = np.empty(len(sizes), np.int64)
-    for each in np.unique(commonest):
-        own = order[commonest[order] == each]
+    for common in np.unique(commonest):
+        own = order[commonest[order] == common]
         parts[own] = cut_in_order(sizes[own], shares)
     for empty in np.flatnonzero(
         (np.bincount(parts, minlength=len(shares)) == 0) & (np.array(shares) > 0)

@@ -18,6 +18,7 @@ from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
+from tfra.sources.access import Access, Blocks
 
 Locate = Callable[[np.ndarray], np.ndarray]
 
@@ -40,10 +41,13 @@ class Runs(Transform):
         fields = {"firsts": self.firsts.values, "starts": self.starts.values, "step": self.step}
         return Identity("runs", fields)
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        run = xp.group_of(self.starts, asked.position)
-        within = asked.position - xp.take(self.starts, run)
-        return asked.moved(xp.take(self.firsts, run) + within * self.step)
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        run = arithmetic.group_of(self.starts, asked.position)
+        within = asked.position - arithmetic.take(self.starts, run)
+        return asked.moved(arithmetic.take(self.firsts, run) + within * self.step)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return Blocks(self.starts.values, max(1, below[0].rows // self.step))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,8 +77,8 @@ class Interleave(Transform):
             fields["seeds"] = [buffer.pop("seed") for buffer in fields["buffers"]]
         return Identity("interleave", fields)
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return asked.moved(xp.by_epoch(self._order, self.random, asked))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        return asked.moved(arithmetic.by_epoch(self._order, self.random, asked))
 
     def _order(self, *states: tuple[int, int]) -> Locate:
         is_split = tuple(bool(shuffle.randomness.split) for shuffle in self.buffers)
@@ -95,6 +99,9 @@ class Interleave(Transform):
             return _schedule(starts[files], np.diff(starts)[files], cycle, block)
 
         return schedule
+
+    def access_of_children(self, access: Access) -> Access:
+        return access  # Each file is read in order.
 
 
 def interleave(

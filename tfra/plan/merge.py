@@ -23,6 +23,7 @@ from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.interleave import Locate
 from tfra.plan.node import Choice, Identity, Node
 from tfra.plan.randomness import Randomness
+from tfra.sources.access import Access
 
 MOST_LISTED = 1 << 26
 """A finite merge lists its order, at 8 bytes an element."""
@@ -56,16 +57,19 @@ class Merge(Choice):
             return Identity(self.call.kind, self.call.fields | self.randomness.fields())
         return self.call
 
-    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
-        picks = xp.by_epoch(self.order, self.random, asked)
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Request]:
+        picks = arithmetic.by_epoch(self.order, self.random, asked)
         return picks % len(self.inputs), asked.moved(picks // len(self.inputs))
+
+    def access_of_children(self, access: Access) -> Access:
+        return access  # Each child is read in order.
 
 
 def sampled(
     inputs: Sequence[Node], weights: np.ndarray, stops: bool, randomness: Randomness
 ) -> Merge | None:
     """Independent picks by weight. None where the length would depend on them."""
-    lengths: list[Any] = [each.length for each in inputs]
+    lengths: list[Any] = [child.length for child in inputs]
     if set(lengths) == {None}:
         count, order = None, functools.partial(_endless_picks, weights / weights.sum())
     elif None in lengths or stops or not weights.all() or sum(lengths) > MOST_LISTED:
@@ -99,8 +103,8 @@ def with_tf_datas_picks(merge: Merge, select: Function) -> Merge:
 def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: bool) -> Node | None:
     """The inputs that `choices` names, over and over if it `cycles`."""
     width, per_cycle = len(inputs), np.bincount(choices, minlength=len(inputs))
-    ends = np.array([MOST_LISTED if each.length is None else each.length for each in inputs])
-    is_endless = np.array([each.length is None for each in inputs])
+    ends = np.array([MOST_LISTED if child.length is None else child.length for child in inputs])
+    is_endless = np.array([child.length is None for child in inputs])
     call = Identity("choose_from_datasets", {"choices": choices, "cycles": cycles, "stops": stops})
     if cycles and is_endless[choices].all():
         picks, steps = _numbered(choices, width), per_cycle[choices] * width

@@ -49,11 +49,11 @@ class Mix(Choice):
     def identity(self) -> Identity:
         return Identity("mix", {"quotas": list(self.quotas), "seed": self.randomness.seed})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
-        epochs = xp.epochs(self.randomness, asked)
-        slots = xp.permute(self.randomness, asked.position, self.length, epochs)
-        inputs = xp.group_of(self._tables[0], slots)
-        start, quota, length = (xp.take(table, inputs) for table in self._tables)
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Request]:
+        epochs = arithmetic.epochs(self.randomness, asked)
+        slots = arithmetic.permute(self.randomness, asked.position, self.length, epochs)
+        inputs = arithmetic.group_of(self._tables[0], slots)
+        start, quota, length = (arithmetic.take(table, inputs) for table in self._tables)
         drawn_before = epochs * quota + slots - start
         return inputs, Request(drawn_before % length, drawn_before // length, asked.part)
 

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import tensorflow as tf
 
 from tfra.common import limits
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.randomness import Randomness
+from tfra.sources.access import Access, Blocks, Pattern
 
 Value = TypeVar("Value")
-Note = Literal["unseeded", "one name"]
 
 _SHALLOW, _FRAMES_A_NODE = 100, 5
 
@@ -98,6 +100,20 @@ class Node:
         """How many of its children's epochs one pass uses; None if it sets their epochs itself."""
         return 1
 
+    def access_of_children(self, access: Access) -> Access:
+        """How its children are read, if it is read so. That decides what is staged."""
+        if not self.reorders:
+            return access
+        reach = math.inf if self.random[0].by_epoch else access.reach
+        return access._replace(pattern=Pattern.AT_RANDOM, reach=reach)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        """Given its children's, the runs of its own elements that lie together in storage."""
+        return self._even_blocks(min((blocks.rows for blocks in below), default=1))
+
+    def _even_blocks(self, rows: int) -> Blocks:
+        return Blocks(np.array([0, self.length or 0]), max(1, rows))
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Transform(Node):
@@ -112,7 +128,7 @@ class Transform(Node):
     def with_children(self, *children: Node) -> Node:
         return dataclasses.replace(self, child=children[0])
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         """Which of the child's positions stand at those `asked` for, and in which epochs."""
         return asked
 
@@ -121,42 +137,18 @@ class Transform(Node):
 class Aligned(Transform):
     """Each position stands for the child's same one, so the child may be a stream."""
 
+    def access_of_children(self, access: Access) -> Access:
+        return access
 
-@dataclass(frozen=True, eq=False)
-class Caching:
-    """What `from_dataset(cache=…)` asks for."""
-
-    folder: str  # or "" for memory
-    made: dict[Any, Any] = dataclasses.field(default_factory=dict)  # by execution, to be shared
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Hint(Aligned):
-    """It changes no element: `prefetch`, `with_options`, or a note about the steps before it.
-
-    "unseeded" says that an order with no seed was fixed when the plan was made, so that no other
-    process can take it on. "one name" says that a shuffle has only one element to move.
-    """
-
-    prefetch: int | None = None
-    options: Any = None
-    note: Note | None = None
-    caching: Caching | None = None  # for the steps before it
-
-    def identity(self) -> None:
-        return None
-
-    def label(self) -> str:
-        if self.prefetch is not None:
-            return "prefetch()"
-        return "" if self.options is None else "with_options()"
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return below[0]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Choice(Node):
     """Each element comes from one of several children, as in `concatenate` and `mix`."""
 
-    def locate(self, asked: Request, xp: Arithmetic) -> tuple[Vector, Request]:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Request]:
         """For each position, which child it comes from and what that child is asked for."""
         raise NotImplementedError
 
@@ -188,7 +180,7 @@ def walk(*plans: Node, below: Callable[[Node], Iterable[Node]] | None = None) ->
     done: dict[Any, None] = {}
     path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(plans))]
     while path:
-        if child := next((each for each in path[-1][1] if each not in done), None):
+        if child := next((candidate for candidate in path[-1][1] if candidate not in done), None):
             path.append((child, iter(below(child) if below else child.children)))
         else:
             done[path.pop()[0]] = None
@@ -212,19 +204,27 @@ def derived(rule: Callable[[Any], Value]) -> Callable[[Node], Value]:
     return answer
 
 
-def peeled(plan: Node, goes: Callable[[Node], bool]) -> tuple[Node, Callable[[Node], Node]]:
+@derived
+def blocks_of(node: Node) -> Blocks:
+    """`block_shuffle` takes its default from them, so they are part of a stored format."""
+    return node.blocks_from([blocks_of(child) for child in node.children])
+
+
+def split_off_last_steps(
+    plan: Node, goes: Callable[[Node], bool]
+) -> tuple[Node, Callable[[Node], Node]]:
     """What lies below the last steps, and what applies those to another plan."""
     steps = []
     while len(plan.children) == 1 and goes(plan):
         steps.append(plan)
         (plan,) = plan.children
 
-    def again(below: Node) -> Node:
+    def reapply(below: Node) -> Node:
         for step in reversed(steps):
             below = step.with_children(below)
         return below
 
-    return plan, again
+    return plan, reapply
 
 
 def rebuilt(
@@ -232,7 +232,7 @@ def rebuilt(
 ) -> Node:
     """With `change` applied to every node, children first, but to none below a `stop`."""
     done: dict[Node, Node] = {}
-    for node in walk(plan, below=lambda each: () if stop(each) else each.children):
+    for node in walk(plan, below=lambda current: () if stop(current) else current.children):
         children = tuple(done.get(child, child) for child in node.children)
         done[node] = change(node if children == node.children else node.with_children(*children))
     return done[plan]
@@ -244,8 +244,9 @@ def allow_recursion(plan: Node) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_A_NODE * plan.depth))
 
 
-def has_note(plan: Node, note: Note) -> bool:
-    return any(isinstance(node, Hint) and node.note == note for node in walk(plan))
+def unknown_node(node: Node) -> NotImplementedError:
+    """For the end of a pass that treats each shape of node in its own way."""
+    return NotImplementedError(f"This pass does not know the node {type(node).__name__}.")
 
 
 def require_index_level(plan: Node, what: str) -> None:

@@ -48,9 +48,9 @@ class Patches(Transform):
         are_close = any(count > 1 and shift < (size or math.inf) for size, shift, count in axes)
         return are_close or self.has_moved_patches
 
-    def corners(self, asked: Request, xp: Arithmetic) -> np.ndarray:
+    def corners(self, asked: Request, arithmetic: Arithmetic) -> np.ndarray:
         """A row for each position."""
-        elements, _, numbers = self.locate(asked, xp)
+        elements, _, numbers = self.locate(asked, arithmetic)
         extents = self.extents[elements] if self.firsts else self.extents
         return np.stack(self.tiling.corner(numbers, list(extents.T)), axis=1)
 
@@ -64,13 +64,15 @@ class Patches(Transform):
     def label(self) -> str:
         return f"patches({self.tiling.size}, shift={self.tiling.shift})"
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         if not self.firsts:
             total = self.tiling.total
             return Request(asked.position // total, asked.epoch_offset, asked.position % total)
-        element = xp.group_of(self.firsts, asked.position)
-        counts = [xp.take(each, element) for each in self.counts if isinstance(each, Lookup)]
-        places = unravel(asked.position - xp.take(self.firsts, element), counts)
+        element = arithmetic.group_of(self.firsts, asked.position)
+        counts = [
+            arithmetic.take(table, element) for table in self.counts if isinstance(table, Lookup)
+        ]
+        places = unravel(asked.position - arithmetic.take(self.firsts, element), counts)
         number = 0
         for place, most in zip(places, self.tiling.counts, strict=True):
             number = number * most + place
@@ -83,7 +85,7 @@ class PatchSource(Source):
 
     total: int
 
-    def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
+    def arguments(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, ...]:
         return (asked.position * self.total + asked.part,)
 
 
@@ -97,7 +99,7 @@ class Whole(Aligned):
     def label(self) -> str:
         return ""
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.epoch_offset, asked.part * 0)
 
 

@@ -41,7 +41,7 @@ class Randomness:
         self.parts: list[Any] = []  # what `take` and `skip` have kept of its orders
         self.generator: int | None = None  # the identity of the variable that its draws stand for
 
-    def again(self, uses_before: int = 0) -> Randomness:
+    def for_another_use(self, uses_before: int = 0) -> Randomness:
         """For another use of the same draws, which agrees with this one only by a given seed.
 
         A generator's seed ends with the number of its use, which moves on by `uses_before`.
@@ -81,8 +81,8 @@ class Randomness:
         """The key and the first epoch of a pass that uses up so many epochs, in a graph or not."""
         if tf.executing_eagerly():
             first = self.epoch
-            for each in filter(None, (self, self._leader)):
-                each._move_to(first + epochs)
+            for counter in filter(None, (self, self._leader)):
+                counter._move_to(first + epochs)
             return [self.key, first]
         step = tf.constant([0, wrapped(epochs)], tf.int64)
         following = self._in_graph().assign_add(step)

@@ -31,7 +31,7 @@ class Repeat(Transform):
     def identity(self) -> Identity:
         return Identity("repeat", {"count": self.count})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         period = max(1, self.period)
         offset = asked.epoch_offset * self.epochs_a_pass + asked.position // period
         return Request(asked.position % period, offset, asked.part)

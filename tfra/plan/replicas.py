@@ -45,7 +45,7 @@ class ProcessPart(Aligned):
     def identity(self) -> None:
         return None
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.epoch_offset, asked.part * 0 + self.index)
 
 
@@ -56,7 +56,7 @@ def last_batches(node: Node) -> tuple[Batch, ...]:
         return (node,)
     if node.is_stream or isinstance(node, Patches):
         return ()
-    return tuple(dict.fromkeys(each for child in node.children for each in last_batches(child)))
+    return tuple(dict.fromkeys(batch for child in node.children for batch in last_batches(child)))
 
 
 @derived
@@ -149,7 +149,7 @@ def split_for(plan: Node, replicas: int, in_runs: bool = False) -> Node:
     allow_recursion(plan)
     cuts_after_reading = any(batch.collate.needs_whole_batch for batch in last_batches(plan))
     # Replicas read fewer blocks if each takes every n-th record of a batch.
-    has_blocks = any(isinstance(each, BlockShuffle) for each in walk(plan))
+    has_blocks = any(isinstance(node, BlockShuffle) for node in walk(plan))
     strided = has_blocks and not (in_runs or cuts_after_reading or gives_ready_batches(plan))
     return _Splitter(replicas, replicas if strided else 1).split(plan, may_merge=True)
 

@@ -12,8 +12,9 @@ from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.epochs import reorders_by_epoch
-from tfra.plan.node import Identity, Node, Transform, finite_length, require_index_level
+from tfra.plan.node import Identity, Node, Transform, blocks_of, finite_length, require_index_level
 from tfra.plan.source import hooked_sequence
+from tfra.sources.access import Access, Blocks, Pattern
 
 Drawn = Literal["records", "groups"]
 
@@ -36,8 +37,18 @@ class Select(Transform):
     def identity(self) -> Identity:
         return Identity("select", {"count": self.length, "positions": self.positions.values})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        return asked.moved(xp.take(self.positions, asked.position))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        return asked.moved(arithmetic.take(self.positions, asked.position))
+
+    def access_of_children(self, access: Access) -> Access:
+        steps_back = (np.diff(self.positions.values) < 0).sum()
+        if steps_back > self.length // blocks_of(self.child).rows + 8:
+            return access._replace(pattern=Pattern.AT_RANDOM)
+        sparseness = max(1, (self.child.length or 0) / max(1, self.length))
+        return access._replace(window=access.window * sparseness)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return self._even_blocks(below[0].rows * self.length // max(1, self.child.length or 0))
 
 
 def select(plan: Node, indices_or_mask: Any) -> Select:
@@ -74,8 +85,9 @@ def checked_positions(indices_or_mask: Any, length: int | None) -> np.ndarray:
         if len(given) != length:
             raise IndexError(f"The mask has {len(given)} entries for {length} elements.")
         return np.flatnonzero(given).astype(np.int64, copy=False)
-    for extreme in (given.min(), given.max()) if given.size else ():
-        checked_position(int(extreme), length)
+    if given.size:
+        for extreme in (given.min(), given.max()):
+            checked_position(int(extreme), length)
     positions = given.astype(np.int64)
     positions[positions < 0] += length or 0
     return positions

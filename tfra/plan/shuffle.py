@@ -23,6 +23,6 @@ class Shuffle(Transform):
         order = self.randomness
         return Identity(order.kind, {"seed": order.seed, "one_order": not order.by_epoch})
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
-        epochs = xp.epochs(self.randomness, asked)
-        return asked.moved(xp.permute(self.randomness, asked.position, self.length, epochs))
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
+        epochs = arithmetic.epochs(self.randomness, asked)
+        return asked.moved(arithmetic.permute(self.randomness, asked.position, self.length, epochs))

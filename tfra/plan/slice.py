@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
+from tfra.sources.access import Access, Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,8 +26,18 @@ class Slice(Transform):
     def identity(self) -> Identity:
         return self.call
 
-    def locate(self, asked: Request, xp: Arithmetic) -> Request:
+    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return asked.moved(asked.position * self.step + self.start)
+
+    def access_of_children(self, access: Access) -> Access:
+        return access._replace(window=access.window * self.step, block=access.block * self.step)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        (starts, rows), count = below[0], self.count or 0
+        within = np.clip(-((self.start - starts) // self.step), 0, count)
+        # The first block of a file that is entered midway ends where the file's own does.
+        lead = -(self.start - starts[starts <= self.start].max()) % rows // self.step
+        return Blocks(np.unique([0, min(lead, count), *within, count]), max(1, rows // self.step))
 
 
 def take(plan: Node, count: int) -> Node:

@@ -12,10 +12,12 @@ import tensorflow as tf
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.arrangements import Listing
 from tfra.plan.epochs import Cache, counted_nodes
+from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Identity, Node, derived, rebuilt, walk
+from tfra.plan.node import Identity, Node, derived, rebuilt, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.zip import Zip
+from tfra.sources.access import Blocks
 from tfra.sources.reader import Reader
 from tfra.sources.sequence import ANY_EPOCH, SequenceReader
 
@@ -46,16 +48,19 @@ class Source(Node):
     def label(self) -> str:
         return self.reader.title
 
-    def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
+    def arguments(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, ...]:
         """What the reader is called with."""
-        return (self.rows_at(asked.position, xp),)
+        return (self.rows_at(asked.position, arithmetic),)
 
-    def rows_at(self, positions: Vector, xp: Arithmetic) -> Vector:
+    def rows_at(self, positions: Vector, arithmetic: Arithmetic) -> Vector:
         if self.sorted_by:
-            return xp.take(self.sorted_by.rows_by_name, positions)
+            return arithmetic.take(self.sorted_by.rows_by_name, positions)
         if self.arrangement and self.arrangement.rows:
-            return xp.take(self.arrangement.rows, positions)
+            return arithmetic.take(self.arrangement.rows, positions)
         return positions
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return self.reader.blocks()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,10 +77,10 @@ class Sequence(Source):
     reader: SequenceReader
     randomness: Randomness | None  # counts the epochs, if it has hooks
 
-    def arguments(self, asked: Request, xp: Arithmetic) -> tuple[Vector, ...]:
-        if self.randomness is None or xp.peeking:
+    def arguments(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, ...]:
+        if self.randomness is None or arithmetic.peeking:
             return asked.position, asked.position * 0 + ANY_EPOCH
-        return asked.position, xp.epochs(self.randomness, asked)
+        return asked.position, arithmetic.epochs(self.randomness, asked)
 
 
 def sequence(items: Any, length: int, spec: Any, workers: int) -> Node:
@@ -86,7 +91,7 @@ def sequence(items: Any, length: int, spec: Any, workers: int) -> Node:
 
 
 def sources_in(*plans: Node) -> list[Source]:
-    return [each for each in walk(*plans) if isinstance(each, Source)]
+    return [node for node in walk(*plans) if isinstance(node, Source)]
 
 
 @derived
@@ -111,7 +116,7 @@ def by_name(plan: Node) -> Node:
 
 
 def sequences_in(plan: Node) -> list[SequenceReader]:
-    return [each.reader for each in walk(plan) if isinstance(each, Sequence)]
+    return [node.reader for node in walk(plan) if isinstance(node, Sequence)]
 
 
 def seed_random_starts(plan: Node) -> None:
@@ -122,4 +127,4 @@ def seed_random_starts(plan: Node) -> None:
 
 def hooked_sequence(plan: Node) -> Node | None:
     """One whose hooks run, so that it can be in only one epoch at a time."""
-    return next((each for each in counted_nodes(plan) if isinstance(each, Sequence)), None)
+    return next((node for node in counted_nodes(plan) if isinstance(node, Sequence)), None)

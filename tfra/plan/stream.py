@@ -12,9 +12,11 @@ from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.compat.functions import Function, operations_of
 from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.buffer_shuffle import StockRandomness
+from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Identity, Node, derived
+from tfra.plan.node import Identity, Node, derived
 from tfra.plan.randomness import Randomness
+from tfra.sources.access import Access
 
 ENDLESS, UNKNOWN = -1, -2  # as tf.data counts
 FOREIGN = "foreign"
@@ -67,7 +69,9 @@ class Stream(Node):
         return ENDLESS_EPOCHS if self.method == "repeat" or self.captures else 1
 
     def identity(self) -> Identity:
-        fields = {name: each for name, each in self.arguments.items() if _is_plain(each)}
+        fields = {
+            name: argument for name, argument in self.arguments.items() if _is_plain(argument)
+        }
         fields.pop("num_parallel_calls", None)
         fields.pop("parts", None)
         if self.arrangement:
@@ -85,6 +89,9 @@ class Stream(Node):
             return f"shuffle(buffer_size={self.arguments['buffer_size']})"
         return super().label()
 
+    def access_of_children(self, access: Access) -> Access:
+        return access  # A stream reads its inputs in order.
+
 
 def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if type(value) is list else type(value) in (int, bool)
@@ -92,7 +99,7 @@ def _is_plain(value: Any) -> bool:
 
 def functions_of(node: Node) -> list[Function]:
     if isinstance(node, Stream):
-        return [each for each in node.arguments.values() if isinstance(each, Function)]
+        return [argument for argument in node.arguments.values() if isinstance(argument, Function)]
     return [node.function] if isinstance(node, Map) else []
 
 

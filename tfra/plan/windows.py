@@ -47,9 +47,9 @@ class Windows(Group):
             "sliding_windows", fields | ({"within": self.within.values} if self.within else {})
         )
 
-    def runs(self, asked: Request, xp: Arithmetic) -> tuple[Any, Any]:
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
         if not self.within:
             return asked.position * self.shift, self.size
-        run = xp.group_of(self.firsts, asked.position)
-        offset = (asked.position - xp.take(self.firsts, run)) * self.shift
-        return xp.take(self.within, run) + offset, self.size
+        run = arithmetic.group_of(self.firsts, asked.position)
+        offset = (asked.position - arithmetic.take(self.firsts, run)) * self.shift
+        return arithmetic.take(self.within, run) + offset, self.size

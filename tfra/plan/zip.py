@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfra.common.specs import require_shallow
 from tfra.plan.node import Identity, Node
+from tfra.sources.access import Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,6 +39,9 @@ class Zip(Node):
 
     def packed(self, sides: list[Any]) -> Any:
         return tf.nest.pack_sequence_as(self.structure, sides)
+
+    def blocks_from(self, below: list[Blocks]) -> Blocks:
+        return min(below, key=lambda blocks: blocks.rows)
 
 
 def zip_plans(plans: Any) -> Zip:

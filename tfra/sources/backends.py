@@ -70,10 +70,12 @@ def compiled_backend(
     compiled = ops.CompiledReader(layout, tensor_types(*columns), fetch)
     patches = functools.partial(_compiled_patches, numbers, columns, layout, fetch)
     if fetch:
-        in_runs = any(each.in_runs for each in layout.columns)
+        in_runs = any(column.in_runs for column in layout.columns)
         read = functools.partial(_shaped, compiled.read, () if in_runs else columns)
         return Backend("remote", numbers, read, _from_python(read, columns), patches=patches)
-    used = [layout.formats[n] for each in layout.columns for n in np.unique(each.segments[:, 2])]
+    used = [
+        layout.formats[n] for column in layout.columns for n in np.unique(column.segments[:, 2])
+    ]
     return Backend(
         "native",
         numbers,

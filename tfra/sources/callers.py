@@ -31,8 +31,8 @@ class Callers:
         step = -(-len(indices) // self._workers) if has_getitems(self._items) else 1
         shares = [indices[at : at + step] for at in range(0, len(indices), max(1, step))]
         fetch = functools.partial(_fetch, None if self._in_processes else self._items, convert)
-        each = self._started().map if self._workers > 1 or self._in_processes else map
-        return [item for share in each(fetch, shares) for item in share]
+        apply = self._started().map if self._workers > 1 or self._in_processes else map
+        return [item for share in apply(fetch, shares) for item in share]
 
     def note_change(self) -> None:
         """Processes hold a copy of the object, so they are forked anew."""
@@ -50,7 +50,7 @@ class Callers:
 
 def has_getitems(items: Any) -> bool:
     """Not if a subclass has changed `__getitem__` alone."""
-    names = (vars(each).keys() & {"__getitem__", "__getitems__"} for each in type(items).__mro__)
+    names = (vars(base).keys() & {"__getitem__", "__getitems__"} for base in type(items).__mro__)
     return "__getitems__" in next(filter(None, names), ()) and callable(items.__getitems__)
 
 

@@ -42,8 +42,8 @@ class ColumnarReader(Reader):
             n: self._decoders[n].type if n in self._decoders else self.columns[n]
             for n in sorted(self.column_of_leaf)
         }
-        self.spec = self._packed({n: _spec(each) for n, each in self._types.items()})
-        self.stackable = not any(each.varies for each in self._types.values())
+        self.spec = self._packed({n: _spec(column) for n, column in self._types.items()})
+        self.stackable = not any(column.varies for column in self._types.values())
 
     def use_python(
         self, numbers: Sequence[int], read: Read, read_parts: ReadParts | None = None
@@ -57,45 +57,47 @@ class ColumnarReader(Reader):
         return tuple(column.kind == "arrays" and not column.shape for column in columns)
 
     def read_plan(self, access: Access) -> ReadPlan:
+        return self.plan_through(self._backends, access)
+
+    def plan_through(self, backends: Sequence[Backend], access: Access) -> ReadPlan:
+        """`backends` may stand in for its own, as those of a staged copy do."""
         parallel_above = ReadPlan.parallel_above_bytes
-        if not any(each.read_ahead for each in self._backends):
+        if not any(backend.read_ahead for backend in backends):
             parallel_above = math.inf  # Python runs one thread at a time.
-        elif any(each.decode_ahead or each.keeps_a_core_busy for each in self._backends):
+        elif any(backend.decode_ahead or backend.keeps_a_core_busy for backend in backends):
             parallel_above = 0
         return ReadPlan(
-            self.read,
-            self.read_tensors,
-            functools.partial(self._paths_taken, access),
+            functools.partial(self._read_through, backends),
+            functools.partial(self._tensors_through, backends),
+            functools.partial(self._paths_taken, backends, access),
             functools.partial(self.advice, access),
             record_from=None if self.stackable else self.record_from,
-            read_ahead=self._read_ahead,
+            read_ahead=functools.partial(_read_ahead, backends),
             parallel_above_bytes=parallel_above,
         )
 
-    def _read_ahead(self, indices: tf.Tensor) -> tf.Tensor:
-        for backend in self._backends:
-            indices = backend.read_ahead(indices) if backend.read_ahead else indices
-        return indices
-
     def read(self, *indices: np.ndarray) -> Rows:
-        arrays = self._decoded([each.read(*indices) for each in self._backends], indices[0])
-        count = len(indices[0])
+        return self._read_through(self._backends, *indices)
+
+    def _read_through(self, backends: Sequence[Backend], *indices: np.ndarray) -> Rows:
+        read = {backend: backend.read(*indices) for backend in backends}
+        arrays, count = self._decoded(read, indices[0]), len(indices[0])
         return [_rows(self._types[n], iter(arrays[n]), count) for n in self.column_of_leaf]
 
-    def read_tensors(self, *indices: tf.Tensor) -> Any:
-        read = [each.read_tensors(*indices) for each in self._backends]
+    def _tensors_through(self, backends: Sequence[Backend], *indices: tf.Tensor) -> Any:
+        read = {backend: backend.read_tensors(*indices) for backend in backends}
         tensors = self._decoded(read, indices[0])
-        stacks = {n: _stack(each, tensors[n]) for n, each in self._types.items()}
+        stacks = {n: _stack(column, tensors[n]) for n, column in self._types.items()}
         return self._packed(stacks) if self.stackable else tuple(stacks.values())
 
-    def _decoded(self, by_backend: list[Sequence[Any]], indices: Any) -> dict[int, Any]:
+    def _decoded(self, by_backend: Mapping[Backend, Sequence[Any]], indices: Any) -> dict[int, Any]:
         stored = {}
-        for backend, arrays in zip(self._backends, by_backend, strict=True):
+        for backend, arrays in by_backend.items():
             at = 0
             for n in backend.columns:
                 stored[n] = arrays[at : (at := at + self._widths[n])]
         return stored | {
-            n: decode([array for each in decode.inputs for array in stored[each]], indices)
+            n: decode([array for number in decode.inputs for array in stored[number]], indices)
             for n, decode in self._decoders.items()
         }
 
@@ -112,16 +114,23 @@ class ColumnarReader(Reader):
     def advice(self, access: Access) -> Iterable[str]:
         return ()
 
-    def _paths_taken(self, access: Access) -> list[str]:
-        names = self._ways(access)
-        names |= {n: names[each.inputs[0]] for n, each in self._decoders.items()}
-        return [f"{self.layout_of(n)}, {each}: {names[n]}" for n, each in self._types.items()]
+    def _paths_taken(self, backends: Sequence[Backend], access: Access) -> list[str]:
+        names = self._ways(backends, access)
+        names |= {n: names[decoder.inputs[0]] for n, decoder in self._decoders.items()}
+        return [f"{self.layout_of(n)}, {column}: {names[n]}" for n, column in self._types.items()]
 
-    def _ways(self, access: Access) -> dict[int, str]:
-        return {n: backend.name for backend in self._backends for n in backend.columns}
+    def _ways(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
+        return {n: backend.name for backend in backends for n in backend.columns}
 
     def _packed(self, by_number: Mapping[int, Any]) -> Any:
         return tf.nest.map_structure(lambda number: by_number[number], self._structure)
+
+
+def _read_ahead(backends: Sequence[Backend], indices: tf.Tensor) -> tf.Tensor:
+    for backend in backends:
+        if backend.read_ahead:
+            indices = backend.read_ahead(indices)
+    return indices
 
 
 def _spec(column: ColumnType) -> tf.TypeSpec:
@@ -145,7 +154,9 @@ def _stack(column: ColumnType, tensors: list[tf.Tensor]) -> Any:
         shapes.set_shape([None, len(column.shape)])
         rows = tf.RaggedTensor.from_row_lengths(values, tf.reduce_prod(shapes, 1), validate=False)
         return rows if column.kind == "arrays" else (rows, shapes)
-    for depth in range(len(column.shape), 0, -1) if column.kind == "arrays" else ():
+    if column.kind != "arrays":
+        return values
+    for depth in range(len(column.shape), 0, -1):
         count = tf.reduce_prod(tf.shape(grid, tf.int64)[:depth])
         size = column.shape[depth - 1]
         values = tf.RaggedTensor.from_uniform_row_length(values, size, count, validate=False)

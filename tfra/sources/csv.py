@@ -50,8 +50,8 @@ class CsvReader(FileReader):
         # It holds the lease.
         self._index = index = index_rows(files, syntax, bool(header), library.required())
         types = [
-            ColumnType("strings" if each.dtype == "string" else "numbers", each.dtype, ())
-            for each in columns
+            ColumnType("strings" if column.dtype == "string" else "numbers", column.dtype, ())
+            for column in columns
         ]
         numbers = tuple(range(len(columns)))
         super().__init__(files, numbers, types, index.meta["lengths"], index.stamps, stage)

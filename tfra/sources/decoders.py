@@ -32,27 +32,27 @@ class Unpack(Decoder):
     def __init__(
         self, number: int, stored: ColumnType, packings: dict[int, Packing], starts: np.ndarray
     ) -> None:
-        each = [packings.get(group, Packing(stored.dtype)) for group in range(len(starts) - 1)]
-        dtype = np.result_type(*{packing.dtype for packing in each})
+        by_group = [packings.get(group, Packing(stored.dtype)) for group in range(len(starts) - 1)]
+        dtype = np.result_type(*{packing.dtype for packing in by_group})
         self.inputs, self.type, self._stored = [number], stored._replace(dtype=dtype.name), stored
-        self._starts, most = Lookup(starts), max(len(packing.missing) for packing in each)
-        self._seen_as = next(filter(None, (packing.seen_as for packing in each)), "")
-        rows = [[p.scale, p.offset, bool(p.seen_as), len(p.missing)] for p in each]
+        self._starts, most = Lookup(starts), max(len(packing.missing) for packing in by_group)
+        self._seen_as = next(filter(None, (packing.seen_as for packing in by_group)), "")
+        rows = [[p.scale, p.offset, bool(p.seen_as), len(p.missing)] for p in by_group]
         self._table = Lookup(np.array(rows).astype(dtype))
-        marks = [[*p.missing, *[0] * (most - len(p.missing))] for p in each]
+        marks = [[*p.missing, *[0] * (most - len(p.missing))] for p in by_group]
         self._marks = Lookup(np.array(marks, stored.dtype))
 
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
-        xp, dtype = _module(indices), self.type.dtype
+        module, dtype = _module(indices), self.type.dtype
         values, groups = _by_record(self.type, arrays, self._starts, indices)
         rows, marks = look_up(self._table, groups), look_up(self._marks, groups)
         scale, offset, is_other, mark_count = (rows[:, n, None] for n in range(4))
         meant = _cast(values, dtype)
         if self._seen_as:
-            meant = xp.where(is_other > 0, _cast(_cast(values, self._seen_as), dtype), meant)
+            meant = module.where(is_other > 0, _cast(_cast(values, self._seen_as), dtype), meant)
         for n in range(self._marks.values.shape[1]):
             is_missing = (values == marks[:, n, None]) & (mark_count > n)
-            meant = xp.where(is_missing, np.array(np.nan, dtype), meant)
+            meant = module.where(is_missing, np.array(np.nan, dtype), meant)
         if np.dtype(dtype).kind == "f":
             meant = meant * scale + offset
         return _as_packed(self.type, meant, arrays, indices)
@@ -64,11 +64,13 @@ class Renumber(Decoder):
     def __init__(
         self, number: int, stored: ColumnType, codes: list[list[int]], starts: np.ndarray, name: str
     ) -> None:
-        table = np.concatenate([[-1, *each] for each in codes])
+        table = np.concatenate([[-1, *group_codes] for group_codes in codes])
         dtype = np.result_type(stored.dtype, np.min_scalar_type(-table.max() - 1))
         self.inputs, self.type = [number], stored._replace(dtype=dtype.name)
         self._table, self._starts = Lookup(table.astype(dtype)), Lookup(starts)
-        self._table_starts = Lookup(np.cumsum([0, *(len(each) + 1 for each in codes)]))
+        self._table_starts = Lookup(
+            np.cumsum([0, *(len(group_codes) + 1 for group_codes in codes)])
+        )
         self._damage = f'A file is damaged: "{name}" has a code that is none of its categories.'
 
     def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
@@ -128,7 +130,9 @@ class Densify(Decoder):
             places = tf.stack([tf.repeat(tf.range(count), lengths), columns], 1)
             return [tf.scatter_nd(places, values, [count, self._width])]
         rows = np.arange(len(indices)).repeat(lengths)
-        for at in np.flatnonzero((columns < 0) | (columns >= self._width)):
+        is_outside = (columns < 0) | (columns >= self._width)
+        if is_outside.any():
+            at = is_outside.argmax()
             raise OSError(
                 f"{self._title} is damaged: record {indices[rows[at]]} has a value at place "
                 f"{columns[at]} of {self._width}"
@@ -142,20 +146,20 @@ def _by_record(
     type_: ColumnType, arrays: list[Any], starts: Lookup, indices: Any
 ) -> tuple[Any, Any]:
     """A row of values for each record, and its group. If shapes vary, a row for each value."""
-    xp, groups = _module(indices), group_of(starts, indices)
+    module, groups = _module(indices), group_of(starts, indices)
     if not type_.varies:
-        size = math.prod(each or 0 for each in type_.shape)
-        return xp.reshape(arrays[0], [xp.size(indices), size]), groups
-    product = np.prod if xp is np else tf.reduce_prod
-    sizes = product(xp.reshape(arrays[1], [-1, len(type_.shape)]), 1)
-    return xp.reshape(arrays[0], [-1, 1]), xp.repeat(groups, sizes, 0)
+        size = math.prod(extent or 0 for extent in type_.shape)
+        return module.reshape(arrays[0], [module.size(indices), size]), groups
+    product = np.prod if module is np else tf.reduce_prod
+    sizes = product(module.reshape(arrays[1], [-1, len(type_.shape)]), 1)
+    return module.reshape(arrays[0], [-1, 1]), module.repeat(groups, sizes, 0)
 
 
 def _as_packed(type_: ColumnType, rows: Any, arrays: list[Any], indices: Any) -> list[Any]:
-    xp = _module(indices)
+    module = _module(indices)
     if type_.varies:
-        return [xp.reshape(rows, [-1]), arrays[1]]
-    return [xp.reshape(rows, [xp.size(indices), *type_.shape])]
+        return [module.reshape(rows, [-1]), arrays[1]]
+    return [module.reshape(rows, [module.size(indices), *type_.shape])]
 
 
 def look_up(table: Lookup, rows: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What the readers of files share: above all, choosing a path for the way they will be read."""
+"""What the readers of files share: their stamps, their staged copies, and what they say."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tfra.common import machine
-from tfra.common.messages import byte_size
 from tfra.common.stamps import FileStamp
 from tfra.native import library
 from tfra.native.layout import Layout
@@ -21,13 +19,11 @@ from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
 from tfra.sources.reader import Names, ReadPlan, Rows
+from tfra.sources.reading_ahead import Data, tuned
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.storage.files import DataFile
 from tfra.storage.remote.files import fetch_ranges
-
-_FETCHED_AHEAD_BYTES = 64 << 20
-_WINDOWS_HELD = 2.25  # this one, the next, and some slack
 
 
 class FileReader(ColumnarReader):
@@ -66,7 +62,7 @@ class FileReader(ColumnarReader):
 
     def _bytes_of(self, columns: Iterable[ColumnType]) -> int:
         """Strings and the like fill at most the files."""
-        sizes = [each.fixed_bytes for each in columns]
+        sizes = [column.fixed_bytes for column in columns]
         most = self.stored_bytes // max(1, self.length) if None in sizes else 0
         return max(most, sum(filter(None, sizes)))
 
@@ -74,7 +70,7 @@ class FileReader(ColumnarReader):
         return super().identity() | {"files": len(self.files)}
 
     def state(self) -> Any:
-        stamps = [(each.path, each.size, each.mtime_ns, each.ctime_ns) for each in self.stamps]
+        stamps = [(stamp.path, stamp.size, stamp.mtime_ns, stamp.ctime_ns) for stamp in self.stamps]
         return [
             stamps,
             list(self._types.values()),
@@ -98,7 +94,10 @@ class FileReader(ColumnarReader):
     @functools.cached_property
     def units(self) -> list[Unit]:
         name = type(self).__name__
-        return [self._unit(each, [name, *each.columns, *self.options]) for each in self._backends]
+        return [
+            self._unit(backend, [name, *backend.columns, *self.options])
+            for backend in self._backends
+        ]
 
     def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
         columns = [self.columns[n] for n in backend.columns]
@@ -107,7 +106,7 @@ class FileReader(ColumnarReader):
 
     def blocks(self) -> Blocks:
         size, rows = max(
-            ((each.record_bytes, each.chunk_rows) for each in self.units), default=(0, 1)
+            ((unit.record_bytes, unit.chunk_rows) for unit in self.units), default=(0, 1)
         )
         return Blocks.of_chunks(self.starts, size, rows)
 
@@ -124,8 +123,10 @@ class FileReader(ColumnarReader):
         return np.array([self.columns[number].shape], np.int64)
 
     def _require_moderate_records(self) -> None:
-        for number in self._too_large.keys() & self._types.keys():
-            raise ValueError(f"{self._too_large[number]}, or call `patches` before any `map`.")
+        if numbers := self._too_large.keys() & self._types.keys():
+            raise ValueError(
+                f"{self._too_large[min(numbers)]}, or call `patches` before any `map`."
+            )
 
     def read(self, *indices: np.ndarray) -> Rows:
         self._require_moderate_records()
@@ -141,79 +142,32 @@ class FileReader(ColumnarReader):
         )
 
     def _read_plan(self, access: Access, staged: Mapping[Backend, Staged]) -> ReadPlan:
-        backends, how = self._backends, dict[str, Any]()
-        is_streamed, size = access.pattern != Pattern.AT_RANDOM, max(1, self.record_bytes)
+        backends, settings = self._backends, dict[str, Any]()
         if staged:
+            fills_ahead = access.pattern != Pattern.AT_RANDOM
             backends = self._outside_units() + [
-                staged[each].backend(is_streamed) if each in staged else each
-                for each in (unit.backend for unit in self.units)
+                staged[unit.backend].backend(fills_ahead)
+                if unit.backend in staged
+                else unit.backend
+                for unit in self.units
             ]
-            how["copied_from"] = [each for each in self.stamps if not each.is_remote]
-        if not is_streamed:
-            records = min(access.reach, self.length)
-            direct = (unit for unit in self.units if unit.backend not in staged)
-            decoded = records * sum(u.record_bytes for u in direct if u.backend.decode_ahead)
-            how["decodes_for_each_read"] = decoded > 2 * library.cache_budget()
-            read = records * sum(unit.record_bytes for unit in self.units)
-            read = read if staged else min(read, self.stored_bytes)
-            # Pages that are dropped before their next use cost more to keep than to read.
-            if read > machine.memory():
-                percent = int(50 * machine.memory() / read)
-                backends = [each.past_the_page_cache(percent) for each in backends]
-                how["waits_for_disk"] = True
-        elif staged:
-            how |= self._filling(access.window, min(each.records_held for each in staged.values()))
-        elif access.window:
-            backends, how = self._decoding(access.window)
-        if not staged and access.records and self._staging.mount:
-            backends = [each.always_reading_ahead() for each in backends]
-            if is_streamed:
-                how["records_ahead"] = max(
-                    how.get("records_ahead", 0), _FETCHED_AHEAD_BYTES // size
-                )
-        ready = copy.copy(self)
-        ready._backends = backends
-        return dataclasses.replace(ColumnarReader.read_plan(ready, access), **how)
+            settings["copied_from"] = [stamp for stamp in self.stamps if not stamp.is_remote]
+        data = Data(
+            self.title,
+            self.length,
+            max(1, self.record_bytes),
+            self.stored_bytes,
+            self.units,
+            bool(self._staging.mount),
+        )
+        path = tuned(data, access, backends, staged)
+        return dataclasses.replace(
+            self.plan_through(path.backends, access), **settings, **path.settings
+        )
 
     def _outside_units(self) -> list[Backend]:
         covered = {n for unit in self.units for n in unit.backend.columns}
-        return [each for each in self._backends if covered.isdisjoint(each.columns)]
-
-    def _filling(self, window: float, held: float) -> dict[str, Any]:
-        """How far ahead a copy that holds so many records is filled."""
-        ahead = max(window, _FETCHED_AHEAD_BYTES / max(1, self.record_bytes))
-        if held < window + ahead * (_WINDOWS_HELD - 1):
-            ahead = max(1, held - 2 * window) // 4
-        how: dict[str, Any] = {"records_ahead": int(ahead), "most_records_ahead": int(ahead)}
-        if held < window * 2:
-            how["warning"] = (
-                f"The disk cache holds {byte_size(held * self.record_bytes)} of {self.title}, "
-                f"and a window of `block_shuffle` has {byte_size(window * self.record_bytes)}. "
-                "With room for fewer than two, blocks are fetched many times over. Raise "
-                "TFRA_CACHE_DISK_GB, or pass a smaller `window`."
-            )
-        return how
-
-    def _decoding(self, window: float) -> tuple[list[Backend], dict[str, Any]]:
-        """Of the next window, while this one is in use."""
-        backends, held, budget = self._backends, window * self.record_bytes, library.cache_budget()
-        how: dict[str, Any] = {}
-        if held * _WINDOWS_HELD <= machine.memory():
-            how["records_ahead"] = int(window)
-        decodes = any(each.decode_ahead for each in backends)
-        if decodes and held * _WINDOWS_HELD <= budget:
-            backends = [
-                dataclasses.replace(each, read_ahead=each.decode_ahead or each.read_ahead)
-                for each in backends
-            ]
-            how["most_records_ahead"] = max(window, budget / max(1, self.record_bytes) - 3 * window)
-        elif decodes and held > budget:
-            how["warning"] = (
-                f"A window of `block_shuffle` over {self.title}, {byte_size(held)}, "
-                "does not fit the chunk cache, so chunks are decoded many times over. Raise "
-                "TFRA_CACHE_MB, or pass stage=True or a smaller `window`."
-            )
-        return backends, how
+        return [backend for backend in self._backends if covered.isdisjoint(backend.columns)]
 
     def narrowed(self, leaves: Sequence[int]) -> FileReader:
         """One whose records are tuples of just these leaves, and which reads no other dataset."""
@@ -223,7 +177,7 @@ class FileReader(ColumnarReader):
         units = [unit for unit in self.units if not stored.isdisjoint(unit.backend.columns)]
         other = copy.copy(self)
         other.units, other._backends = units, self._outside_units() + [u.backend for u in units]
-        other._decoders = {n: each for n, each in self._decoders.items() if n in numbers}
+        other._decoders = {n: decoder for n, decoder in self._decoders.items() if n in numbers}
         other._use_structure(tuple(numbers))
         other.record_bytes = self._bytes_of(other._types.values())
         return other
@@ -235,8 +189,8 @@ class FileReader(ColumnarReader):
         others = len(self.files) - 1
         return self.files[0].name + (f" and {others:,} more" if others else "")
 
-    def _ways(self, access: Access) -> dict[int, str]:
-        return super()._ways(access) | {
+    def _ways(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
+        return super()._ways(backends, access) | {
             n: f"staged, as it {reason}"
             for unit, reason in self._staging.reasons(self.units, access).items()
             for n in self.units[unit].backend.columns
@@ -244,7 +198,8 @@ class FileReader(ColumnarReader):
 
     def advice(self, access: Access) -> Iterable[str]:
         cure = "`tfra convert` stores it so that the compiled op can read it"
-        for reason in self.python_reasons if "Python" in self._ways(access).values() else ():
-            yield f"Python reads this, several times more slowly: {reason}. {cure}."
+        if "Python" in self._ways(self._backends, access).values():
+            for reason in self.python_reasons:
+                yield f"Python reads this, several times more slowly: {reason}. {cure}."
         if missing := library.why_missing():
             yield f"Python reads all files, several times more slowly: {missing}."

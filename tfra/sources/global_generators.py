@@ -32,22 +32,22 @@ _PYTHON, _NUMPY = random.getstate.__self__, np.random.get_state.__self__  # type
 def seeded(seed: int) -> Iterator[None]:
     with _ONE_AT_A_TIME, ExitStack() as undo:
         for owner, name, function in _ways_past_the_lock():
-            setattr(owner, name, _TURNS.taken_by(function))
+            setattr(owner, name, _GENERATOR_LOCK.taken_by(function))
             undo.callback(setattr, owner, name, function)
         undo.enter_context(_DRAW_LOCK.installed())
-        with _TURNS:
-            _TURNS.set_aside, _TURNS.owner = _states(), threading.get_ident()
+        with _GENERATOR_LOCK:
+            _GENERATOR_LOCK.set_aside, _GENERATOR_LOCK.owner = _states(), threading.get_ident()
             random.Random.seed(_PYTHON, scramble(seed))
             _NUMPY.seed(divmod(scramble(seed), 2**32))
         try:
             yield
         finally:
-            with _TURNS:
-                _TURNS.swap()
-                _TURNS.set_aside = None
+            with _GENERATOR_LOCK:
+                _GENERATOR_LOCK.swap()
+                _GENERATOR_LOCK.set_aside = None
 
 
-class _Turns:
+class _GeneratorLock:
     """A lock on both generators. While a thread but `owner` has it, the user's states are in."""
 
     def __init__(self) -> None:
@@ -96,16 +96,16 @@ class _DrawLock:
     _own: Any  # NumPy's, which draws that begin before or after that still go by
 
     def __enter__(self) -> None:
-        _TURNS.__enter__()
+        _GENERATOR_LOCK.__enter__()
         self._own.acquire()
 
     def __exit__(self, *_: object) -> None:
         self._own.release()
-        _TURNS.__exit__()
+        _GENERATOR_LOCK.__exit__()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with _TURNS:
+        with _GENERATOR_LOCK:
             self._own = np.random.mtrand.get_bit_generator().lock
             with self._own:
                 set_global_lock(self)
@@ -125,7 +125,7 @@ class _DrawLock:
             time.sleep(0.001)
 
 
-_TURNS, _DRAW_LOCK = _Turns(), _DrawLock()
+_GENERATOR_LOCK, _DRAW_LOCK = _GeneratorLock(), _DrawLock()
 
 
 def _states() -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tfra.compat.building import batched_spec, parsed, serialized, unbatched_spec
 from tfra.sources.access import Access
+from tfra.sources.backends import Backend
 from tfra.sources.callers import Callers, as_array, get_item, has_getitems
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType, Shape, UnsupportedError, as_strings, number_type
@@ -37,9 +38,9 @@ class ItemReader(ColumnarReader):
         kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {
-            n: each for n, each in enumerate(kinds) if isinstance(each, tf.TypeSpec)
+            n: kind for n, kind in enumerate(kinds) if isinstance(kind, tf.TypeSpec)
         }
-        columns = [_TEXT if n in self._composites else each for n, each in enumerate(kinds)]
+        columns = [_TEXT if n in self._composites else kind for n, kind in enumerate(kinds)]
         nest = examples[0] if examples else _as_nest(spec, tf.TypeSpec)
         structure = tf.nest.pack_sequence_as(nest, range(len(columns)))
         super().__init__(structure, columns, length)
@@ -52,8 +53,8 @@ class ItemReader(ColumnarReader):
         fetch = _Fetcher(self.callers, self.title, structure, columns, self._composites)
         self.use_python(range(len(columns)), self._calling(fetch))
 
-    def read(self, *indices: np.ndarray) -> Rows:
-        rows = super().read(*indices)
+    def _read_through(self, backends: Sequence[Backend], *indices: np.ndarray) -> Rows:
+        rows = super()._read_through(backends, *indices)
         for n, spec in self._composites.items():
             rows[n] = objects([parsed(text, spec) for text in rows[n]])
         return rows

@@ -73,8 +73,8 @@ class NpyReader(FileReader):
         if any(array.fortran for array in arrays):
             shapes = [by_array[0].record for by_array in columns.values()]
             flipped = (
-                functools.partial(_read_transposed, xp, read, len(arrays[0].shape) - 1, shapes)
-                for xp, read in ((np, backend.read), (tf, backend.read_tensors))
+                functools.partial(_read_transposed, module, read, len(arrays[0].shape) - 1, shapes)
+                for module, read in ((np, backend.read), (tf, backend.read_tensors))
             )
             patches = backend.patches and functools.partial(backend.patches, is_transposed=True)
             backend = Backend(
@@ -118,12 +118,12 @@ def _formats(arrays: list[NpyFile], path: tuple[str, ...]) -> list[Format] | str
 
 
 def _read_transposed(
-    xp: Any, read: Any, axes: int, shapes: list[Any], indices: Any, **options: int
+    module: Any, read: Any, axes: int, shapes: list[Any], indices: Any, **options: int
 ) -> list[Any]:
-    count = len(indices) if xp is np else tf.size(indices)
+    count = len(indices) if module is np else tf.size(indices)
     return [
-        xp.transpose(
-            xp.reshape(stack, [count, *shape]),
+        module.transpose(
+            module.reshape(stack, [count, *shape]),
             [0, *range(axes, 0, -1), *range(axes + 1, len(shape) + 1)],
         )
         for stack, shape in zip(read(indices, **options), shapes, strict=True)

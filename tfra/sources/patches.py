@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,11 @@ def reads_patches(reader: Reader, tiling: Tiling) -> bool:
     cut = {n for n, column in enumerate(reader.columns) if column.is_cut(tiling)}
     return (
         all(reader.columns[n].kind == "numbers" for n in cut)
-        and all(each.patches or cut.isdisjoint(each.columns) for each in reader._backends)
+        and all(backend.patches or cut.isdisjoint(backend.columns) for backend in reader._backends)
         and all(
-            each.type.shape == reader.columns[each.inputs[0]].shape or cut.isdisjoint(each.inputs)
-            for each in reader._decoders.values()
+            decoder.type.shape == reader.columns[decoder.inputs[0]].shape
+            or cut.isdisjoint(decoder.inputs)
+            for decoder in reader._decoders.values()
         )
     )
 
@@ -53,8 +54,8 @@ class _FilePatches(FileReader):
 
     def __init__(self, whole: FileReader, tiling: Tiling) -> None:
         self._whole, self._tiling, self.kind = whole, tiling, whole.kind
-        columns = [each.cut(tiling) for each in whole.columns]
-        decoders = {n: copy.copy(each) for n, each in whole._decoders.items()}
+        columns = [column.cut(tiling) for column in whole.columns]
+        decoders = {n: copy.copy(decoder) for n, decoder in whole._decoders.items()}
         for decoder in decoders.values():
             decoder.type = decoder.type.cut(tiling)
         lengths = np.diff(whole.starts).tolist()
@@ -63,7 +64,7 @@ class _FilePatches(FileReader):
         )
         self._backends = list(map(self._backend_for, whole._backends))
         if self._staging.mount:
-            self._backends = [each.always_reading_ahead() for each in self._backends]
+            self._backends = [backend.always_reading_ahead() for backend in self._backends]
 
     def _backend_for(self, whole: Backend) -> Backend:
         if whole.patches and any(
@@ -74,7 +75,7 @@ class _FilePatches(FileReader):
         read, read_tensors = (functools.partial(_of_records, x, self._tiling.total) for x in reads)
         return Backend(whole.name, whole.columns, read, read_tensors)
 
-    def _decoded(self, by_backend: list[Sequence[Any]], indices: Any) -> dict[int, Any]:
+    def _decoded(self, by_backend: Mapping[Backend, Sequence[Any]], indices: Any) -> dict[int, Any]:
         records = indices // self._tiling.total if self._decoders else indices
         return super()._decoded(by_backend, records)
 

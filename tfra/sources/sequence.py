@@ -48,7 +48,7 @@ class SequenceReader(ItemReader):
     def starts_at_random(self) -> bool:
         """Whether its first order is likely to differ in the next run."""
         classes = type(self.items).__mro__
-        makers = (getattr(vars(each).get("__init__"), "__code__", None) for each in classes)
+        makers = (getattr(vars(base).get("__init__"), "__code__", None) for base in classes)
         calls_hook = any("on_epoch_end" in code.co_names for code in makers if code)
         shuffles_lazily = hasattr(self.items, "index_array")  # Keras's image iterators
         return (calls_hook or shuffles_lazily) and not has_global_seed()

@@ -57,7 +57,7 @@ class Unit(NamedTuple):
 
     @property
     def staged_bytes(self) -> int:
-        counts = sum(each.fixed_bytes is None for each in self.columns) * 2 * COUNT_BYTES
+        counts = sum(column.fixed_bytes is None for column in self.columns) * 2 * COUNT_BYTES
         length = int(self.starts[-1])
         return overhead_bytes(length) + length * (CHECKSUM_BYTES + counts + self.record_bytes)
 
@@ -231,9 +231,9 @@ class Staged:
     def _counts(self, arrays: Sequence[np.ndarray], records: int) -> list[np.ndarray]:
         rest = iter(arrays)
         return [
-            each
+            counts
             for column in self._unit.columns
-            for each in column.packed_counts([next(rest) for _ in tensor_types(column)], records)
+            for counts in column.packed_counts([next(rest) for _ in tensor_types(column)], records)
         ]
 
     def _count(self, records: int) -> None:

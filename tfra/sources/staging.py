@@ -45,14 +45,14 @@ class Staging:
 
     def __init__(self, stage: Stage, title: str, stamps: Sequence[FileStamp]) -> None:
         self.stage, self._title, self._stamps = stage, title, stamps
-        self._is_remote = any(each.is_remote for each in stamps)
+        self._is_remote = any(stamp.is_remote for stamp in stamps)
         self._opened: dict[str, Staged] = {}
         self._has_warned = False
 
     @functools.cached_property
     def mount(self) -> str | None:
         """The kind of network file system that the files are on, if any."""
-        return network_kind(each.path for each in self._stamps if not each.is_remote)
+        return network_kind(stamp.path for stamp in self._stamps if not stamp.is_remote)
 
     def reasons(self, units: Sequence[Unit], access: Access) -> dict[int, str]:
         """Why each unit, by its number, is to be staged."""
@@ -95,15 +95,15 @@ class Staging:
             self._give_up(reason, error.strerror or str(error))
             return []
         staged = [self._opened[digest(unit.key)] for unit in units]
-        if access.pattern == Pattern.AT_RANDOM and any(each.store.capacity for each in staged):
+        if access.pattern == Pattern.AT_RANDOM and any(copy.store.capacity for copy in staged):
             self._give_up(reason, "it does not fit")
             return []
         total = sum(unit.record_bytes for unit in units)
-        for unit, each in zip(units, staged, strict=True):
+        for unit, copy in zip(units, staged, strict=True):
             # Labels that all fit are not worth a request for each block.
-            is_slight = unit.record_bytes * _SLIGHT < total and each.records_held == math.inf
+            is_slight = unit.record_bytes * _SLIGHT < total and copy.records_held == math.inf
             if access.pattern == Pattern.BY_BLOCK and not is_slight:
-                each.narrow_to(access.block)
+                copy.narrow_to(access.block)
         return staged
 
     def _open(self, units: Sequence[Unit], reason: str, access: Access) -> None:
@@ -139,8 +139,8 @@ class Staging:
             )  # fmt: skip
 
     def _entry(self, unit: Unit, is_ring: bool) -> Entry:
-        key = [VERSION, [each.path for each in self._stamps], unit.key, unit.columns]
-        state = [(each.size, each.mtime_ns, each.ctime_ns) for each in self._stamps]
+        key = [VERSION, [stamp.path for stamp in self._stamps], unit.key, unit.columns]
+        state = [(stamp.size, stamp.mtime_ns, stamp.ctime_ns) for stamp in self._stamps]
         return Entry(cache_root(), "staged", digest(key), digest([state, is_ring and cap_bytes()]))
 
     def _give_up(self, reason: str, why: str) -> None:

@@ -48,10 +48,10 @@ def index_tfrecords(files: Sequence[DataFile], library: Library | None = None) -
 
 def problems_in(files: Sequence[DataFile], index: Index) -> list[str]:
     """For each file that is cut off or has a damaged length, where and what."""
-    each = zip(files, index.meta["lengths"], index.meta["problems"], strict=True)
+    by_file = zip(files, index.meta["lengths"], index.meta["problems"], strict=True)
     return [
         file.problem or f"{file.name}: record {count}: {problem}. {_advice(file, count)}"
-        for file, count, problem in each
+        for file, count, problem in by_file
         if problem or file.problem
     ]
 

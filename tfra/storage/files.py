@@ -77,10 +77,12 @@ def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
     found: list[DataFile] = []
     for name in names:
         if _is_remote(name):
-            found += [DataFile(each.stamp.path, each.name, remote=each) for each in next(remotes)]
+            found += [
+                DataFile(remote.stamp.path, remote.name, remote=remote) for remote in next(remotes)
+            ]
         else:
             found += [
-                DataFile(absolute(_path_of(each)), str(each)) for each in names_matching(name)
+                DataFile(absolute(_path_of(match)), str(match)) for match in names_matching(name)
             ]
     if not found:
         raise ValueError("The list of files is empty.")
@@ -127,12 +129,14 @@ def _path_of(name: str) -> str:
 def names_matching(given: Name) -> list[MatchedName]:
     """`resolve` takes each of them for one file, and not for a pattern again."""
     if _is_remote(name := _as_text(given)):
-        return [MatchedName(each.url) for each in files_at([name])[0]]
+        return [MatchedName(remote.url) for remote in files_at([name])[0]]
     if _FILE_URL.match(name):
-        return [MatchedName(f"file://{absolute(each)}") for each in names_matching(_path_of(name))]
+        return [
+            MatchedName(f"file://{absolute(match)}") for match in names_matching(_path_of(name))
+        ]
     path = _path_of(name)
     if os.path.isdir(path):
-        examples = " or ".join(repr(os.path.join(name, each)) for each in _globs_in(path))
+        examples = " or ".join(repr(os.path.join(name, pattern)) for pattern in _globs_in(path))
         raise IsADirectoryError(f"{name} is a folder. For the files in it, use a glob: {examples}.")
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(
@@ -148,14 +152,14 @@ def names_matching(given: Name) -> list[MatchedName]:
         problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
         place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
         raise FileNotFoundError(f"{name}: {problem}{place}.")
-    return [each for match in matches for each in names_matching(match)]
+    return [matched for match in matches for matched in names_matching(match)]
 
 
 def _globs_in(folder: str) -> list[str]:
     """One for each set of shards: TFDS keeps its splits side by side, with JSON files."""
     for below in ("", "*/", "*/*/"):  # a configuration's folder, and a version's
         shards = glob.iglob(f"{below}*-[0-9]*-of-[0-9]*", root_dir=folder)
-        if stems := {each.rsplit("-", 3)[0] for each in shards}:
+        if stems := {shard.rsplit("-", 3)[0] for shard in shards}:
             return [f"{glob.escape(stem)}-[0-9]*-of-*" for stem in sorted(stems)]
     return ["*"]
 

@@ -29,4 +29,6 @@ def network_kind(paths: Iterable[str | os.PathLike[str]]) -> str | None:
 
 @functools.lru_cache(1)
 def _kinds_by_mount_point(_period: int) -> dict[str, str]:
-    return {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
+    return {
+        partition.mountpoint: partition.fstype for partition in psutil.disk_partitions(all=True)
+    }

@@ -53,8 +53,9 @@ def new_hdf5_file(path: Path, overwrite: bool) -> Iterator[h5py.File]:
     with _only_writer(path) as is_alone:
         refuse_to_overwrite(path, overwrite)
         partials = path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.partial")
-        for abandoned in partials if is_alone else ():
-            abandoned.unlink()
+        if is_alone:
+            for abandoned in partials:
+                abandoned.unlink()
         partial, writer = scratch_beside(path), os.getpid()
         try:
             with reporting_no_room(path), created_hdf5_file(partial) as file:

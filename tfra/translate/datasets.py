@@ -10,12 +10,13 @@ import tensorflow as tf
 from tfra.compat.steps import Step, inputs_of, notes_on, step_of
 from tfra.execute.constants import is_pure
 from tfra.plan.epochs import Cache
-from tfra.plan.node import Caching, Node, derived, walk
+from tfra.plan.hints import Caching
+from tfra.plan.node import Node, derived, walk
 from tfra.plan.stream import has_steps_in_order
 from tfra.translate import parts, rules
 from tfra.translate.filled import cached_if_constant
 from tfra.translate.order import EACH_ALONE, functions_in
-from tfra.translate.planned import HANDED_OVER, Planned
+from tfra.translate.planned import DATASET_OF_VARIANT, Planned
 from tfra.translate.rules import Context
 from tfra.translate.survey import Survey, opens_nothing
 
@@ -50,7 +51,9 @@ def has_tfra_in_it(dataset: tf.data.Dataset) -> bool:
     for current in found:
         step = step_of(current)
         captured = [x for function in functions_in(step) for x in function.captured] if step else []
-        if isinstance(current, Planned) or any(HANDED_OVER.get(x) is not None for x in captured):
+        if isinstance(current, Planned) or any(
+            DATASET_OF_VARIANT.get(x) is not None for x in captured
+        ):
             return True
         found += [given for given in inputs_of(current) if given not in seen]
         seen.update(inputs_of(current))

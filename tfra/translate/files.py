@@ -15,14 +15,16 @@ from tfra.common.messages import warn
 from tfra.common.specs import is_fixed
 from tfra.compat.functions import Function, element_of
 from tfra.compat.steps import automatic_cycle_length
+from tfra.execute.caches import open_plan
+from tfra.execute.elements import positions_of
 from tfra.execute.graph import TensorArithmetic, with_spec
-from tfra.execute.opening import open_plan, values_of
-from tfra.execute.streams import positions_of
+from tfra.execute.values import values_of
 from tfra.plan import slice as slices
 from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.epochs import has_unseeded_arrangement, randomness_in, reorders_by_epoch
+from tfra.plan.hints import Note, Noted
 from tfra.plan.interleave import interleave
-from tfra.plan.node import Hint, Node, Note, peeled, walk
+from tfra.plan.node import Node, split_off_last_steps, walk
 from tfra.plan.randomness import LISTED
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
@@ -124,12 +126,14 @@ def opened_in_a_function(open_files: Open, name: tf.Tensor) -> tf.data.Dataset |
         return None
     with tf.init_scope():
         source = file_source(open_files, known)
-        xp = TensorArithmetic(opened=open_plan(source, may_stage=False))
+        arithmetic = TensorArithmetic(opened=open_plan(source, may_stage=False))
     starts = source.reader.names().starts
     file = tf.argmax(tf.equal(known, tf.reshape(name, [])))
-    one = positions_of(source, xp, start=tf.gather(starts, file), stop=tf.gather(starts, file + 1))
+    one = positions_of(
+        source, arithmetic, start=tf.gather(starts, file), stop=tf.gather(starts, file + 1)
+    )
     variant = tf.identity(tf.data.experimental.to_variant(one))
-    graph.add_to_collection(OPENED, (variant.op, source, xp, one))
+    graph.add_to_collection(OPENED, (variant.op, source, arithmetic, one))
     return with_spec(tf.data.experimental.from_variant(variant, source.spec), source.spec)
 
 
@@ -157,7 +161,7 @@ def _names_in(plan: Node) -> Names:
         raise UnreadableError  # as when a `filter` comes after the shuffle
     if not len(values[0]) or len(buffers) not in (0, len(shuffles)):
         raise UnreadableError
-    notes = [node.note for node in walk(plan) if isinstance(node, Hint) and node.note]
+    notes = [node.note for node in walk(plan) if isinstance(node, Noted)]
     if any(order.is_own for order in orders) or has_unseeded_arrangement(plan):
         notes.append("unseeded")
     counts = [node.arguments["count"] if node.is_stream else node.count for node in repeats]
@@ -168,11 +172,11 @@ def _taken_out(plan: Node, is_wanted: Callable[[Node], bool]) -> tuple[Node, lis
     """The plan without such steps at its end, and those steps. Its maps and filters stay."""
     found: list[Node] = []
     while True:
-        below, again = peeled(plan, treats_each_alone)
+        below, reapply = split_off_last_steps(plan, treats_each_alone)
         if not is_wanted(below):
             return plan, found
         found.append(below)
-        plan = again(below.children[0])
+        plan = reapply(below.children[0])
 
 
 def _without_cuts(names: Node) -> Node:
@@ -222,5 +226,5 @@ def _in_turns(
     for count in reversed(repeats):
         plan = steps.repeat(plan, count)
     for note in files.notes:
-        plan = Hint(plan, note=note)
+        plan = Noted(plan, note)
     return Records(plan, has_order)

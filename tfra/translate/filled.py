@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from tfra.compat.functions import called_graphs, named_inputs
 from tfra.execute import collating
+from tfra.execute.caches import fill
 from tfra.execute.constants import has_constant_records, is_constant
-from tfra.execute.opening import fill
 from tfra.native import library
 from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.epochs import Cache
+from tfra.plan.hints import Caching, Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Caching, Hint, Node, derived, rebuilt, walk
+from tfra.plan.node import Node, derived, rebuilt, walk
 from tfra.plan.randomness import DRAWS
 from tfra.plan.repeat import Repeat, repeat
 from tfra.plan.replicas import last_batches

@@ -86,11 +86,11 @@ class Scope:
         ops = set(needed_ops(self._graph, [tensor]))
         if any(op.op_def.is_stateful and "LookupTable" not in op.type for op in ops):
             raise UnreadableError
-        used = (n for n, each in enumerate(self._graph.inputs) if each.op in ops)
+        used = (n for n, tensor in enumerate(self._graph.inputs) if tensor.op in ops)
         return [n for n in used if not tf.is_tensor(self._inputs[n])]
 
     def _computed(self, tensor: tf.Tensor, given: Mapping[int, tf.Tensor]) -> tf.Tensor:
-        inputs = [given.get(n, each) for n, each in enumerate(self._inputs)]
+        inputs = [given.get(n, fed) for n, fed in enumerate(self._inputs)]
         return replay(self._graph, inputs, [tensor])[0]
 
     def by_name(self, tensor: tf.Tensor) -> np.ndarray:
@@ -136,7 +136,7 @@ class Scope:
         if self._varying(tensor):
             return self.by_name(tensor)
         if (source := through_identities(tensor)).op.type == "Placeholder":
-            return self._inputs[[each.name for each in self._graph.inputs].index(source.name)]
+            return self._inputs[[tensor.name for tensor in self._graph.inputs].index(source.name)]
         if tensor.dtype in (tf.resource, tf.variant):
             raise UnreadableError
         return tf.constant(self.shared(tensor), tensor.dtype)
@@ -151,7 +151,7 @@ class Scope:
                 return _whole(source)
         if kind in READERS:
             settings = {
-                name: self._setting(each) for name, each in inputs.items() if name != "filenames"
+                name: self._setting(given) for name, given in inputs.items() if name != "filenames"
             }
             return _whole(stock_source(opener(kind, settings), self.names(inputs["filenames"])))
         if kind == "FlatMapDataset":
@@ -184,7 +184,7 @@ class Scope:
 
     def _setting(self, given: Any) -> Any:
         if isinstance(given, list):
-            return [tf.constant(self.shared(each), each.dtype) for each in given]
+            return [tf.constant(self.shared(argument), argument.dtype) for argument in given]
         return self.shared(given).tolist()
 
     def _one_file(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
@@ -198,15 +198,19 @@ class Scope:
 
     def _repeated(self, tensors: Sequence[tf.Tensor], lengths: np.ndarray) -> _Inner:
         """Each name's own values, for each of its records."""
-        if any(each.dtype in (tf.resource, tf.variant) for each in tensors):
+        if any(tensor.dtype in (tf.resource, tf.variant) for tensor in tensors):
             raise UnreadableError
         values = Source(MemoryReader(tuple(map(self.by_name, tensors))))
         return _Inner(lengths, _runs(values, np.arange(self._count), 0), None, len(tensors))
 
     def _mapped(self, inner: _Inner, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
         (graph,), arguments = called_graphs(op), inputs["other_arguments"]
-        own = [each for each in arguments if self._varying(each)]
-        shared = {each.name: self._captured(each) for each in arguments if not self._varying(each)}
+        own = [argument for argument in arguments if self._varying(argument)]
+        shared = {
+            argument.name: self._captured(argument)
+            for argument in arguments
+            if not self._varying(argument)
+        }
         both = _zipped([inner, self._repeated(own, inner.lengths)]) if own else inner
 
         def tensors(given: list[Any]) -> list[Any]:

@@ -9,8 +9,9 @@ import tensorflow as tf
 
 from tfra.plan.arrangements import Listing
 from tfra.plan.epochs import Cache
+from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, derived, rebuilt
+from tfra.plan.node import Node, derived, rebuilt
 from tfra.plan.repeat import Repeat
 from tfra.plan.source import Source, TableIndices, sources_in
 from tfra.plan.stream import treats_each_alone

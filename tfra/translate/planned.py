@@ -11,16 +11,16 @@ import tensorflow as tf
 from tfra.common.specs import TensorNotes
 from tfra.compat.building import LazyDataset, dataset_of, traced_even_in_debug_mode
 from tfra.compat.functions import Function
-from tfra.execute.opening import graph_key
-from tfra.execute.passes import lower
-from tfra.plan.epochs import twins
+from tfra.execute.caches import graph_key
+from tfra.execute.passes import as_pipeline
+from tfra.plan.epochs import epoch_leaders
 from tfra.plan.node import Node
 from tfra.plan.randomness import Randomness
 from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
 from tfra.plan.zip import Zip
 from tfra.translate.guards import require_pairing, require_separate_shuffles
 
-HANDED_OVER: TensorNotes[tf.data.Dataset] = TensorNotes()
+DATASET_OF_VARIANT: TensorNotes[tf.data.Dataset] = TensorNotes()
 """By its tensor, which is all that a function keeps of a dataset that it uses."""
 
 
@@ -49,35 +49,35 @@ class Planned(LazyDataset):
             self._graphs[build] = key, build(self._plan)
         return self._graphs[build][1]
 
-    def _lowered(self) -> tf.data.Dataset:
+    def _pipeline(self) -> tf.data.Dataset:
         return self._built(_for_tf_data)
 
-    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+    def _pipeline_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
         """Equal seeds stay paired, since each side counts the passes of this `zip` by itself."""
         plans = tuple(side._plan for side in sides if isinstance(side, Planned))
         if len(plans) < 2:
-            return self._lowered()
+            return self._pipeline()
         require_pairing(plans)
         require_separate_shuffles(plans)
         counters = {}
-        for order, twin in twins(Zip(plans, (0,) * len(plans))).items():
-            counters[order] = order.follower(twin.epoch)
+        for order, leader in epoch_leaders(Zip(plans, (0,) * len(plans))).items():
+            counters[order] = order.follower(leader.epoch)
 
         def start_pass(order: Randomness, epochs: int) -> Any:
             return counters[order].start_pass(epochs)
 
         with tf.init_scope():
-            self._in_use.append(lower(self._plan, start_pass=start_pass))
+            self._in_use.append(as_pipeline(self._plan, start_pass=start_pass))
         return self._in_use[-1]
 
 
 class Placeholder(Planned):
     """The input of one of tf.data's methods whose result is only translated, and never runs."""
 
-    def _lowered_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
-        return self._lowered()
+    def _pipeline_beside(self, sides: list[tf.data.Dataset]) -> tf.data.Dataset:
+        return self._pipeline()
 
-    def _lowered(self) -> tf.data.Dataset:
+    def _pipeline(self) -> tf.data.Dataset:
         count = cardinality(self._plan)
         # With a `prefetch` in it, `compat.steps` never takes these numbers for the real ones.
         numbers = tf.data.Dataset.range(count if count >= 0 else 1).prefetch(1)
@@ -96,9 +96,9 @@ def _any_function() -> Function:
 
 def _for_tf_data(plan: Node) -> tf.data.Dataset:
     with tf.init_scope():
-        lowered = lower(plan)
-        lowered._plan = plan
+        pipeline = as_pipeline(plan)
+        pipeline._plan = plan
         # A tensor of its own, since the note on it must not hold it.
-        variant = tf.identity(tf.data.experimental.to_variant(lowered))
-        HANDED_OVER.setdefault(variant, lowered)
-        return dataset_of(variant, plan.spec, lowered)
+        variant = tf.identity(tf.data.experimental.to_variant(pipeline))
+        DATASET_OF_VARIANT.setdefault(variant, pipeline)
+        return dataset_of(variant, plan.spec, pipeline)

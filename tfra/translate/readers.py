@@ -53,7 +53,7 @@ def file_source(
     """`names` are what a user passes, or an array of names that are no patterns."""
     given = names
     if isinstance(names, np.ndarray):
-        given = [MatchedName(os.fsdecode(each)) for each in names.ravel()]
+        given = [MatchedName(os.fsdecode(name)) for name in names.ravel()]
     elif not isinstance(names, (list, tuple, set, frozenset, str, bytes, os.PathLike)):
         given = list(names) if hasattr(names, "__iter__") else names
     found = find_files(given)

@@ -19,16 +19,17 @@ from tfra.compat.functions import Function
 from tfra.compat.orders import shuffled_positions
 from tfra.compat.steps import Step, frozen_order, logs_errors, notes_on, step_of
 from tfra.execute import collating
-from tfra.execute.opening import values_of
 from tfra.execute.seeding import Seeder
+from tfra.execute.values import values_of
 from tfra.plan import merge
 from tfra.plan.arrangements import FrozenOrder
 from tfra.plan.batch import Batch, stacking
 from tfra.plan.buffer_shuffle import BufferShuffle, StockRandomness
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import arrangements_in, randomness_in
+from tfra.plan.hints import Hint, Noted, Prefetch, WithOptions, has_note
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, derived, has_note, peeled, walk
+from tfra.plan.node import Node, derived, split_off_last_steps, walk
 from tfra.plan.randomness import Randomness, TranslatedRandomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
@@ -41,7 +42,7 @@ from tfra.sources.memory import MemoryReader, RangeReader
 from tfra.translate import draws, files, guards, inner, readers, shuffles, steps, windows
 from tfra.translate.listings import with_listing
 from tfra.translate.order import functions_in
-from tfra.translate.planned import HANDED_OVER
+from tfra.translate.planned import DATASET_OF_VARIANT
 from tfra.translate.unbatching import unbatched
 
 
@@ -58,10 +59,10 @@ class Context:
     counts_global_seed: bool
 
 
-Rule = Callable[..., Node | None]
+StepRule = Callable[..., Node | None]
 """Takes a step, its context and the plans of its inputs. None leaves the step to tf.data."""
 
-_RULES: dict[str, Rule] = {}
+_RULES: dict[str, StepRule] = {}
 
 
 def applied(step: Step, context: Context, *inputs: Node) -> Node | None:
@@ -85,7 +86,7 @@ def name_of(step: Step) -> str:
 def foreign(dataset: tf.data.Dataset, name: str | None, more: Mapping[str, Any]) -> Node:
     arguments = {"dataset": dataset, "name": name or type(dataset).__name__.strip("_"), **more}
     stream = Stream(FOREIGN, (), arguments, dataset.element_spec, int(dataset.cardinality()))
-    return Hint(stream, options=dataset.options())
+    return WithOptions(stream, dataset.options())
 
 
 def _stream(step: Step, context: Context, *inputs: Node) -> Stream:
@@ -99,7 +100,7 @@ def _stream(step: Step, context: Context, *inputs: Node) -> Stream:
         if not context.keeps_draws:
             arguments[name] = seeder.seeded(arguments[name])
         for place, tensor in enumerate(arguments[name].captured):
-            if (used := HANDED_OVER.get(tensor)) is not None:
+            if (used := DATASET_OF_VARIANT.get(tensor)) is not None:
                 captures[place] = len(inputs)
                 inputs = (*inputs, used._plan)
     if seeder.draws and draws.move_records(step):
@@ -180,7 +181,7 @@ def _random(step: Step, context: Context) -> Node:
 @_rule("map")
 def _map(step: Step, context: Context, plan: Node) -> Node:
     function = given = step.arguments["map_func"]
-    if any(HANDED_OVER.get(tensor) is not None for tensor in function.captured):
+    if any(DATASET_OF_VARIANT.get(tensor) is not None for tensor in function.captured):
         return _stream(step, context, plan)
     plan, complete = _without_constants(plan)
     if complete or (is_fixed(plan.spec) and not is_fixed(function.input_spec)):
@@ -224,7 +225,7 @@ def _as_indices_of(table: Any, plan: Node) -> Node:
 
 
 def _constant(plan: Node) -> Any:
-    source, _ = peeled(plan, lambda node: isinstance(node, (Hint, Repeat, Slice)))
+    source, _ = split_off_last_steps(plan, lambda node: isinstance(node, (Hint, Repeat, Slice)))
     if (
         isinstance(source, Source)
         and isinstance(source.reader, MemoryReader)
@@ -236,12 +237,12 @@ def _constant(plan: Node) -> Any:
 
 @_rule("prefetch")
 def _prefetch(step: Step, context: Context, plan: Node) -> Node:
-    return Hint(plan, prefetch=step.arguments["buffer_size"])
+    return Prefetch(plan, step.arguments["buffer_size"])
 
 
 @_rule("with_options")
 def _options(step: Step, context: Context, plan: Node) -> Node:
-    return Hint(plan, options=step.result.options())
+    return WithOptions(plan, step.result.options())
 
 
 @_rule("ignore_errors")
@@ -298,7 +299,7 @@ def _shuffle(step: Step, context: Context, plan: Node) -> Node | None:
     if not step.arguments["reshuffles"]:
         return _frozen_shuffle(step, context, plan)
     if size == 1:
-        return Hint(plan, note="one name") if plan.length == 1 else plan
+        return Noted(plan, "one name") if plan.length == 1 else plan
     if not context.needs_order:
         return shuffles.of_each_repetition(plan, _own_randomness(step, context, "shuffle"), size)
     randomness = _stock_randomness(step, context, "buffer")
@@ -455,7 +456,7 @@ def _choose(step: Step, context: Context, selector: Node, *inputs: Node) -> Node
 
 
 def _chosen(step: Step, selector: Node, inputs: tuple[Node, ...]) -> Node | None:
-    selector, maps = peeled(selector, lambda node: isinstance(node, (Map, Hint)))
+    selector, maps = split_off_last_steps(selector, lambda node: isinstance(node, (Map, Hint)))
     cycles = isinstance(selector, Repeat) and selector.count is None
     once = maps(selector.children[0] if cycles else selector)
     is_fixed_list = not (randomness_in(once) or arrangements_in(once) or has_note(once, "unseeded"))

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, Group
 from tfra.plan.buffer_shuffle import BufferShuffle, StockRandomness
+from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Hint, Node, derived, peeled, walk
+from tfra.plan.node import Choice, Node, derived, split_off_last_steps, walk
 from tfra.plan.randomness import Randomness, TranslatedRandomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
@@ -22,12 +23,12 @@ from tfra.translate import steps
 
 def of_each_repetition(plan: Node, randomness: Randomness, buffer_size: int) -> Node:
     """tf.data's buffer gives one repetition after another, and so does this."""
-    below, again = peeled(plan, _repeats)
+    below, reapply = split_off_last_steps(plan, _repeats)
     if isinstance(below, Interleave) and _repeats(below.child):
-        return again(of_each_repetition(below.child, randomness, buffer_size))
+        return reapply(of_each_repetition(below.child, randomness, buffer_size))
     if isinstance(below, Stream) and below.unordered:
-        return again(of_each_repetition(below.unordered, randomness, buffer_size))
-    return again(steps.shuffle(below, randomness, buffer_size))
+        return reapply(of_each_repetition(below.unordered, randomness, buffer_size))
+    return reapply(steps.shuffle(below, randomness, buffer_size))
 
 
 @derived
@@ -50,7 +51,7 @@ def after_cut(plan: Node, cut: Node, way: int) -> Node:
     """The records that `take` or `skip` has picked from a buffer, in a complete shuffle."""
     if not (is_shuffled(plan) and cut.length):
         return cut
-    records, again = _beneath_batches(plan, plan.length or 0)
+    records, reapply = _beneath_batches(plan, plan.length or 0)
     start = cut.start if isinstance(cut, Slice) and cut is not plan else 0
     stop = start + cut.length
     for size in _batch_sizes(plan, records):
@@ -59,7 +60,7 @@ def after_cut(plan: Node, cut: Node, way: int) -> Node:
         records = slices.take(records, stop)
     if start:
         records = slices.skip(records, start)
-    return again(Shuffle(records, _randomness_after(cut, way)))
+    return reapply(Shuffle(records, _randomness_after(cut, way)))
 
 
 def after_zip(pairs: Zip, inputs: Sequence[Node], way: int) -> Node:
@@ -74,7 +75,9 @@ def after_zip(pairs: Zip, inputs: Sequence[Node], way: int) -> Node:
     }
     if len(shapes) > 1 or len(min(shapes)) == 1:
         return Shuffle(pairs, randomness)
-    return pairs.with_children(*(again(Shuffle(records, randomness)) for records, again in sides))
+    return pairs.with_children(
+        *(reapply(Shuffle(records, randomness)) for records, reapply in sides)
+    )
 
 
 @derived
@@ -98,10 +101,10 @@ def _beneath_batches(plan: Node, count: int) -> tuple[Node, Callable[[Node], Nod
             )
         return isinstance(node, (Batch, Hint))
 
-    records, again = peeled(plan, keeps_rows)
+    records, reapply = split_off_last_steps(plan, keeps_rows)
     for size in _batch_sizes(plan, records):
         count *= size
-    return slices.take(records, count) if count < (records.length or 0) else records, again
+    return slices.take(records, count) if count < (records.length or 0) else records, reapply
 
 
 def _batch_sizes(plan: Node, records: Node) -> list[int]:

@@ -18,9 +18,10 @@ from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
 from tfra.plan import slice as slices
 from tfra.plan.epochs import Cache, has_unseeded_arrangement, randomness_in, unseeded_order
+from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, derived, peeled, rebuilt, walk
+from tfra.plan.node import Node, derived, rebuilt, split_off_last_steps, walk
 from tfra.plan.randomness import DRAWS, LISTED, Randomness
 from tfra.plan.repeat import Repeat
 from tfra.plan.repeat import repeat as repeat_positions
@@ -97,14 +98,16 @@ def shuffle(
     """Complete wherever it can be moved to a finite dataset at the index level."""
     if buffer_size == 1:
         return plan
-    below, again = peeled(plan, lambda each: each.length is None and commutes_with_a_shuffle(each))
+    below, reapply = split_off_last_steps(
+        plan, lambda step: step.length is None and commutes_with_a_shuffle(step)
+    )
     fill = filled.filled if buffer_size is None else filled.filled_unless_it_fails
     if filled.can_be_filled(below) and (cache := fill(below)):
         return filled.lifted(plan, below, make(cache, randomness))
     if isinstance(below, Stream) and below.unordered:
-        return again(shuffle(below.unordered, randomness, buffer_size, make))
+        return reapply(shuffle(below.unordered, randomness, buffer_size, make))
     if below.length is not None:
-        return again(make(_with_records_shuffled(below), randomness))
+        return reapply(make(_with_records_shuffled(below), randomness))
     if buffer_size is None:
         raise ValueError(
             f"Cannot shuffle all that `{below.label()}` gives, since it has no length. Call "
@@ -136,9 +139,9 @@ def _live(plan: Node) -> list[Node]:
 
 def _with_records_shuffled(plan: Node) -> Node:
     """Before a shuffle, one of the files may as well permute their records, which is quicker."""
-    below, again = peeled(plan, commutes_with_a_shuffle)
+    below, reapply = split_off_last_steps(plan, commutes_with_a_shuffle)
     if isinstance(below, Interleave) and below.randomness:
-        return again(Shuffle(below.child, below.randomness))
+        return reapply(Shuffle(below.child, below.randomness))
     return plan
 
 
@@ -146,9 +149,11 @@ def repeat(plan: Node, count: int | None) -> Node:
     if not plan.is_stream:
         return repeat_positions(plan, count)
     count = -1 if count is None else max(-1, count)
-    below, again = peeled(plan, lambda each: each.is_stream and treats_each_alone(each))
+    below, reapply = split_off_last_steps(
+        plan, lambda step: step.is_stream and treats_each_alone(step)
+    )
     if count >= 0 and not below.is_stream:
-        return rebuilt(again(repeat_positions(below, count)), _uncounted)
+        return rebuilt(reapply(repeat_positions(below, count)), _uncounted)
     known = cardinality(plan)
     if count == 0 or known == 0:
         total = 0
@@ -183,14 +188,14 @@ def skip(plan: Node, count: int) -> Node:
 
 
 def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> Node:
-    names, again = peeled(plan, commutes_with_a_shuffle)
+    names, reapply = split_off_last_steps(plan, commutes_with_a_shuffle)
     if isinstance(names, Shuffle) and (names.randomness.kind, names.randomness.seed) == (
         LISTED,
         None,
     ):
         # With no seed, shards are disjoint only if they are cut before the shuffle.
         own = names.with_children(shard(names.child, shards, index, drop_remainder))
-        return rebuilt(again(own), _uncounted)
+        return rebuilt(reapply(own), _uncounted)
     if shards > 1:
         if order := unseeded_order(plan, lambda _: True):
             step = "random step" if order.kind == DRAWS else f"`{order.kind}`"
@@ -228,9 +233,11 @@ def _overlap(step: str) -> str:
 
 
 def cache(plan: Node, filename: str) -> Node:
-    below, again = peeled(plan, lambda each: isinstance(each, (Map, Hint)) and not each.random)
+    below, reapply = split_off_last_steps(
+        plan, lambda step: isinstance(step, (Map, Hint)) and not step.random
+    )
     if isinstance(below, Interleave) and below.randomness and below.randomness.kind == LISTED:
-        return below.with_children(cache(again(below.child), filename))
+        return below.with_children(cache(reapply(below.child), filename))
     is_opaque = filled.is_opaque(plan)
     if is_opaque and not (filename or plan.is_stream) and _is_constant(plan):
         return plan  # Nested datasets fit no store, and come out the same without one.
@@ -241,14 +248,18 @@ def cache(plan: Node, filename: str) -> Node:
 
 
 def _is_constant(plan: Node) -> bool:
-    functions = [each for node in walk(plan) for each in functions_of(node)]
-    has_state = any(x.dtype == tf.resource for each in functions for x in each.captured)
-    return not (has_state or randomness_in(plan) or any(each.calls_python for each in functions))
+    functions = [function for node in walk(plan) for function in functions_of(node)]
+    has_state = any(x.dtype == tf.resource for traced in functions for x in traced.captured)
+    return not (
+        has_state or randomness_in(plan) or any(traced.calls_python for traced in functions)
+    )
 
 
 def below_draws(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
     """For a step that repeats elements: before a random map, each copy gets draws of its own."""
-    return peeled(plan, lambda each: isinstance(each, (Map, Hint)) and _has_draws(each))
+    return split_off_last_steps(
+        plan, lambda step: isinstance(step, (Map, Hint)) and _has_draws(step)
+    )
 
 
 def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
@@ -261,9 +272,9 @@ def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
     def renewed(node: Node) -> Node:
         draws = getattr(node, "draws", ())
         if not seen.isdisjoint(draws):
-            draws = tuple(one.again() for one in draws)
+            draws = tuple(one.for_another_use() for one in draws)
         elif any(uses[one.generator] for one in draws):  # as a layer would by its state
-            draws = tuple(one.again(uses[one.generator]) for one in draws)
+            draws = tuple(one.for_another_use(uses[one.generator]) for one in draws)
         else:
             return node
         return dataclasses.replace(node, draws=draws)  # type: ignore[call-arg]
@@ -280,4 +291,6 @@ def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
 def _has_draws(node: Node) -> bool:
     if isinstance(node, Cache):
         return False
-    return any(each.kind == DRAWS for each in node.random) or any(map(_has_draws, node.children))
+    return any(randomness.kind == DRAWS for randomness in node.random) or any(
+        map(_has_draws, node.children)
+    )

@@ -15,7 +15,7 @@ from tfra.compat.steps import Step, inputs_of, step_of
 from tfra.execute import effects
 from tfra.translate import draws
 from tfra.translate.order import BATCHES, functions_in, ignores_order
-from tfra.translate.planned import HANDED_OVER, Planned
+from tfra.translate.planned import DATASET_OF_VARIANT, Planned
 
 _REPEATS = {"repeat", "shuffle_and_repeat"}
 _OPEN_THEIR_INPUTS_AT_ONCE = BATCHES | {"map", "filter", "prefetch", "with_options", "shard"}
@@ -238,6 +238,6 @@ def _opens_regularly(step: Step | None, later: Later) -> bool:
 
 def _is_unknown_dataset(captured: tf.Tensor) -> bool:
     """A function keeps only the tensor of a dataset that it uses."""
-    if captured.dtype != tf.variant or HANDED_OVER.get(captured) is not None:
+    if captured.dtype != tf.variant or DATASET_OF_VARIANT.get(captured) is not None:
         return False
     return not effects.is_repeatable(captured)

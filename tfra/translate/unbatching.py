@@ -12,8 +12,9 @@ from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, ragged
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.epochs import AtEpoch, Cache
+from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Hint, Node, allow_recursion
+from tfra.plan.node import Node, allow_recursion
 from tfra.plan.repeat import Repeat
 from tfra.plan.slice import Slice
 from tfra.plan.zip import Zip

@@ -40,7 +40,7 @@ def _batched_inputs(dataset: tf.Tensor, function: Function, window: Any) -> list
     if op.type == "Identity":
         return _batched_inputs(op.inputs[0], function, window)
     if op.type == "ZipDataset":
-        sides = [_batched_inputs(each, function, window) for each in op.inputs]
+        sides = [_batched_inputs(tensor, function, window) for tensor in op.inputs]
         return None if None in sides else [place for side in sides for place in side or ()]
     if op.type != "BatchDatasetV2":
         return None
@@ -55,10 +55,10 @@ def _batched_inputs(dataset: tf.Tensor, function: Function, window: Any) -> list
 
 def _windows_in(dataset: tf.Tensor, function: Function) -> list[int] | None:
     if dataset.op.type == "ZipDataset":
-        sides = [_windows_in(each, function) for each in dataset.op.inputs]
+        sides = [_windows_in(tensor, function) for tensor in dataset.op.inputs]
         return None if None in sides else [place for side in sides for place in side or ()]
     arguments = function.graph.inputs[: len(function.graph.inputs) - len(function.captured)]
-    return next(([n] for n, each in enumerate(arguments) if each is dataset), None)
+    return next(([n] for n, argument in enumerate(arguments) if argument is dataset), None)
 
 
 def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
@@ -70,8 +70,8 @@ def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
         return None
     start, (again, span) = op.inputs[0], op.inputs[1].op.inputs
     factors = span.op.inputs if span.op.type == "Mul" else [span]
-    numbers = [tf.get_static_value(each) for each in (op.inputs[2], *factors)]
-    if any(each is None or each <= 0 for each in numbers) or not _are_equal(start, again):
+    numbers = [tf.get_static_value(tensor) for tensor in (op.inputs[2], *factors)]
+    if any(number is None or number <= 0 for number in numbers) or not _are_equal(start, again):
         return None
     step, *sizes = map(int, numbers)
     return [inputs[0] + tf.constant(np.arange(0, math.prod(sizes), step), start.dtype)]

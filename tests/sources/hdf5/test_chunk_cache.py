@@ -10,7 +10,7 @@ import pytest
 from hdf5_truth import both_backends, flip_byte, opened_quietly, plain, ragged, write
 
 import tfra
-from tfra.execute.opening import open_plan
+from tfra.execute.caches import open_plan
 from tfra.native import library
 
 VALUES = np.arange(1000 * 16 * 16, dtype="i4").reshape(1000, 16, 16)  # 1 MB

@@ -1,8 +1,5 @@
 """Files that xarray, netCDF4, AnnData and pandas wrote, against what those read."""
 
-from conventions import WAYS, assert_reads, info
-import json
-
 import anndata
 import h5py
 import netCDF4
@@ -12,6 +9,7 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 import xarray as xr
+from conventions import WAYS, assert_reads, info
 from range_server import serving
 from support import listed, plain, write_h5
 
@@ -19,6 +17,7 @@ import tfra
 from tfra.cli import main
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
+
 
 def write_grid(path, **encoding):
     values = np.random.default_rng(0).uniform(250, 300, (9, 4, 4))

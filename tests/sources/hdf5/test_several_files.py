@@ -10,9 +10,9 @@ import pytest
 import scipy.sparse
 import tensorflow as tf
 import xarray as xr
+from conventions import WAYS, assert_reads
 from pandas.api.types import union_categoricals
 from support import listed, write_h5
-from conventions import WAYS, assert_reads
 
 import tfra
 from tfra.cli import main

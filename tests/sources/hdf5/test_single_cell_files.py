@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from support import listed, write_h5
 from conventions import WAYS, assert_reads, info
+from support import listed, write_h5
 
 import tfra
 from tfra.cli import main

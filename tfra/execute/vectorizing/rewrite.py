@@ -43,9 +43,9 @@ def _traced_for_stacks(function: Function) -> Function:
         raise ObstacleError("it uses tensors of another graph")
 
     def of_stacks(element: Any) -> Any:
-        given = [Value(each, stacked=True) for each in tf.nest.flatten(element)]
+        given = [Value(tensor, stacked=True) for tensor in tf.nest.flatten(element)]
         rows = tf.shape(given[0].tensor)[0]
-        captured = [Value(tf.identity(each), False) for each in function.captured]
+        captured = [Value(tf.identity(tensor), False) for tensor in function.captured]
         results = _run(graph, given + captured, rows)
         if not is_fixed(spec):
             raise ObstacleError("its results have no fixed shape")
@@ -57,13 +57,13 @@ def _traced_for_stacks(function: Function) -> Function:
 
 
 def _run(graph: Any, arguments: list[Value], rows: tf.Tensor) -> list[Value]:
-    values = {each.name: value for each, value in zip(graph.inputs, arguments, strict=True)}
+    values = {tensor.name: value for tensor, value in zip(graph.inputs, arguments, strict=True)}
     for op in needed_ops(graph):
         if op.type in ("NoOp", "Placeholder"):
             continue
-        call = Call(op, [values[each.name] for each in op.inputs], rows)
-        values.update(zip((each.name for each in op.outputs), _outputs(call), strict=True))
-    return [values[each.name] for each in graph.outputs]
+        call = Call(op, [values[tensor.name] for tensor in op.inputs], rows)
+        values.update(zip((tensor.name for tensor in op.outputs), _outputs(call), strict=True))
+    return [values[tensor.name] for tensor in graph.outputs]
 
 
 def _outputs(call: Call) -> list[Value]:
@@ -73,8 +73,8 @@ def _outputs(call: Call) -> list[Value]:
     if "PyFunc" in op.type or called_graphs(op) or (op.op_def.is_stateful and op.type != "Assert"):
         raise ObstacleError(f"{op.type} is stateful or calls other code")
     arithmetic = _arithmetic(call)
-    if not any(each.stacked for each in call.inputs):
-        return [Value(x, False, arithmetic) for x in call.again(*(x.tensor for x in call.inputs))]
+    if not any(tensor.stacked for tensor in call.inputs):
+        return [Value(x, False, arithmetic) for x in call.same_op(*(x.tensor for x in call.inputs))]
     if op.type in ("Shape", "Size", "Rank"):
         shape = call.inputs[0].shape
         answer = {"Shape": shape.as_list(), "Size": shape.num_elements(), "Rank": shape.rank}
@@ -103,7 +103,7 @@ def _checked(op: tf.Operation, value: Value) -> Value:
 
 def _arithmetic(call: Call) -> str:
     """TensorFlow regroups chains such as `x * a * b` by their shapes, which changes last bits."""
-    op, operands = call.op, [each.arithmetic for each in call.inputs]
+    op, operands = call.op, [tensor.arithmetic for tensor in call.inputs]
     if not (op.outputs and op.outputs[0].dtype.is_floating):
         return ""
     if op.type in _MAY_VANISH:
@@ -112,10 +112,10 @@ def _arithmetic(call: Call) -> str:
         return operands[0].removeprefix("negation").strip()
     if op.type == "Neg":
         return f"negation {operands[0]}".strip()
-    operands = [each.split(" ")[0] for each in operands]
+    operands = [operand.split(" ")[0] for operand in operands]
     kind = "sum" if op.type == "Sub" and "negation" in operands else _ARITHMETIC.get(op.type, "")
     has_common_factor = kind == "sum" and set(operands) in ({"product"}, {"quotient"})
     regroups = has_common_factor or (kind in ("sum", "product") and kind in operands)
-    if regroups and any(each.stacked for each in call.inputs):
+    if regroups and any(tensor.stacked for tensor in call.inputs):
         raise ObstacleError(f"TensorFlow may regroup {op.type} with the arithmetic before it")
     return kind

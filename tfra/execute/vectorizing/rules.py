@@ -1,4 +1,4 @@
-"""What each op becomes over a stack. tests/execute/test_maps_by_batch.py compares every one, bit for bit.
+"""What each op becomes over a stack. A test compares every one with the op, bit for bit.
 
 Sums of floats and functions such as `Exp` and `Sqrt` are absent: their last bits depend on where
 in a tensor a value lies.
@@ -16,10 +16,10 @@ import tensorflow as tf
 from tfra.execute.vectorizing.values import Call, ObstacleError
 from tfra.native import images, library
 
-Rule = Callable[[Call], Any]
+VectorizingRule = Callable[[Call], Any]
 """Gives the op's outputs, each with a row for each record."""
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, VectorizingRule] = {}
 
 ELEMENTWISE = """
     Abs Add AddV2 AsString BitwiseAnd BitwiseOr BitwiseXor Cast Ceil Div DivNoNan Equal Floor
@@ -31,8 +31,8 @@ ELEMENTWISE = """
 """
 
 
-def _rule(names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(names: str) -> Callable[[VectorizingRule], VectorizingRule]:
+    def register(rule: VectorizingRule) -> VectorizingRule:
         RULES.update(dict.fromkeys(names.split(), rule))
         return rule
 
@@ -41,7 +41,7 @@ def _rule(names: str) -> Callable[[Rule], Rule]:
 
 @_rule(ELEMENTWISE)
 def _elementwise(call: Call) -> Any:
-    if any(each.shape.rank is None for each in call.inputs):
+    if any(tensor.shape.rank is None for tensor in call.inputs):
         raise ObstacleError(f"an argument of {call.op.type} has no known shape")
     result = call.op.outputs[0].dtype
     is_narrow = result.is_integer and result not in (tf.int32, tf.int64)
@@ -49,14 +49,14 @@ def _elementwise(call: Call) -> Any:
         raise ObstacleError(f"Cast of floats to {result.name} overflows in another way by batch")
     if call.op.type in ("Maximum", "Minimum") and result.is_floating and _zeros_may_tie(call.op):
         raise ObstacleError(f"{call.op.type} of 0.0 and -0.0 may give the other one by batch")
-    rank = max(each.shape.rank for each in call.inputs)
+    rank = max(tensor.shape.rank for tensor in call.inputs)
 
     def aligned(tensor: tf.Tensor, stacked: bool) -> tf.Tensor:
         while stacked and tensor.shape.rank <= rank:
             tensor = tf.expand_dims(tensor, 1)
         return tensor
 
-    return call.again(*(aligned(each.tensor, each.stacked) for each in call.inputs))
+    return call.same_op(*(aligned(tensor.tensor, tensor.stacked) for tensor in call.inputs))
 
 
 def _zeros_may_tie(op: tf.Operation) -> bool:
@@ -88,7 +88,7 @@ def _zeros_are_positive(tensor: tf.Tensor) -> bool:
 
 @_rule("Bitcast DecodePaddedRaw")
 def _on_the_last_axis(call: Call) -> Any:
-    return call.again(call.stack(0), *map(call.shared, range(1, len(call.inputs))))
+    return call.same_op(call.stack(0), *map(call.shared, range(1, len(call.inputs))))
 
 
 @_rule("EnsureShape")
@@ -111,25 +111,25 @@ def _transpose(call: Call) -> Any:
 
 @_rule("ReverseV2")
 def _reverse(call: Call) -> Any:
-    return call.again(call.stack(0), call.axes(1))
+    return call.same_op(call.stack(0), call.axes(1))
 
 
 @_rule("All Any ArgMax ArgMin Max Min Sum")
 def _reduce(call: Call) -> Any:
     if call.inputs[0].tensor.dtype.is_floating and not call.op.type.startswith("Arg"):
         raise ObstacleError(f"{call.op.type} of floats may give other last bits by batch")
-    return call.again(call.stack(0), call.axes(1))
+    return call.same_op(call.stack(0), call.axes(1))
 
 
 @_rule("Tile")
 def _tile(call: Call) -> Any:
-    return call.again(call.stack(0), call.led_by(1, 1))
+    return call.same_op(call.stack(0), call.led_by(1, 1))
 
 
 @_rule("Pad PadV2")
 def _pad(call: Call) -> Any:
     filler = map(call.shared, range(2, len(call.inputs)))
-    return call.again(call.stack(0), call.led_by([0, 0], 1), *filler)
+    return call.same_op(call.stack(0), call.led_by([0, 0], 1), *filler)
 
 
 @_rule("MirrorPad")
@@ -145,7 +145,7 @@ def _mirror_pad(call: Call) -> Any:
 
 @_rule("Slice")
 def _slice(call: Call) -> Any:
-    return call.again(call.stack(0), call.led_by(0, 1), call.led_by(-1, 2))
+    return call.same_op(call.stack(0), call.led_by(0, 1), call.led_by(-1, 2))
 
 
 @_rule("StridedSlice")
@@ -160,28 +160,28 @@ def _strided_slice(call: Call) -> Any:
         for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     }
     limits = call.led_by(0, 1), call.led_by(0, 2), call.led_by(1, 3)
-    return call.again(call.stack(0), *limits, **masks)
+    return call.same_op(call.stack(0), *limits, **masks)
 
 
 @_rule("Pack Unpack")
 def _pack(call: Call) -> Any:
     axis = call.op.get_attr("axis")
-    return call.again(*map(call.stack, range(len(call.inputs))), axis=axis + (axis >= 0))
+    return call.same_op(*map(call.stack, range(len(call.inputs))), axis=axis + (axis >= 0))
 
 
 @_rule("ConcatV2")
 def _concatenate(call: Call) -> Any:
-    return call.again(*map(call.stack, range(len(call.inputs) - 1)), call.axes(-1))
+    return call.same_op(*map(call.stack, range(len(call.inputs) - 1)), call.axes(-1))
 
 
 @_rule("Split")
 def _split(call: Call) -> Any:
-    return call.again(call.axes(0), call.stack(1))
+    return call.same_op(call.axes(0), call.stack(1))
 
 
 @_rule("SplitV")
 def _split_by_sizes(call: Call) -> Any:
-    return call.again(call.stack(0), call.shared(1), call.axes(2))
+    return call.same_op(call.stack(0), call.shared(1), call.axes(2))
 
 
 @_rule("GatherV2")
@@ -190,20 +190,22 @@ def _gather(call: Call) -> Any:
     if call.op.get_attr("batch_dims") or (not table.stacked and call.constant(2)):
         raise ObstacleError("GatherV2 has an `axis` or `batch_dims`")
     if not table.stacked:
-        return call.again(table.tensor, indices.tensor, call.shared(2))
-    return call.again(table.tensor, indices.tensor, call.axes(2), batch_dims=int(indices.stacked))
+        return call.same_op(table.tensor, indices.tensor, call.shared(2))
+    return call.same_op(table.tensor, indices.tensor, call.axes(2), batch_dims=int(indices.stacked))
 
 
 @_rule("OneHot")
 def _one_hot(call: Call) -> Any:
     axis = call.op.get_attr("axis")
-    return call.again(call.stack(0), *map(call.shared, (1, 2, 3)), axis=axis + (axis >= 0))
+    return call.same_op(call.stack(0), *map(call.shared, (1, 2, 3)), axis=axis + (axis >= 0))
 
 
 @_rule("ResizeBilinear ResizeNearestNeighbor")
 def _resize(call: Call) -> Any:
     count, *image = call.inputs[0].shape
-    (resized,) = call.again(tf.reshape(call.stack(0), [call.rows * count, *image]), call.shared(1))
+    (resized,) = call.same_op(
+        tf.reshape(call.stack(0), [call.rows * count, *image]), call.shared(1)
+    )
     return tf.reshape(resized, [call.rows, count, *call.constant(1), image[-1]])
 
 
@@ -216,7 +218,7 @@ def _parse_example(call: Call) -> Any:
     names = call.shared(1)  # for messages: none, or one for each record
     if names.shape.rank == 0:
         names = tf.fill([call.rows], names)
-    return call.again(call.stack(0), names, *map(call.shared, range(2, len(call.inputs))))
+    return call.same_op(call.stack(0), names, *map(call.shared, range(2, len(call.inputs))))
 
 
 @_rule("DecodeRaw")
@@ -225,7 +227,7 @@ def _decode_raw(call: Call) -> Any:
     size = None if call.inputs[0].shape.rank else _size_demanded_of(call.op.outputs[0])
     if size is None:
         raise ObstacleError("no `reshape` fixes the length that DecodeRaw gives")
-    return tf.reshape(call.again(call.stack(0))[0], [call.rows, size])
+    return tf.reshape(call.same_op(call.stack(0))[0], [call.rows, size])
 
 
 def _size_demanded_of(tensor: tf.Tensor) -> int | None:
@@ -234,7 +236,7 @@ def _size_demanded_of(tensor: tf.Tensor) -> int | None:
     users = tensor.consumers()
     if len(users) != 1 or not users[0].outputs:
         return None
-    others = (each for each in users[0].inputs if each is not tensor)
+    others = (operand for operand in users[0].inputs if operand is not tensor)
     keeps_size = users[0].type in ("Reshape", "EnsureShape") or (
         RULES.get(users[0].type) is _elementwise and all(x.shape.rank == 0 for x in others)
     )
@@ -243,15 +245,15 @@ def _size_demanded_of(tensor: tf.Tensor) -> int | None:
 
 @_rule("Assert")
 def _assert(call: Call) -> Any:
-    condition, *data = (each.tensor for each in call.inputs)
-    return call.again(tf.reduce_all(condition), *data)
+    condition, *data = (tensor.tensor for tensor in call.inputs)
+    return call.same_op(tf.reduce_all(condition), *data)
 
 
 @_rule("Substr")
 def _substring(call: Call) -> Any:
     if any(value.shape.rank != 0 for value in call.inputs[1:]):
         raise ObstacleError("Substr has several positions")
-    return call.again(call.stack(0), call.shared(1), call.shared(2))
+    return call.same_op(call.stack(0), call.shared(1), call.shared(2))
 
 
 @_rule("ReadFile")

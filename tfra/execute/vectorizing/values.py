@@ -31,7 +31,7 @@ class Call(NamedTuple):
     inputs: list[Value]
     rows: tf.Tensor
 
-    def again(self, *inputs: Any, **attributes: int) -> list[tf.Tensor]:
+    def same_op(self, *inputs: Any, **attributes: int) -> list[tf.Tensor]:
         """The same op on other inputs."""
         numbers = {name: tf.compat.v1.AttrValue(i=value) for name, value in attributes.items()}
         return list(copy_of(self.op, inputs, **numbers).outputs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -128,7 +129,9 @@ class IndexBuilder:
                 f"its frame has other columns than {known.column.first_seen}. Store them alike, or "
                 "make a dataset of each and `concatenate` those"
             )
-        places = [(each.column.place, each.column.asked) for each in self._columns.values()]
+        places = [
+            (growing.column.place, growing.column.asked) for growing in self._columns.values()
+        ]
         reader = next(
             (n for n, (place, _) in enumerate(places) if place == found.place), len(places)
         )
@@ -156,66 +159,78 @@ class IndexBuilder:
         width: int | None = None,
         is_picked: bool = False,
     ) -> None:
+        """A compound gives a column for each of its fields."""
         dtype = datatypes.numpy_type(stored.dataset)
         stored.check_readable()
         name = self.query.names[asked]
         missing.require_written(stored, name, self.defaults.get(name))
         where = self._where(number, stored.dataset)
-        subfields = field_paths(datatypes.field_type(dtype, place.field)[0])
-        known_subfields, first_seen = self._subfields.setdefault(asked, (set(subfields), where))
-        if set(subfields) != known_subfields:
-            raise UnsupportedError(f"its fields differ from those in {first_seen}")
+        subfields = self._subfields_of(asked, datatypes.field_type(dtype, place.field)[0], where)
         home = self._home(number, stored.dataset)
-        for path in () if self.files[number].remote else stored.other_files():
-            self._file_number(number, path)
-        address = None
+        if not self.files[number].remote:
+            for path in stored.other_files():
+                self._file_number(number, path)
+        address = functools.cache(lambda: self._address(stored))  # All fields share one.
         for subfield in subfields:
-            field, label = place.field + subfield, "/".join((name, *subfield))
-            value, dims = datatypes.field_type(dtype, field)
-            as_bytes = label in self.query.as_bytes
+            own_place, label = (
+                place._replace(field=place.field + subfield),
+                "/".join((name, *subfield)),
+            )
             try:
-                type_ = datatypes.column_type(value, stored.record_shape + dims, as_bytes)
+                type_ = self._type_of(stored, own_place.field, label)
             except UnsupportedError as error:
                 raise _blaming_field(error, subfield) from None
-            new = IndexedColumn(
-                asked,
-                part + subfield,
-                label,
-                place._replace(field=field),
-                type_,
-                where,
-                width=width,
-            )
-            is_joined = self._may_join and width is None
-            categories = joining.categories_of(stored.dataset, field) if width is None else None
-            if is_joined and categories is not None:
-                new.type = self._common_code_type(new)
-            growing = self._merged(new)
-            if too_large := why_too_large(stored.record_shape, stored.type.get_size()):
-                if type_.kind != "numbers":
-                    raise UnsupportedError(too_large)
-                growing.column.too_large = f"{where}: {too_large}"
-            if is_joined and self.query.decode:
-                self._compare(new, stored, is_picked, categories is not None)
-            if categories is not None:
-                growing.add_categories(categories)
-            self._note_packing(growing.column, stored.dataset, stored)
-            growing.column.is_padded |= stored.is_padded
-            growing.column.is_turned = stored.axis != self.query.axis % len(stored.shape)
-            _count_costs(growing.column, stored)
+            new = IndexedColumn(asked, part + subfield, label, own_place, type_, where, width=width)
+            growing = self._joined(new, stored, is_picked)
+            self._note_storage(growing.column, stored)
             try:
-                if dtype.hasobject and not home.has_long_addresses:
-                    raise NeedsPythonError("its heap has short addresses")
-                item = datatypes.stored_field(stored.type, field, value, type_)
-                form = stored.format(item, field, dims, home.user_block)
-                address = self._address(stored) if address is None else address
+                form = _compiled_format(stored, own_place.field, type_, home)
+                start = address()
             except NeedsPythonError as reason:
                 growing.column.python_reason = growing.column.python_reason or f"{where}: {reason}"
                 continue
             form_number = self._formats.setdefault(form, len(self._formats))
             growing.segments.extend(
-                Segment(stored.length, home.number, form_number, address, home.user_block)
+                Segment(stored.length, home.number, form_number, start, home.user_block)
             )
+
+    def _subfields_of(self, asked: int, dtype: np.dtype[Any], where: str) -> list[tuple[str, ...]]:
+        """They must be the same in every file."""
+        subfields = field_paths(dtype)
+        known, first_seen = self._subfields.setdefault(asked, (set(subfields), where))
+        if set(subfields) != known:
+            raise UnsupportedError(f"its fields differ from those in {first_seen}")
+        return subfields
+
+    def _type_of(self, stored: StoredDataset, field: tuple[str, ...], label: str) -> ColumnType:
+        value, dims = datatypes.field_type(datatypes.numpy_type(stored.dataset), field)
+        return datatypes.column_type(
+            value, stored.record_shape + dims, label in self.query.as_bytes
+        )
+
+    def _joined(self, new: IndexedColumn, stored: StoredDataset, is_picked: bool) -> _Growing:
+        """The column that it goes on from, if the two mean the same."""
+        is_dense, holds_numbers = new.width is None, new.type.kind == "numbers"
+        categories = joining.categories_of(stored.dataset, new.place.field) if is_dense else None
+        has_neighbours = self._may_join and is_dense
+        if has_neighbours and categories is not None:
+            new.type = self._common_code_type(new)
+        growing = self._merged(new)
+        if too_large := why_too_large(stored.record_shape, stored.type.get_size()):
+            if not holds_numbers:
+                raise UnsupportedError(too_large)
+            growing.column.too_large = f"{new.first_seen}: {too_large}"
+        if has_neighbours and self.query.decode:
+            self._compare(new, stored, is_picked, categories is not None)
+        if categories is not None:
+            growing.add_categories(categories)
+        return growing
+
+    def _note_storage(self, column: IndexedColumn, stored: StoredDataset) -> None:
+        self._note_packing(column, stored.dataset, stored)
+        column.is_padded |= stored.is_padded
+        column.is_turned = stored.axis != self.query.axis % len(stored.shape)
+        _count_costs(column, stored)
 
     def add_attribute(self, number: int, asked: int, place: Place, owner: Any, given: Any) -> None:
         label = self.query.names[asked]
@@ -245,10 +260,10 @@ class IndexBuilder:
         for number, growing in enumerate(self._columns.values()):
             if growing.row_starts:
                 row_starts[number] = np.concatenate(
-                    [[0], *(each[1:] for each in growing.row_starts)]
+                    [[0], *(starts[1:] for starts in growing.row_starts)]
                 )
             if growing.column.type.varies and growing.attributes:
-                shapes[number] = np.array([each.shape for each in growing.attributes], np.int64)
+                shapes[number] = np.array([value.shape for value in growing.attributes], np.int64)
             if growing.attributes:
                 values[number] = attributes.packed_attribute(
                     growing.column.type, growing.attributes
@@ -381,6 +396,18 @@ class IndexBuilder:
             self.stamps.append(FileStamp.of(path))
         self._needs[number].add(self._linked[path])
         return self._linked[path]
+
+
+def _compiled_format(
+    stored: StoredDataset, field: tuple[str, ...], type_: ColumnType, home: _Home
+) -> Format:
+    """How the compiled op reads a field. It is a NeedsPythonError if the op cannot."""
+    dtype = datatypes.numpy_type(stored.dataset)
+    if dtype.hasobject and not home.has_long_addresses:
+        raise NeedsPythonError("its heap has short addresses")
+    value, dims = datatypes.field_type(dtype, field)
+    item = datatypes.stored_field(stored.type, field, value, type_)
+    return stored.format(item, field, dims, home.user_block)
 
 
 def _count_costs(column: IndexedColumn, stored: StoredDataset) -> None:

@@ -58,8 +58,10 @@ def by_sparse_rows(vectors: Backend, row_starts: np.ndarray) -> Backend:
     starts = Lookup(row_starts)
 
     def runs(indices: Any) -> Any:
-        xp, first = tf if tf.is_tensor(indices) else np, look_up(starts, indices)
-        return xp.reshape(xp.stack([first, look_up(starts, indices + 1) - first], 1), [-1])
+        arithmetic, first = tf if tf.is_tensor(indices) else np, look_up(starts, indices)
+        return arithmetic.reshape(
+            arithmetic.stack([first, look_up(starts, indices + 1) - first], 1), [-1]
+        )
 
     def reading(read: Callable[..., Any], indices: Any, **options: Any) -> list[Any]:
         values, columns = read(pairs := runs(indices), **options)

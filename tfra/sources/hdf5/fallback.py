@@ -213,14 +213,15 @@ class _Visit(ExitStack):
         try:
             return read(rows)
         except HDF5_ERRORS as error:
-            for row in rows if len(rows) > 1 else ():
-                self._blaming(column, read, row[None])
+            if len(rows) > 1:
+                for row in rows:
+                    self._blaming(column, read, row[None])
             place = f'{self._data.name}: column "{column.label}", record {rows[0]}'
             raise OSError(f"{place}: {error}") from None
 
 
 def _pieces(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """HDF5 visits every chunk between a selection's ends, so no piece skips over a chunk."""
+    """HDF5 route every chunk between a selection's ends, so no piece skips over a chunk."""
     if dataset.is_virtual or not dataset.size:  # HDF5 mishandles lists of rows in these
         steps = np.diff(rows)
     else:
@@ -263,8 +264,8 @@ def _take_padded(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarr
 
 
 def _slice_padded(dataset: h5py.Dataset, selection: Any) -> np.ndarray:
-    each = zip(netcdf.shape_of(dataset), selection, strict=True)
-    padded = netcdf.padding(dataset, [len(range(extent)[cut]) for extent, cut in each])
+    axes = zip(netcdf.shape_of(dataset), selection, strict=True)
+    padded = netcdf.padding(dataset, [len(range(extent)[cut]) for extent, cut in axes])
     stored = dataset[selection]
     padded[tuple(map(slice, stored.shape))] = stored
     return padded

@@ -15,8 +15,8 @@ import numpy as np
 from tfra.native import ops
 
 _OPTIONS = {1: {"compression": "gzip"}, 32000: {"compression": "lzf"}} | {
-    each.filter_id: each
-    for each in (
+    plugin.filter_id: plugin
+    for plugin in (
         hdf5plugin.Bitshuffle(),
         hdf5plugin.Blosc(),
         hdf5plugin.Blosc2(),

@@ -115,7 +115,7 @@ def _plain_columns(
     builder: IndexBuilder, number: int, file: h5py.File, but: Sequence[str] = ()
 ) -> dict[str, Found]:
     found = {}
-    for name in (each for each in builder.query.names if each not in but):
+    for name in (name for name in builder.query.names if name not in but):
         with _blaming(builder.files[number], name):
             try:
                 found[name] = names.find(file, name)
@@ -135,7 +135,7 @@ def _matches(
         with _blaming(builder.files[number], name):
             found[name] = names.matches(file, name, name in builder.defaults)
     records = {
-        captures: name for _, each in reversed(found.values()) for captures, name in each.items()
+        captures: name for _, entry in reversed(found.values()) for captures, name in entry.items()
     }
     for name, (_, matches) in found.items():
         if lacking := [records[captures] for captures in records if captures not in matches]:
@@ -168,7 +168,7 @@ def _add_group(
     data, axis = builder.files[number], builder.query.axis
     stored: dict[str, StoredDataset] = {}  # by path
     shapes: dict[str, tuple[int, tuple[int, ...]]] = {}  # each after its length
-    labels = {each: _label(each, found, captures) for each, found in columns.items()}
+    labels = {pattern: _label(pattern, found, captures) for pattern, found in columns.items()}
     for column, found in columns.items():
         with _blaming(data, labels[column]):
             if builder.query.decode and found.place.attribute is None:
@@ -211,10 +211,10 @@ def _require_cells_with_cells(stored: dict[str, StoredDataset]) -> None:
     """Their lengths do not tell, if a loom file has as many genes as cells."""
     by_gene = [
         path
-        for path, each in stored.items()
-        if path.partition("/")[0] in ("matrix", "layers") and each.axis == 0
+        for path, dataset in stored.items()
+        if path.partition("/")[0] in ("matrix", "layers") and dataset.axis == 0
     ]
-    if by_gene and any(conventions.is_about_cells(each.dataset) for each in stored.values()):
+    if by_gene and any(conventions.is_about_cells(dataset.dataset) for dataset in stored.values()):
         raise NoSuchColumnError(
             f'the rows of "{by_gene[0]}" are genes, and `col_attrs` are about cells. Pass axis=-1.'
         )

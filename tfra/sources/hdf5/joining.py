@@ -78,22 +78,28 @@ def grid_of(dataset: h5py.Dataset, axis: int | None) -> Description:
     """The coordinates that all of a file's records share."""
     dimensions = netcdf.dimensions_of(dataset)
     if axis is None:  # Each record has its own times.
-        own = [each for each in dimensions.values() if " since " in text_of(each, "units")]
-        own += [each for each in dimensions.values() if None in each.maxshape]
+        own = [
+            dimension
+            for dimension in dimensions.values()
+            if " since " in text_of(dimension, "units")
+        ]
+        own += [dimension for dimension in dimensions.values() if None in dimension.maxshape]
     else:
-        own = [each for n, each in dimensions.items() if n == axis]
-    coordinates = {f"the coordinates along axis {n}": each for n, each in dimensions.items()}
+        own = [dimension for n, dimension in dimensions.items() if n == axis]
+    coordinates = {
+        f"the coordinates along axis {n}": dimension for n, dimension in dimensions.items()
+    }
     for name in text_of(dataset, "coordinates").split():
         auxiliary = dataset.parent.get(name)
         if isinstance(auxiliary, h5py.Dataset) and netcdf.dimensions_of(auxiliary):
             coordinates[f'the coordinates "{name}"'] = auxiliary
     grid: Description = {}
-    for aspect, each in coordinates.items():
-        varies = any(dimension in own for dimension in netcdf.dimensions_of(each).values())
-        if not (varies or each == dataset or netcdf.is_bare_dimension(each)):
-            grid[aspect] = Labels(each)
-            if " since " in text_of(each, "units"):
-                grid |= {f"{what} in {aspect}": value for what, value in _units(each).items()}
+    for aspect, coordinate in coordinates.items():
+        varies = any(dimension in own for dimension in netcdf.dimensions_of(coordinate).values())
+        if not (varies or coordinate == dataset or netcdf.is_bare_dimension(coordinate)):
+            grid[aspect] = Labels(coordinate)
+            if " since " in text_of(coordinate, "units"):
+                grid |= {f"{what} in {aspect}": value for what, value in _units(coordinate).items()}
     return grid
 
 
@@ -104,7 +110,7 @@ def block_columns_of(dataset: h5py.Dataset, field: Sequence[str]) -> Description
         # This lists the pickle's constants, and runs nothing.
         steps = pickletools.genops(bytes(dataset.attrs[f"{field[0]}_kind"]))
         constants = [str(value) for op, value, _ in steps if "PUT" not in op.name]
-        return {aspect: np.array([each for each in constants if each != "None"])}
+        return {aspect: np.array([constant for constant in constants if constant != "None"])}
     if re.fullmatch(r"block\d+_values", name):
         items = dataset.parent.get(name.replace("values", "items"))
         if isinstance(items, h5py.Dataset) and not items.dtype.hasobject:
@@ -164,7 +170,7 @@ def _units(dataset: h5py.Dataset) -> Description:
 
 
 def _dimensions(dataset: h5py.Dataset) -> Description:
-    labels = {axis: _name(each) for axis, each in netcdf.dimensions_of(dataset).items()}
+    labels = {axis: _name(dimension) for axis, dimension in netcdf.dimensions_of(dataset).items()}
     if has(dataset, "DIMENSION_LABELS"):
         stated = map(names.decoded, dataset.attrs["DIMENSION_LABELS"])
         labels |= {axis: label for axis, label in enumerate(stated) if label}
@@ -206,7 +212,9 @@ def _genes(node: Any, axis: int | None) -> Description:
         holder, places = node, ["features/id", "genes"]
     elif axis != 0 and (path == "matrix" or posixpath.dirname(path) == "layers"):  # loom
         places = ["row_attrs/Gene", "row_attrs/var_names", "row_attrs/Accession"]
-    return next(({aspect: Labels(holder[each])} for each in places if each in holder), {})
+    return next(
+        ({aspect: Labels(holder[candidate])} for candidate in places if candidate in holder), {}
+    )
 
 
 def _anndata_labels(node: Any) -> Labels:
@@ -224,7 +232,7 @@ def _difference(ours: Any, theirs: Any) -> str | None:
         return f"the shape {ours.shape} against {theirs.shape}"
     kinds = {ours.dtype.kind, theirs.dtype.kind}
     if "f" in kinds and kinds <= set("iuf"):  # One grid, computed twice or in two precisions.
-        epsilon = max(np.finfo(each.dtype).eps for each in (ours, theirs) if each.dtype.kind == "f")
+        epsilon = max(np.finfo(side.dtype).eps for side in (ours, theirs) if side.dtype.kind == "f")
         same = np.isclose(ours, theirs, rtol=2 * epsilon, atol=_noise(ours), equal_nan=True)
     else:
         same = np.asarray(ours.astype(object) == theirs.astype(object))

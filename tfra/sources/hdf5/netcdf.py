@@ -24,8 +24,8 @@ def dimensions_of(dataset: h5py.Dataset) -> dict[int, h5py.Dataset]:
     """By axis, where there is one. A coordinate variable is its own first dimension."""
     if has(dataset, "DIMENSION_LIST"):
         attached = enumerate(dataset.attrs["DIMENSION_LIST"][: dataset.ndim])
-        found = {axis: _target(dataset, each[0]) for axis, each in attached if len(each)}
-        return {axis: each for axis, each in found.items() if each is not None}
+        found = {axis: _target(dataset, scale[0]) for axis, scale in attached if len(scale)}
+        return {axis: scale for axis, scale in found.items() if scale is not None}
     if dataset.shape and text_of(dataset, "CLASS") == "DIMENSION_SCALE":
         return {0: dataset}
     return {}
@@ -118,7 +118,9 @@ def masking_default_fill(dataset: h5py.Dataset, packing: Packing | None) -> Pack
     """For a variable with unwritten values and no `_FillValue`: netCDF4 masks its default one."""
     if dataset.dtype.kind not in "iuf" or has(dataset, "_FillValue"):
         return packing
-    is_variable = any("_Netcdf4Dimid" in each.attrs for each in dimensions_of(dataset).values())
+    is_variable = any(
+        "_Netcdf4Dimid" in dimension.attrs for dimension in dimensions_of(dataset).values()
+    )
     masking = packing or Packing(dataset.dtype.name)
     if not (is_variable and dataset.fillvalue and np.dtype(masking.dtype).kind == "f"):
         return packing

@@ -101,11 +101,13 @@ class HDF5Index:
 
     def layout(self, files: Sequence[DataFile], numbers: Sequence[int]) -> Layout:
         """What the compiled op needs to read the columns with these numbers."""
-        names = [file.blamed for file in files] + [each.path for each in self.stamps[len(files) :]]
+        names = [file.blamed for file in files] + [
+            stamp.path for stamp in self.stamps[len(files) :]
+        ]
         columns = [
-            Column(each.label, self.segments[n], each.type.varies, each.width is not None)
+            Column(column.label, self.segments[n], column.type.varies, column.width is not None)
             for n in numbers
-            for each in [self.columns[n]]
+            for column in [self.columns[n]]
         ]
         stamps = list(zip(self.stamps, names, strict=True))
         return Layout(stamps, self.formats, columns, self.tables, self.tables_on_disk)
@@ -117,14 +119,14 @@ class HDF5Index:
             "names": self.names,
             "captures": self.captures,
         }
-        named |= {f"segments {n}": each for n, each in self.segments.items()}
-        named |= {f"attribute {n}": each for n, each in self.attributes.items()}
-        named |= {f"shapes {n}": each for n, each in self.shapes.items()}
-        named |= {f"row starts {n}": each for n, each in self.row_starts.items()}
+        named |= {f"segments {n}": segments for n, segments in self.segments.items()}
+        named |= {f"attribute {n}": values for n, values in self.attributes.items()}
+        named |= {f"shapes {n}": shapes for n, shapes in self.shapes.items()}
+        named |= {f"row starts {n}": starts for n, starts in self.row_starts.items()}
         named["group starts"] = self.group_starts
-        for name, each in list(named.items()):
-            if isinstance(each, Strings):
-                named |= {name: each.text, f"{name} ends": each.ends}
+        for name, strings in list(named.items()):
+            if isinstance(strings, Strings):
+                named |= {name: strings.text, f"{name} ends": strings.ends}
         meta = {"formats": self.formats, "lengths": self.lengths, "needs": self.needs}
         more = {"columns": list(map(vars, self.columns)), "is_whole": self.is_whole}
         return Index(self.stamps, meta | more, named)

@@ -76,12 +76,14 @@ class HDF5Reader(FileReader):
 
         structure, types = (
             tf.nest.map_structure(numbers, nest),
-            [each.stored_type for each in found],
+            [column.stored_type for column in found],
         )
         stage = False if backend == "python" and stage == "auto" else stage
         lengths, decoders = self.index.lengths, decoders_for(self.index, decodes)
         super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
-        self._too_large = {n: each.too_large for n, each in enumerate(found) if each.too_large}
+        self._too_large = {
+            n: column.too_large for n, column in enumerate(found) if column.too_large
+        }
         self._numberings = [
             put_to_use(Numbering(column.label, column.categories, self.title, self.stamps))
             for column in found
@@ -104,7 +106,9 @@ class HDF5Reader(FileReader):
         if not self.columns[number].varies:
             return super().shapes_of(number)
         if number in index.segments:
-            shapes = [index.formats[each].record for each in index.segments[number][:, 2]]
+            shapes = [
+                index.formats[form_number].record for form_number in index.segments[number][:, 2]
+            ]
         else:
             columns = {number: index.columns[number]}
             shapes = PythonBackend(self.files, index, self._axis, columns).shapes(number)
@@ -127,10 +131,11 @@ class HDF5Reader(FileReader):
         """One for each dataset, so that other choices of columns can share what is staged."""
         groups: dict[tuple[str, str], list[int]] = {}
         for backend in self._backends:
-            for n in backend.columns if backend.name != HELD else ():
-                column = self.index.columns[n]
-                stored = column.place.path if column.width is None else column.label
-                groups.setdefault((backend.name, stored), []).append(n)
+            if backend.name != HELD:
+                for n in backend.columns:
+                    column = self.index.columns[n]
+                    stored = column.place.path if column.width is None else column.label
+                    groups.setdefault((backend.name, stored), []).append(n)
         return [self._unit_of(numbers, name == "Python") for (name, _), numbers in groups.items()]
 
     def _unit_of(self, numbers: list[int], in_python: bool) -> Unit:
@@ -140,12 +145,12 @@ class HDF5Reader(FileReader):
         waste = first.decoded_bytes / max(1, first.useful_bytes)
         if first.width is not None:  # whose chunks count values, not rows
             values = max(1, int(self.index.row_starts[numbers[0]][-1]) // max(1, self.length))
-            size = -(-sum(each.useful_bytes for each in columns) // max(1, self.length))
+            size = -(-sum(column.useful_bytes for column in columns) // max(1, self.length))
             rows, waste = max(1, 8 * first.chunk_rows // values), 1 + first.chunk_rows / values
             costs = {
                 "record_bytes": size,
                 "chunk_rows": rows,
-                "chunk_bytes": sum(each.cached_bytes for each in columns),
+                "chunk_bytes": sum(column.cached_bytes for column in columns),
             }
         key = [self._axis, self.index.is_whole, [column.place for column in columns]]
         if len(self.index.captures):  # Another column may decide the order of the matches.
@@ -174,11 +179,11 @@ class HDF5Reader(FileReader):
 
     def _formats_of(self, number: int) -> list[Format]:
         segments = self.index.segments.get(number, np.empty((0, 3), int))
-        return [self.index.formats[each] for each in np.unique(segments[:, 2])]
+        return [self.index.formats[form_number] for form_number in np.unique(segments[:, 2])]
 
     def _python_reason(self, number: int) -> str | None:
         column = self.index.columns[number]
-        for used, _ in (each for form in self._formats_of(number) for each in form.filters):
+        for used, _ in (stage for form in self._formats_of(number) for stage in form.filters):
             if not filter_works(used):
                 return f"{column.first_seen}: the installed {FILTER_NAMES[used]} filter fails"
         return column.python_reason
@@ -207,7 +212,9 @@ class HDF5Reader(FileReader):
                 own = [m for m in numbers if index.columns[m].label == sparse] if sparse else [n]
                 in_python = not may_compile or any(reasons[m] for m in own)
                 together.setdefault((in_python, sparse), []).append(n)
-        self._backends += [self._backend(each, python) for (python, _), each in together.items()]
+        self._backends += [
+            self._backend(members, python) for (python, _), members in together.items()
+        ]
 
     def _waste(self) -> str | None:
         datasets = {

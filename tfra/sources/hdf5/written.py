@@ -20,7 +20,7 @@ def written_columns(data: DataFile) -> tuple[Any, list[str]]:
                 f"`tfra info` prints them. {names.contents(file)}"
             )
         datasets = dict(names.datasets_in(file))
-        as_bytes = [name for name, each in datasets.items() if BYTES_ATTRIBUTE in each.attrs]
+        as_bytes = [name for name, dataset in datasets.items() if BYTES_ATTRIBUTE in dataset.attrs]
         if STRUCTURE_ATTRIBUTE in file.attrs:
             return nested_names(json.loads(file.attrs[STRUCTURE_ATTRIBUTE])), as_bytes
         return {name: name for name in datasets}, as_bytes

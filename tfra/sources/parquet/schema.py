@@ -174,12 +174,13 @@ class Schema:
     def _guessed_bytes(self, path: Path, dtype: str) -> int:
         total = 0
         for part in self._parts:
-            for chunk in part.chunks(part.leaves[path]) if path in part.leaves else ():
-                if dtype == "string":  # A dictionary stores each only once.
-                    least = chunk.num_values * _SHORT_STRING_BYTES
-                    total += max(least, chunk.total_uncompressed_size)
-                else:
-                    total += chunk.num_values * np.dtype(dtype).itemsize
+            if path in part.leaves:
+                for chunk in part.chunks(part.leaves[path]):
+                    if dtype == "string":  # A dictionary stores each only once.
+                        least = chunk.num_values * _SHORT_STRING_BYTES
+                        total += max(least, chunk.total_uncompressed_size)
+                    else:
+                        total += chunk.num_values * np.dtype(dtype).itemsize
         return max(1, total // max(1, sum(part.footer.num_rows for part in self._parts)))
 
 

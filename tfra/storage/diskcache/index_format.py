@@ -27,7 +27,7 @@ _CHECKED_FROM = 16
 _BLOCK_BYTES = 1 << 20
 
 
-class Table:
+class MappedArray:
     """A vector of int64 that stays in its file, for the op to map.
 
     Python reads it and maps nothing, since a map of a file that shrinks ends the process.
@@ -65,7 +65,7 @@ def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
 def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, int]]:
     """The header, the arrays and their offsets in the file. Damage is a ValueError.
 
-    The array called `table` comes as a `Table`.
+    The array called `table` comes as a `MappedArray`.
     """
     stamp = FileStamp.of(str(path))
     if stamp.size < _PREFIX.size:
@@ -86,7 +86,7 @@ def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, in
             offsets[name] = start = _aligned(end)
             end = start + math.prod(shape) * np.dtype(dtype).itemsize
             if name == table:
-                arrays[name] = Table(stamp, start, math.prod(shape))
+                arrays[name] = MappedArray(stamp, start, math.prod(shape))
             else:
                 file.seek(start)
                 arrays[name] = np.frombuffer(file.read(end - start), dtype).reshape(shape)

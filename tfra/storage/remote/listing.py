@@ -31,8 +31,8 @@ def files_at(urls: Sequence[str]) -> list[list[RemoteFile]]:
     clients = [_client_for(url) for url in urls]
     for client in filter(None, clients):
         client.filesystem.invalidate_cache()  # First, so that URLs in one folder share its listing.
-    each: Any = side_by_side if all(not c or c.filesystem.async_impl for c in clients) else map
-    found = list(each(lambda pair: _files_at(*pair), zip(urls, clients, strict=True)))
+    apply: Any = side_by_side if all(not c or c.filesystem.async_impl for c in clients) else map
+    found = list(apply(lambda pair: _files_at(*pair), zip(urls, clients, strict=True)))
     named: dict[str, list[RemoteFile]] = {}
     for file in (file for files in found for file in files):
         named.setdefault(file.name, []).append(file)
@@ -150,8 +150,8 @@ def _of_client(url: str, client: Client, is_pattern: bool) -> list[RemoteFile]:
         return client.file(path, start + match[0] + archive, info)
 
     matches = dict(_matches(entries, "", parts)) if parts else {"": {}}
-    each: Any = side_by_side if client.filesystem.async_impl else map
-    return list(filter(None, each(opened, sorted(matches.items()))))
+    apply: Any = side_by_side if client.filesystem.async_impl else map
+    return list(filter(None, apply(opened, sorted(matches.items()))))
 
 
 def _plain_steps(steps: list[str]) -> int:

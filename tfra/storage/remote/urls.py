@@ -36,6 +36,8 @@ def name_of(url: str, with_signature: bool = False) -> str:
     """For messages and keys. A query may be secret and may choose the file, so it is hashed."""
     found = re.search(r"https?://[^?]*\?(.*)", url)
     parameters = found[1].split("&") if found else []
-    query = "&".join(each for each in parameters if with_signature or not _SIGNING.match(each))
+    query = "&".join(
+        parameter for parameter in parameters if with_signature or not _SIGNING.match(parameter)
+    )
     suffix = f"?{hashlib.sha256(query.encode()).hexdigest()[:12]}" if query else ""
     return without_secrets(url) + suffix

@@ -132,7 +132,7 @@ def links_in(folder: str, query: str) -> Iterator[str]:
     base = _download(name_of(url), lambda: _get(url), page, None)
     parser.feed(page.getvalue().decode(errors="replace"))
     here = urlsplit(base)
-    for link in (urlsplit(urljoin(base, each)) for each in sorted(parser.links, key=len)):
+    for link in (urlsplit(urljoin(base, link)) for link in sorted(parser.links, key=len)):
         parent, _, last = link.path.removesuffix("/").rpartition("/")
         if link.hostname == here.hostname and unquote(parent) == unquote(here.path).rstrip("/"):
             yield link.path[len(parent) + 1 :] + (f"?{link.query}" if last and link.query else "")
@@ -186,7 +186,9 @@ def _span(reply: Reply) -> tuple[int | None, int | None]:
     if reply.status == 200:
         return None, reply.length_remaining
     span = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
-    return (int(span[1]), int(span[3]) if span[3] else None) if span else (None, None)
+    if span is None:
+        return None, None
+    return int(span[1]), int(span[3]) if span[3] else None
 
 
 def _range_in(reply: Reply) -> range:

@@ -75,7 +75,7 @@ class _Repacker:
             note(f"left out {len(left_out)} attribute(s) that differ between the files: {listed}.")
 
     def _later_files(self) -> Iterator[tuple[str, h5py.File]]:
-        return ((each.name, self._open(each.path, each.name)) for each in self._later)
+        return ((task.name, self._open(task.path, task.name)) for task in self._later)
 
     def _make_members(self, group: h5py.Group, prefix: str) -> None:
         output = self._job.file
@@ -104,7 +104,7 @@ class _Repacker:
         shapes = [padded_shape(part, axis) for part in self._parts(first, path, axis)]
         shape, options = first.shape, {}
         if axis is not None:
-            lengths = [each[axis] for each in shapes]
+            lengths = [shape[axis] for shape in shapes]
             self._require_aligned(path, lengths)
             length = sum(lengths)
             shape = (*shape[:axis], length, *shape[axis + 1 :])

@@ -75,7 +75,7 @@ class Join:
 
     def _find_shared(self) -> None:
         nodes = [self._first[path] for path in self._paths]
-        datasets = [each for each in nodes if isinstance(each, h5py.Dataset)]
+        datasets = [node for node in nodes if isinstance(node, h5py.Dataset)]
         across_records = {
             dimension.id
             for dataset in datasets

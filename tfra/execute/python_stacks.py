@@ -19,7 +19,7 @@ from tfra.plan.node import Node
 _TEXT = tf.TensorSpec([], tf.string)
 
 
-class Bridge:
+class PythonStacks:
     """Each tensor adds to the cost of every function that it passes, so leaves of one spec travel
     as one tensor, side by side on its second axis. Those that are not dense are serialized."""
 
@@ -30,14 +30,16 @@ class Bridge:
             self._groups.setdefault(leaf if dense else _TEXT, []).append(number)
 
     def stacks(self, requests: Requests) -> tf.data.Dataset:
-        xp = Arithmetic(requests.xp.rows, None, requests.xp.peeking, requests.xp.opened)
+        arithmetic = Arithmetic(
+            requests.arithmetic.rows, None, requests.arithmetic.peeking, requests.arithmetic.opened
+        )
         shapes = [[len(numbers), *spec.shape] for spec, numbers in self._groups.items()]
         types = [spec.dtype for spec in self._groups]
-        states = tf.convert_to_tensor(requests.xp.states, tf.int64)
+        states = tf.convert_to_tensor(requests.arithmetic.states, tf.int64)
 
         def compute(states: np.ndarray, *asked: np.ndarray) -> list[np.ndarray]:
             if len(asked[0]):
-                return self._packed(Request(*asked), dataclasses.replace(xp, states=states))
+                return self._packed(Request(*asked), dataclasses.replace(arithmetic, states=states))
             return [np.empty((0, *s), t.as_numpy_dtype) for s, t in zip(shapes, types, strict=True)]
 
         def call(asked: Request) -> tuple[tf.Tensor, ...]:
@@ -60,8 +62,8 @@ class Bridge:
     def unpacked_element(self, packed: tuple[tf.Tensor, ...]) -> Any:
         return self.unpacked_stack(packed, axis=0)
 
-    def _packed(self, asked: Request, xp: Arithmetic) -> list[np.ndarray]:
-        rows = rows_at(self._node, asked, xp)
+    def _packed(self, asked: Request, arithmetic: Arithmetic) -> list[np.ndarray]:
+        rows = rows_at(self._node, asked, arithmetic)
         for number, spec in enumerate(self._node.leaves):
             if not dense_leaves(self._node)[number]:
                 texts = [serialized(as_tensor(value, spec), spec).numpy() for value in rows[number]]

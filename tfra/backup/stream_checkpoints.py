@@ -1,6 +1,6 @@
 """Lets an endless stream resume without replaying all that it has given.
 
-A bookmark holds the state of tf.data's iterator, and the batches that it had made ahead of
+A checkpoint holds the state of tf.data's iterator, and the batches that it had made ahead of
 training. It only saves time: if it does not fit this run, the stream is replayed.
 """
 
@@ -27,8 +27,8 @@ PREFIX = "bookmark."
 Arrays = Mapping[str, np.ndarray]
 
 
-class Bookmarks:
-    """Stands between a stream and training. `saved` may have a bookmark for the first step."""
+class StreamCheckpoints:
+    """Stands between a stream and training. `saved` may have a checkpoint for the first step."""
 
     def __init__(self, saved: Arrays) -> None:
         self._saved, self._lock = saved, threading.Lock()
@@ -40,12 +40,12 @@ class Bookmarks:
         is_plain = [type(leaf) is tf.TensorSpec for leaf in leaves]
 
         def flat(batch: Any) -> tuple[tf.Tensor, ...]:
-            each = zip(tf.nest.flatten(batch), leaves, is_plain, strict=True)
-            return tuple(x if plain else serialized(x, leaf) for x, leaf, plain in each)
+            triples = zip(tf.nest.flatten(batch), leaves, is_plain, strict=True)
+            return tuple(x if plain else serialized(x, leaf) for x, leaf, plain in triples)
 
         def restored(given: tuple[tf.Tensor, ...]) -> Any:
-            each = zip(given[1:], leaves, is_plain, strict=True)
-            values = [x if plain else parsed(x, leaf) for x, leaf, plain in each]
+            triples = zip(given[1:], leaves, is_plain, strict=True)
+            values = [x if plain else parsed(x, leaf) for x, leaf, plain in triples]
             return tf.nest.pack_sequence_as(spec, values)
 
         # Training may take up all of TensorFlow's own threads while it waits for a batch.
@@ -116,10 +116,13 @@ class Bookmarks:
         """Whether there is another batch, and its tensors."""
         with self._lock:
             if self._given == self._trained + len(self._made) and not self._make_one():
-                return [False, *(np.empty(0, each.as_numpy_dtype) for each in self._types)]
+                return [False, *(np.empty(0, dtype.as_numpy_dtype) for dtype in self._types)]
             self._given += 1
             batch = self._made[self._given - self._trained - 1]
-        return [True, *(np.asarray(each.numpy(), each.dtype.as_numpy_dtype) for each in batch)]
+        return [
+            True,
+            *(np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype) for tensor in batch),
+        ]
 
 
 def _made_by() -> np.ndarray:

@@ -1,4 +1,7 @@
-"""The step before reading: finds the path to each source, and the store of each cache."""
+"""Finds or makes the store of each cache in a plan, and renews those that are outdated.
+
+A cache runs the steps before it, which may have caches too. So whole plans are opened here as well.
+"""
 
 from __future__ import annotations
 
@@ -15,24 +18,18 @@ import tensorflow as tf
 
 from tfra.common.messages import warn
 from tfra.common.python_calls import call_python
-from tfra.common.specs import is_fixed
-from tfra.common.stamps import FileStamp
 from tfra.compat.building import bare_options, traced_even_in_debug_mode
 from tfra.execute import contents, filling
-from tfra.execute.costs import in_order, is_shelved
+from tfra.execute.cache_stores import Shelved, Stored
+from tfra.execute.costs import is_shelved
 from tfra.execute.graph import TensorArithmetic
-from tfra.execute.kept import Shelved, Stored
 from tfra.execute.rewriting import as_executed
 from tfra.execute.shares import MemoryShare, disk_share
+from tfra.execute.sources import open_sources, require_whole_files
 from tfra.execute.streams import pass_over
-from tfra.plan.access import accesses
-from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.epochs import Cache, choices_in, randomness_in
 from tfra.plan.node import Node, walk
 from tfra.plan.replicas import last_batches
-from tfra.plan.source import Source, sources_in
-from tfra.plan.stream import is_step
-from tfra.sources.file_reader import FileReader
 from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.durable import NO_ROOM
 from tfra.storage.remote.urls import is_url
@@ -40,15 +37,25 @@ from tfra.storage.remote.urls import is_url
 _USED_BY_THIS_PROCESS: set[Entry] = set()
 
 
+def first_pass(plan: Node) -> tf.data.Dataset:
+    """Epoch 0, for tfra's own use. It takes no epoch, and stages nothing."""
+    with tf.init_scope(), tf.device("CPU:0"), traced_even_in_debug_mode():
+        arithmetic = TensorArithmetic(peeking=True, opened=open_plan(plan, may_stage=False))
+        return pass_over(plan, arithmetic).with_options(bare_options())
+
+
 def open_plan(plan: Node, may_stage: bool) -> dict[Node, Any]:
     """A `ReadPlan` for each source, and for each cache what it is read through."""
-    opened: dict[Node, Any] = {source: in_order(source) for source in sources_in(plan)}
-    for source, access in accesses(plan).items() if may_stage else ():
-        reading = source.reader.read_plan(access)
-        opened[source] = reading = reading.staged() if reading.staged else reading
-        if reading.warning:
-            warn(reading.warning)
-    return opened | open_caches(plan)
+    return open_sources(plan, may_stage) | open_caches(plan)
+
+
+def graph_key(plan: Node) -> tuple[Any, ...]:
+    """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
+    plan = as_executed(plan)
+    reshuffle = [order.by_epoch for order in randomness_in(plan)]
+    caches = list(open_caches(plan).values())
+    are_full = [cache.is_full for cache in caches if isinstance(cache, Shelved)]
+    return choices_in(plan), reshuffle, caches, are_full
 
 
 def open_caches(plan: Node) -> dict[Node, Any]:
@@ -63,53 +70,6 @@ def open_caches(plan: Node) -> dict[Node, Any]:
 
     walk(plan, below=below)
     return opened
-
-
-def graph_key(plan: Node) -> tuple[Any, ...]:
-    """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
-    plan = as_executed(plan)
-    reshuffle = [order.by_epoch for order in randomness_in(plan)]
-    caches = list(open_caches(plan).values())
-    are_full = [cache.is_full for cache in caches if isinstance(cache, Shelved)]
-    return choices_in(plan), reshuffle, caches, are_full
-
-
-def first_pass(plan: Node) -> tf.data.Dataset:
-    """Epoch 0, for tfra's own use. It takes no epoch, and stages nothing."""
-    with tf.init_scope(), tf.device("CPU:0"), traced_even_in_debug_mode():
-        xp = TensorArithmetic(peeking=True, opened=open_plan(plan, may_stage=False))
-        return pass_over(plan, xp).with_options(bare_options())
-
-
-@tf.init_scope()
-def values_of(plan: Node) -> list[np.ndarray]:
-    """Each tensor of `first_pass`, for all its elements. They must have one shape."""
-    if isinstance(plan, Source) and plan.length and is_fixed(plan.spec):
-        asked = plan.arguments(Request.at(np.arange(plan.length)), Arithmetic(peeking=True))
-        return plan.reader.read(*asked)
-    columns = [[np.empty((0, *leaf.shape), leaf.dtype.as_numpy_dtype)] for leaf in plan.leaves]
-    for batch in first_pass(plan).batch(4096):
-        for column, leaf in zip(columns, tf.nest.flatten(batch), strict=True):
-            column.append(leaf.numpy())
-    return list(map(np.concatenate, columns))
-
-
-def originals_of(plan: Node, opened: dict[Node, Any]) -> list[FileStamp]:
-    """The files that a pass reads copies of, and so has to check when it starts."""
-    caches = [node for node in walk(plan) if isinstance(node, Cache)]
-    strict = [cache for cache in caches if cache.filename or cache.is_automatic]
-    readers = (source.reader for source in sources_in(*strict))
-    cached = [
-        each for reader in readers if isinstance(reader, FileReader) for each in reader.stamps
-    ]
-    return cached + [each for source in sources_in(plan) for each in opened[source].copied_from]
-
-
-def require_whole_files(plan: Node) -> None:
-    """Of those that no `ignore_errors` stands behind."""
-    for node in walk(plan, below=lambda x: () if is_step(x, "ignore_errors") else x.children):
-        for problem in node.reader.problems if isinstance(node, Source) else ():
-            raise ValueError(f"{problem} For the records before that one, call `ignore_errors()`.")
 
 
 def _opened_cache(node: Cache) -> Any:
@@ -260,7 +220,7 @@ def _stream_on_disk(child: Node, entry: Entry) -> Callable[[], tf.data.Dataset]:
 
 def _whole_caches(folder: Path) -> Iterator[Path]:
     """tf.data writes PREFIX_N.index as it goes, and PREFIX.index when it is done."""
-    return (each.with_suffix("") for each in folder.glob("*.index") if "_" not in each.name)
+    return (index.with_suffix("") for index in folder.glob("*.index") if "_" not in index.name)
 
 
 def _epoch_0(child: Node) -> tf.data.Dataset:
