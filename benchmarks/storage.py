@@ -1,6 +1,6 @@
-"""Shuffling compressed chunks, a slow mount, and data that is larger than memory.
+"""Shuffling data that is larger than memory, with and without staging.
 
-Run `python -m benchmarks.storage [chunks] [mount] [large] [cold]`. The last two limit the process
+Run `python -m benchmarks.storage [large] [cold]`. Both limit the process
 to 2 GB through a memory cgroup, which takes root, and `cold` needs fio.
 """
 
@@ -23,16 +23,11 @@ import numpy as np
 
 import tfra
 from benchmarks import limits, system
-from benchmarks.slow_mount import mounted
 from benchmarks.turns import HEADING, by_turns, rate, report
 from tfra.common import machine
 
 FOLDER = Path(".bench/storage").resolve()
 _RECORD, _MEMORY_BYTES = (25, 25), 2 * 10**9
-_LAYOUTS = {
-    "400 records a chunk": {"compression": "gzip", "chunks": (400, *_RECORD)},
-    "automatic chunks": {"compression": "gzip"},
-}
 
 
 def main() -> None:
@@ -85,32 +80,11 @@ def _staging(case: str, path: Path, plain: Path, cold: bool, turns: int, seconds
     later = (functools.partial(_epoch, each, "shuffle", seconds) for each in (path, plain))
     staged, shuffled = by_turns(*later, turns=turns + 2)
     report(f"{case}: later runs", "a plain local file", staged, shuffled, 0.8)
-    if plain.stat().st_size > machine.memory():
-        # The first few batches need nearly every chunk, so decoding and shuffling cannot overlap.
-        both = 1 / (1 / ordered + 1 / shuffled)
-        report(f"{case}: first shuffled epoch", "that pass, then a plain epoch", first, both, None)
-
-
-def _chunks() -> None:
-    for name, layout in _LAYOUTS.items():
-        path = stored(name, 200_000, **layout)
-        _staging(f"gzip, {name}", path, stored("plain", 200_000), False, 3, np.inf)
-    path = stored("400 records a chunk", 200_000)
-    rates = by_turns(*(functools.partial(_epoch, path, each) for each in ("block_shuffle", "")))
-    report("gzip, 400 records a chunk: `block_shuffle`", "a pass in order", *rates, 0.7)
-
-
-def _mount() -> None:
-    paths = {name: stored(name, 200_000, **layout) for name, layout in _LAYOUTS.items()}
-    paths["plain"] = plain = stored("plain", 200_000)
-    with mounted(FOLDER) as point:
-        for name, path in paths.items():
-            _staging(f"mount, {name}", point / path.name, plain, True, 3, np.inf)
 
 
 def _large() -> None:
-    name = "400 records a chunk"
-    path, plain = stored(name, 2_000_000, **_LAYOUTS[name]), stored("plain", 2_000_000)
+    path = stored("gzip", 2_000_000, compression="gzip", chunks=(400, *_RECORD))
+    plain = stored("plain", 2_000_000)
     with _little_memory():
         _staging("gzip, 2.5× the memory", path, plain, True, 1, 10)
 
@@ -154,7 +128,7 @@ def _little_memory() -> Iterator[None]:
         machine.memory.cache_clear()
 
 
-_PARTS = {"chunks": _chunks, "mount": _mount, "large": _large, "cold": _cold}
+_PARTS = {"large": _large, "cold": _cold}
 
 if __name__ == "__main__":
     main()

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-import h5py
 import numpy as np
-import psutil
 
 import tfra
 from benchmarks import system
@@ -16,13 +13,6 @@ from benchmarks.checks import WrongRecordsError
 
 BATCH = 256
 _BATCHES_A_PASS = 1000
-
-
-class Sample(NamedTuple):
-    minutes: float
-    records: int
-    memory: int
-    descriptors: int
 
 
 def start_tensorflow() -> None:
@@ -57,17 +47,6 @@ def resume(path: Path, position: int) -> float:
     return seconds
 
 
-def open_compressed(path: Path) -> float:
-    """Seconds to the first batch of a file whose `y` is the record's index."""
-    start = time.perf_counter()
-    x, y = next(iter(_shuffled(path).batch(BATCH)))
-    seconds = time.perf_counter() - start
-    with h5py.File(path) as file:
-        if not np.array_equal(x, [file["x"][index] for index in y.numpy()]):
-            raise WrongRecordsError(f"{path}: the first batch differs from what h5py reads")
-    return seconds
-
-
 def balance(path: Path) -> tuple[float, int]:
     """Seconds and peak memory from a cold column of labels to the first balanced batch."""
     system.evict([path])
@@ -77,27 +56,6 @@ def balance(path: Path) -> tuple[float, int]:
         next(iter(records.balance(labels, seed=0).batch(BATCH)))
         seconds = time.perf_counter() - start
     return seconds, memory.bytes
-
-
-def soak(path: Path, minutes: float, samples: int) -> list[Sample]:
-    """Reads without a pause. Passes are short, so that a leak in each iterator shows too."""
-    batches = _shuffled(path).batch(BATCH).take(_BATCHES_A_PASS).prefetch(2)
-    history: list[Sample] = []
-    records, start = 0, time.perf_counter()
-    while True:
-        for _, y in batches:
-            records += len(y)
-            elapsed = (time.perf_counter() - start) / 60
-            if elapsed >= minutes * (len(history) + 1) / samples:
-                now = Sample(elapsed, records, system.anonymous_bytes(), psutil.Process().num_fds())
-                history.append(now)
-                print(
-                    f"  {elapsed:6.1f} min {records:15,} records "
-                    f"{now.memory / 1e6:8.1f} MB {now.descriptors:5} descriptors",
-                    flush=True,
-                )
-                if len(history) == samples:
-                    return history
 
 
 def _shuffled(path: Path) -> tfra.Dataset:
