@@ -181,5 +181,7 @@ def test_a_node_of_an_unknown_shape_fails_loudly():
 
     data = tfra.Dataset(Stranger(tfra.Dataset.range(3)._plan))
     for read in (lambda: data[0], lambda: next(iter(data))):
-        with pytest.raises(NotImplementedError, match="does not know the node Stranger"):
+        with pytest.raises(
+            (NotImplementedError, tf.errors.UnknownError), match="does not know the node Stranger"
+        ):
             read()

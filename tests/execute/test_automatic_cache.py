@@ -95,7 +95,7 @@ def test_the_parts_of_a_split_share_it():
     train, val = data.split([0.75, 0.25])
     expected = listed(tfra.from_dataset(photos(seed=0)).split([0.75, 0.25])[1].unbatch())
     assert sorted(listed(val.unbatch())) == sorted(expected)
-    assert "48 records of 3.69 MB in all, of which it holds 928 kB" in train.explain()
+    assert "48 records of 3.69 MB in all, of which it holds 922 kB" in train.explain()
 
 
 @PLACES

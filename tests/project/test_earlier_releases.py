@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from releases import programs, programs_0_2, programs_0_3
+from releases import programs, programs_0_2, programs_0_3, programs_0_4
 from support import listed
 
 import tfra
@@ -37,7 +37,9 @@ def as_json(value):
 
 def test_orders_stay():
     tf.random.set_seed(None)
-    now = as_json(programs.orders() | programs_0_2.orders() | programs_0_3.orders())
+    now = as_json(
+        programs.orders() | programs_0_2.orders() | programs_0_3.orders() | programs_0_4.orders()
+    )
     for release in RELEASES.values():
         before = pinned(release, "orders")
         assert {name: now[name] for name in before} == before
@@ -86,8 +88,14 @@ def as_if_made_here(index):
         index_format.write(data, header, {name: each.copy() for name, each in arrays.items()})
 
 
-@pytest.mark.parametrize("release", SINCE_0_2, indirect=True)
-@pytest.mark.parametrize("name", programs_0_2.STORED)
+STORED = programs_0_2.STORED | programs_0_4.STORED
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(release, name) for release in SINCE_0_2 for name in pinned(RELEASES[release], "stored")],
+    indirect=["release"],
+)
 def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
     shutil.copytree(release / "stored", ".", dirs_exist_ok=True)
     monkeypatch.setenv("TFRA_CACHE_DIR", "cache")
@@ -103,7 +111,7 @@ def test_old_stores_and_indexes_are_found_and_read(release, name, monkeypatch):
             as_if_made_here(entry)
     records_read = library.load().functions.tfra_records_read
     with programs_0_2.timeless_files():
-        data = programs_0_2.STORED[name]()
+        data = STORED[name]()
         count = records_read()
         assert as_json(listed(data)) == pinned(release, "stored")[name]
     assert entries() == before
@@ -124,7 +132,12 @@ def resumed(release, name, make):
     return as_json(programs.train(make, "backup")), pinned(release, "resumed")[name]
 
 
-UNCHANGED = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_3.TRAINED_ON
+UNCHANGED = (
+    programs.TRAINED_ON
+    | programs_0_2.TRAINED_ON
+    | programs_0_3.TRAINED_ON
+    | programs_0_4.TRAINED_ON
+)
 
 
 @pytest.mark.filterwarnings("ignore:.*earlier release")
@@ -136,10 +149,13 @@ def test_backups_resume_as_they_did(release, name):
 
 
 @pytest.mark.parametrize(
-    ("release", "name"), backups(programs_0_2.CORRECTED, SINCE_0_2[1:]), indirect=["release"]
+    ("release", "name"),
+    backups(programs_0_2.CORRECTED, SINCE_0_2[1:]) + backups(programs_0_3.CORRECTED, SINCE_0_2[2:]),
+    indirect=["release"],
 )
 def test_corrected_pipelines_resume_from_later_backups(release, name):
-    outcome, expected = resumed(release, name, programs_0_2.CORRECTED[name])
+    corrected = programs_0_2.CORRECTED | programs_0_3.CORRECTED
+    outcome, expected = resumed(release, name, corrected[name])
     assert outcome["steps"] == expected["steps"]
 
 

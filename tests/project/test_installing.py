@@ -79,7 +79,10 @@ def test_with_no_compiler_it_installs_and_says_how_to_get_the_op(dist, tmp_path)
 def oldest_allowed():
     wanted = map(Requirement, importlib.metadata.requires("tfra"))
     floors = (
-        (each.name, bound.version) for each in wanted if not each.marker for bound in each.specifier
+        (package.name, bound.version)
+        for package in wanted
+        if not package.marker or package.name == "pyarrow"
+        for bound in package.specifier
     )
     return [f"{name}=={version}.*" for name, version in floors]
 
@@ -89,7 +92,8 @@ def oldest_allowed():
 @pytest.mark.parametrize("versions", ["oldest", "newest"])
 def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tmp_path, versions):
     pins = oldest_allowed() if versions == "oldest" else []
-    tools = ["pytest", "pytest-timeout", "hypothesis", "pillow", "tensorboard"]
+    tools = ["pytest", "pytest-timeout", "hypothesis", "pillow", "tensorboard", "pyarrow"]
+    tools += ["duckdb", "pandas", "polars"]  # which write Parquet
     python = environment(tmp_path, *dist.glob("*.whl"), *pins, *tools)
     for name in ("tests", "examples"):
         shutil.copytree(ROOT / name, tmp_path / name)
@@ -108,6 +112,8 @@ def test_workers_and_resuming_on_the_oldest_and_the_newest_dependencies(dist, tm
         )
     ]
     call(python, "-m", "pytest", "-q", *quick, cwd=tmp_path)
+    local = "not server and not bucket"
+    call(python, "-m", "pytest", "-q", "tests/sources/test_parquet.py", "-k", local, cwd=tmp_path)
     workers = [
         "tests/translate/test_random_pipelines.py",
         "tests/backup/test_killed_jobs.py",

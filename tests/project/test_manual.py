@@ -30,7 +30,7 @@ def test_the_code_runs(page, tmp_path):
 def test_the_tutorials_script_trains(tmp_path):
     text = (ROOT / "docs" / "index.md").read_text()
     (script,) = re.findall(r"^```py\n(# train.py\n.*?)^```", text, re.M | re.S)
-    (tmp_path / "train.py").write_text(script.replace("epochs=200", "epochs=2"))
+    (tmp_path / "train.py").write_text(script.replace("epochs=50", "epochs=2"))
     write_h5(tmp_path / "train.h5", images=np.ones((90, 8, 8), "int16"), labels=np.arange(90) % 3)
     assert "Epoch 2/2" in output_of("train.py", cwd=tmp_path)
     assert (tmp_path / "model.keras").exists()

@@ -11,7 +11,7 @@ from pathlib import Path
 from support import listed
 
 import tfra
-from releases import programs, programs_0_2, programs_0_3
+from releases import programs, programs_0_2, programs_0_3, programs_0_4
 
 
 def save(name, value):
@@ -21,7 +21,10 @@ def save(name, value):
 
 target = Path(sys.argv[1]).resolve()
 (target / "written").mkdir(parents=True)
-save("orders.json", programs.orders() | programs_0_2.orders() | programs_0_3.orders())
+save(
+    "orders.json",
+    programs.orders() | programs_0_2.orders() | programs_0_3.orders() | programs_0_4.orders(),
+)
 for kind, found in programs.signatures().items():
     save(f"{kind}.json", found)
 for compression in programs.COMPRESSIONS:
@@ -38,15 +41,17 @@ with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
 
     os.chdir(stored := tempfile.mkdtemp(dir=scratch))
     programs_0_2.write_stored_files(Path())
+    programs_0_4.write_table("staged.parquet")
+    makers = programs_0_2.STORED | programs_0_4.STORED
     with programs_0_2.timeless_files():
-        save("stored.json", {name: listed(make()) for name, make in programs_0_2.STORED.items()})
+        save("stored.json", {name: listed(make()) for name, make in makers.items()})
     shutil.copytree(stored, target / "stored", ignore=shutil.ignore_patterns("*lock", "leases"))
 
     programs.write_training_files(Path())
     programs_0_2.write_training_files(Path())
     outcomes = {}
     pipelines = programs.TRAINED_ON | programs_0_2.TRAINED_ON | programs_0_2.CORRECTED
-    pipelines |= programs_0_3.TRAINED_ON | programs_0_3.CORRECTED
+    pipelines |= programs_0_3.TRAINED_ON | programs_0_3.CORRECTED | programs_0_4.TRAINED_ON
     for name, make in pipelines.items():
         with contextlib.suppress(programs.CrashError):
             programs.train(make, name, crash=True)

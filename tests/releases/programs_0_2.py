@@ -1,6 +1,7 @@
 """Programs that use what release 0.2 added, and that both it and today's code run."""
 
 import contextlib
+import glob
 import os
 import time
 from unittest import mock
@@ -113,7 +114,7 @@ STORED = {
 @contextlib.contextmanager
 def timeless_files():
     """A checkout gives files new times, which would make every old entry look out of date."""
-    for name in ("staged.h5", "staged.npy", "staged.tfrecord"):
+    for name in glob.glob("staged.*"):
         os.utime(name, (time.time(), 10**9))
     stat = os.stat
 

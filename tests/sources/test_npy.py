@@ -12,6 +12,7 @@ from hdf5_truth import flip_byte, plain, shuffled
 import tfra
 from tfra.native import library
 
+RECORDS_READ = library.load().functions.tfra_records_read  # before a test hides the op
 NUMBERS = np.arange(9 * 2 * 3 * 4).reshape(9, 2, 3, 4)
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
@@ -52,11 +53,11 @@ def assert_like_numpy(*arrays):
     ids=lambda array: f"{array.dtype.str}{array.shape}",
 )
 def test_types_and_orders(backend, array, order):
-    before = library.load().functions.tfra_records_read()
+    before = RECORDS_READ()
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert_like_numpy(array.copy(order))
-    assert (library.load().functions.tfra_records_read() > before) == (backend == "native")
+    assert (RECORDS_READ() > before) == (backend == "native")
 
 
 @pytest.mark.parametrize("order", "CF")

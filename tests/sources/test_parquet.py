@@ -513,6 +513,8 @@ def test_random_access_keys_and_sampling(clicks):
     assert sum(n % 10 == 0 for n in listed(ids.split([0.8, 0.2], stratify=clicked)[1])) == 6
     train, val = ({n // 6 for n in listed(part)} for part in ids.split([0.8, 0.2], groups=users))
     assert (len(train | val), train & val) == (50, set())
+    with pytest.raises(TypeError, match=r"data.map\(lambda row: row\['clicked'\]\)"):
+        data.split([0.8, 0.2], stratify="clicked")
     assert sum(n % 10 == 0 for n in listed(ids.balance(clicked))) == 150
 
 

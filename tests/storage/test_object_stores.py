@@ -165,6 +165,7 @@ def test_the_hub_lists_a_folder_once_and_its_hashes_are_checked(served, monkeypa
     for name in ("DISABLE_XET", "DISABLE_TELEMETRY", "DISABLE_PROGRESS_BARS"):
         monkeypatch.setenv(f"HF_HUB_{name}", "1")
     monkeypatch.setenv("HF_ENDPOINT", served.url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setenv("HF_HOME", os.path.abspath("home"))
     monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": served.url, "token": False})
     tree, listings = [], []

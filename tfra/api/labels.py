@@ -57,6 +57,11 @@ def labels_of(labels: Any, length: int) -> np.ndarray:
         _require_one_column(labels)
         _require_count(addressable_length(labels._plan, "labels"), length)
         return _read(labels._plan, "Reading labels")
+    if isinstance(labels, str):
+        raise TypeError(
+            f"Labels must be an array or a dataset, but are {labels!r}. For a column, pass "
+            f"`data.map(lambda row: row[{labels!r}])`."
+        )
     _require_count(len(labels := np.asarray(labels)), length)
     return labels
 

@@ -22,7 +22,7 @@ from tfra.sources.file_reader import FileReader
 
 def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
     """Its elements with just these leaves, which are in order, in a structure of any kind."""
-    if len(leaves) == len(plan.leaves):
+    if isinstance(plan, Source) and len(leaves) == len(plan.leaves):
         return plan
     if isinstance(plan, Source) and isinstance(plan.reader, FileReader):
         return dataclasses.replace(plan, reader=plan.reader.narrowed(leaves))

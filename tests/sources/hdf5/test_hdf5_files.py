@@ -18,6 +18,7 @@ from forking import printed_by, run_forked
 from hdf5_truth import both_backends, flip_byte, opened_quietly, overwrite, plain, ragged, write
 
 import tfra
+from tfra.sources.access import Access
 
 VALUES = np.arange(40 * 500, dtype="i4").reshape(40, 500)
 CHANGED = "a.h5: the file was changed, moved or deleted"
@@ -184,7 +185,7 @@ def test_damaged_metadata_is_refused_by_name_or_read_as_h5py_does(libver):
             data = opened_quietly(path, "g/x")
             if len(data) > 300 or data.element_spec.shape.num_elements() > 300:
                 continue
-            got = data._reader.read_tensors(tf.range(len(data), dtype=tf.int64))
+            got = data._reader.read_plan(Access()).read_tensors(tf.range(len(data), dtype=tf.int64))
         except (OSError, ValueError, tf.errors.OpError) as error:
             assert path in str(error)
             refused += 1
