@@ -163,9 +163,8 @@ def _reading(
             return list(fallback(indices))
         rows = table.rows(indices)
         arrays = [_packed(rows, *pair, table.media) for pair in zip(paths, columns, strict=True)]
-        if (
-            None in arrays
-        ):  # Hugging Face knows what a null becomes, and the items say what is wrong.
+        if None in arrays:
+            # Hugging Face knows what a null becomes, and the items say what is wrong.
             return list(fallback(indices))
         return list(itertools.chain.from_iterable(filter(None, arrays)))
 

@@ -84,7 +84,7 @@ class RowGroups:
                 chosen = piece.slice(int(within[0]), len(within))
             else:
                 chosen = piece.take(within)
-            yield [_packed(column, group, chosen, own) for column in self._columns]
+            yield [_packed(column, group, chosen) for column in self._columns]
 
     def _piece(self, group: RowGroup, number: int, may_cache: bool) -> pa.RecordBatch:
         with self._lock:
@@ -123,9 +123,7 @@ class RowGroups:
             self._cached_bytes -= self._cached.popitem(last=False)[1].get_total_buffer_size()
 
 
-def _packed(
-    column: Column, group: RowGroup, chosen: pa.RecordBatch, rows: np.ndarray
-) -> list[np.ndarray]:
+def _packed(column: Column, group: RowGroup, chosen: pa.RecordBatch) -> list[np.ndarray]:
     try:
         return packed(column, group.part, chosen)
     except UnsupportedError as error:
