@@ -15,7 +15,9 @@ from pathlib import Path
 import numpy as np
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["preloaded", "tfra.api.constructors", "tfra.backup.callback"])
+_CONTEXT.set_forkserver_preload(
+    ["preloaded", "tfra.api.constructors", "tfra.api.file_datasets", "tfra.backup.callback"]
+)
 # Graphs then start sooner. This process has read the setting already, so both are tested.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["PYTHONPATH"] = os.pathsep.join(

@@ -15,8 +15,9 @@ from support import listed, numbers, plain, write_h5
 import tfra
 from tfra.execute.fingerprint import fingerprint
 from tfra.native import library
+from tfra.plan.counting import records_before
 from tfra.plan.node import Node
-from tfra.plan.replicas import records_before, split_for
+from tfra.plan.replicas import split_for
 
 pytestmark = pytest.mark.usefixtures("in_an_empty_folder")
 

@@ -16,7 +16,7 @@ import tfra
 from tfra.compat.functions import operations_of
 from tfra.execute import replaying
 from tfra.plan.node import walk
-from tfra.plan.stream import Stream, functions_of
+from tfra.plan.stream import Stream
 
 pytestmark = [
     pytest.mark.usefixtures("in_an_empty_folder"),
@@ -72,7 +72,7 @@ def test_the_steps_below_cover_all_that_is_trusted():
     pipelines.write_files(Path())
     nodes = [node for step in STEPS for node in walk(step(stream())._plan)]
     streams = [node for node in nodes if isinstance(node, Stream)]
-    ops = {op.type for x in streams for f in functions_of(x) for op in operations_of(f.graph)}
+    ops = {op.type for x in streams for f in x.functions for op in operations_of(f.graph)}
     assert {node.method for node in streams} == set(replaying.RESTORED_METHODS.split())
     assert ops >= set(replaying.RESTORED_OPS.split())
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import require_shallow
-from tfra.compat.building import Callback, no_autograph
+from tfra.compat.building import Decorated, no_autograph
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
@@ -45,7 +45,7 @@ def is_symbolic(*values: Any) -> bool:
     return any(map(tf.is_symbolic_tensor, tf.nest.flatten(values)))
 
 
-def or_stock(method: Callback) -> Callback:
+def or_stock(method: Decorated) -> Decorated:
     """With symbolic arguments, call tf.data's method of the same name instead."""
 
     @functools.wraps(method)

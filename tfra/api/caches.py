@@ -6,14 +6,12 @@ from collections.abc import Iterator
 
 from tfra.common.messages import byte_size
 from tfra.common.specs import fixed_bytes
-from tfra.compat.functions import operations_of
-from tfra.execute.cache_stores import Shelved, Stored
-from tfra.execute.filling import Filled
+from tfra.execute.caches import bytes_held
 from tfra.execute.placing import placed, with_caches_placed
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.hints import Caching, WantsCaches
 from tfra.plan.node import Node, walk
-from tfra.plan.stream import functions_of
+from tfra.plan.stream import operations_in
 
 
 def described(plan: Node) -> Iterator[str]:
@@ -29,12 +27,10 @@ def described(plan: Node) -> Iterator[str]:
         yield "Nothing costly is the same in every epoch, so nothing is cached."
     for cache in caches:
         place = cache.filename or ("a temporary file" if cache.is_filled else "memory")
-        held = sum(
-            _bytes_held(entry[1]) for name, entry in cache.opened.items() if type(name) is tuple
-        )
+
         yield (
             f"after {_last_step(cache)}, in {place}: {_size(cache)}, of which it holds "
-            f"{byte_size(held)}."
+            f"{byte_size(bytes_held(cache))}."
         )
 
 
@@ -43,8 +39,7 @@ def _automatic_caches(plan: Node) -> list[Cache]:
 
 
 def _decodes(cache: Cache) -> bool:
-    graphs = (function.graph for node in walk(cache) for function in functions_of(node))
-    kinds = {op.type for graph in graphs for op in operations_of(graph)}
+    kinds = {op.type for node in walk(cache) for op in operations_in(node)}
     return any(kind.startswith(("Decode", "ReadFile")) and "Raw" not in kind for kind in kinds)
 
 
@@ -54,8 +49,6 @@ def _last_step(cache: Cache) -> str:
 
 def _size(cache: Cache) -> str:
     count, size = cache.length or 0, fixed_bytes(cache.spec)
-    return f"{count:,} records" + (f" of {byte_size(count * size)} in all" if size else "")
-
-
-def _bytes_held(opened: Filled | Shelved | Stored) -> int:
-    return (opened.stored if isinstance(opened, Filled) else opened).bytes_held
+    if not size:
+        return f"{count:,} records"
+    return f"{count:,} records of {byte_size(count * size)} in all"

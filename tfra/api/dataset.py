@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -13,11 +13,13 @@ import tensorflow as tf
 from tfra.api import explaining, listing, patching, splitting, windows
 from tfra.api.arguments import integer, is_symbolic, or_stock, parallel_calls, seed_or_none
 from tfra.api.indexing import Indexer
-from tfra.api.keys import Keys, Origins, are_keys, positions_of
+from tfra.api.keys import Keys, are_keys, positions_of
 from tfra.api.labels import classes_of, labels_for, mask_of
+from tfra.api.origins import Key, Origins
 from tfra.api.records import Records, records_of
 from tfra.api.stock_methods import StockMethods, translated
 from tfra.common.messages import warn
+from tfra.common.types import Element, Nest, Spec
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.compat.functions import Function
@@ -30,12 +32,14 @@ from tfra.plan import draw
 from tfra.plan.access import accesses
 from tfra.plan.batch import Batch, Collate, stacking
 from tfra.plan.block_shuffle import block_shuffle
+from tfra.plan.cache import is_filled
+from tfra.plan.classes import Label
 from tfra.plan.concatenate import Concatenate
+from tfra.plan.counting import last_batches
 from tfra.plan.epochs import (
     AtEpoch,
     FromEpoch,
     choices_in,
-    is_filled,
     new_randomness,
     randomness_in,
     reorders_by_epoch,
@@ -43,18 +47,9 @@ from tfra.plan.epochs import (
 from tfra.plan.hints import Prefetch, WithOptions
 from tfra.plan.node import Node, blocks_of, require_index_level, split_off_last_steps, walk
 from tfra.plan.randomness import Randomness
-from tfra.plan.replicas import last_batches
 from tfra.plan.select import addressable_length, select
 from tfra.plan.source import Source
-from tfra.plan.stream import (
-    ENDLESS,
-    UNKNOWN,
-    Stream,
-    cardinality,
-    foreign_nodes,
-    is_step,
-    treats_each_alone,
-)
+from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, foreign_nodes, is_step
 from tfra.plan.zip import zip_plans
 from tfra.sources.access import Pattern
 from tfra.sources.memory import MemoryReader, RangeReader
@@ -84,10 +79,10 @@ class Dataset(StockMethods):
         plan = self._plan
         if not only_just_batched:
             plan, _ = split_off_last_steps(
-                plan, lambda step: step.is_stream and treats_each_alone(step)
+                plan, lambda step: step.is_stream and step.treats_each_alone
             )
         if isinstance(plan, Stream):
-            return plan.arguments["batch_size"] if is_step(plan, "batch", "padded_batch") else None
+            return plan.batch_size if is_step(plan, "batch", "padded_batch") else None
         sizes = {batch.size for batch in last_batches(plan)}
         is_told = len(sizes) == 1 and (isinstance(plan, Batch) or not only_just_batched)
         return sizes.pop() if is_told else None
@@ -97,7 +92,7 @@ class Dataset(StockMethods):
         return Indexer(self._plan)
 
     @no_autograph
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Element]:
         if keras_private.is_peeking():
             return iterate(functools.partial(self._built, _pipeline_for_a_peek))
         pipeline = functools.partial(self._built, pipeline_for_iterator)
@@ -115,7 +110,7 @@ class Dataset(StockMethods):
         return count
 
     @no_autograph
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> Element:
         """`ds[i]`, or the stack `ds[a:b]` or `ds[[5, 1, 5]]`. It reads just those records.
 
         The order is always that of epoch 0. For another, use `ds.at_epoch(k)[i]`.
@@ -131,14 +126,14 @@ class Dataset(StockMethods):
     def __copy__(self) -> Dataset:
         return self  # It never changes.
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> NoReturn:
         raise TypeError(
             "A tfra dataset cannot be pickled or deep-copied. Send the other process a function "
             "that makes it: with the same seeds, it gives the same records."
         )
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> Spec:
         """The type and shape of each tensor, as in `x_spec, y_spec = ds.element_spec`.
 
         It is always known. A size is None where records differ, and for a batch that may be short.
@@ -174,7 +169,7 @@ class Dataset(StockMethods):
 
     @staticmethod
     @no_autograph
-    def from_tensor_slices(tensors: Any, name: str | None = None) -> tf.data.Dataset:
+    def from_tensor_slices(tensors: Nest, name: str | None = None) -> tf.data.Dataset:
         """The rows of arrays in memory.
 
             data = tfra.from_tensor_slices(({"image": images}, labels))
@@ -186,7 +181,8 @@ class Dataset(StockMethods):
         """
         if is_symbolic(tensors):
             return tf.data.Dataset.from_tensor_slices(tensors, name)
-        if any(isinstance(x, (tf.data.Dataset, tf.SparseTensor)) for x in tf.nest.flatten(tensors)):
+        leaves = tf.nest.flatten(tensors)
+        if any(isinstance(leaf, (tf.data.Dataset, tf.SparseTensor)) for leaf in leaves):
             return Dataset(plan_of(tf.data.Dataset.from_tensor_slices(tensors, name)))
         return Dataset(Source(MemoryReader(tensors)))
 
@@ -208,7 +204,7 @@ class Dataset(StockMethods):
 
     @staticmethod
     @no_autograph
-    def zip(*args: Any, datasets: Any = None, name: str | None = None) -> tf.data.Dataset:
+    def zip(*args: Nest, datasets: Nest = None, name: str | None = None) -> tf.data.Dataset:
         """Datasets side by side, as in `tfra.Dataset.zip((images, labels)).shuffle()`.
 
         It ends with the shortest, where `tfra.zip` refuses lengths that differ.
@@ -382,8 +378,8 @@ class Dataset(StockMethods):
     def padded_batch(
         self,
         batch_size: int,
-        padded_shapes: Any = None,
-        padding_values: Any = None,
+        padded_shapes: Nest = None,
+        padding_values: Nest = None,
         drop_remainder: bool = False,
         name: str | None = None,
     ) -> Dataset:
@@ -542,7 +538,8 @@ class Dataset(StockMethods):
         """
         if self._plan.length is None:
             return translated(tf.data.Dataset.enumerate, self, start)
-        numbers = range(first := integer(start, "start"), first + self._plan.length)
+        first = integer(start, "start")
+        numbers = range(first, first + self._plan.length)
         return Dataset(zip_plans((Source(RangeReader(numbers)), self._plan)))
 
     @no_autograph
@@ -612,9 +609,8 @@ class Dataset(StockMethods):
                 )
             return block_shuffle(plan, randomness, blocks_of(plan), size, window)
 
-        return Dataset(
-            steps.shuffle(splitting.in_stored_order(self._plan)[0], randomness, None, make)
-        )
+        stored, _ = splitting.in_stored_order(self._plan)
+        return Dataset(steps.shuffle(stored, randomness, None, make))
 
     @no_autograph
     def at_epoch(self, k: int) -> Dataset:
@@ -661,7 +657,7 @@ class Dataset(StockMethods):
             addressable_length(self._plan, "select")
             indices_or_mask = positions_of(self._plan, indices_or_mask)
         selected = select(self._plan, indices_or_mask)
-        if not selected.repeats:
+        if not selected.has_duplicates:
             return Dataset(selected)
         below, reapply = steps.below_draws(self._plan)
         return Dataset(reapply(selected.with_children(below)))
@@ -696,7 +692,9 @@ class Dataset(StockMethods):
                 are then approximate.
         """
         gap = integer(gap, "gap", least=0)
-        how = splitting.How(seed_or_none(seed), stratify, groups, bool(shuffle), gap, bool(stable))
+        how = splitting.SplitOptions(
+            seed_or_none(seed), stratify, groups, bool(shuffle), gap, bool(stable)
+        )
         records = records_of(self._plan)
         return tuple(self._part(records, part) for part in splitting.split(records, fractions, how))
 
@@ -714,7 +712,10 @@ class Dataset(StockMethods):
             stratify: As for `split`.
             groups: As for `split`.
         """
-        records, how = records_of(self._plan), splitting.How(seed_or_none(seed), stratify, groups)
+        records, how = (
+            records_of(self._plan),
+            splitting.SplitOptions(seed_or_none(seed), stratify, groups),
+        )
         folds = splitting.kfold(records, integer(k, "k", least=2), how)
         return [(self._part(records, train), self._part(records, val)) for train, val in folds]
 
@@ -729,7 +730,7 @@ class Dataset(StockMethods):
             dataset.file_paths = [paths[row] for row in rows]
         return dataset
 
-    def keys(self) -> Sequence[tuple[Any, ...]]:
+    def keys(self) -> Sequence[Key]:
         """Each element's file; its row there or, for a `*` record, its name; and a patch's corner.
 
             predicted = dict(zip(val.keys(), model.predict(val.batch(256))))
@@ -740,7 +741,7 @@ class Dataset(StockMethods):
 
     @no_autograph
     def balance(
-        self, labels: Any, weights: Mapping[Any, float] | None = None, *, seed: int | None = None
+        self, labels: Any, weights: Mapping[Label, float] | None = None, *, seed: int | None = None
     ) -> Dataset:
         """As many elements, in a random order, with classes drawn equally or by `weights`.
 
@@ -757,9 +758,8 @@ class Dataset(StockMethods):
         length = addressable_length(records.plan, "balance")
         classes = classes_of(labels_for(records, labels), length)
         below, reapply = steps.below_draws(records.plan)
-        return self._part(
-            records, reapply(draw.balance(below, classes, weights, seed_or_none(seed)))
-        )
+        balanced = draw.balance(below, classes, weights, seed_or_none(seed))
+        return self._part(records, reapply(balanced))
 
     @no_autograph
     def sliding_windows(
@@ -776,8 +776,9 @@ class Dataset(StockMethods):
             stride: From one element of a window to the next.
             within: Labels, "file" or "group", as `split` takes them. No window spans two.
         """
-        numbers = {"size": size, "shift": shift, "stride": stride}
-        size, shift, stride = (integer(value, name, least=1) for name, value in numbers.items())
+        size = integer(size, "size", least=1)
+        shift = integer(shift, "shift", least=1)
+        stride = integer(stride, "stride", least=1)
         return Dataset(windows.sliding_windows(self._plan, size, shift, stride, within))
 
     @no_autograph
@@ -787,7 +788,7 @@ class Dataset(StockMethods):
         shift: int | Sequence[int] | None = None,
         *,
         drop_remainder: bool = False,
-        padding_values: Any = None,
+        padding_values: Nest = None,
     ) -> Dataset:
         """The patches of each element. Before any `map`, only the patches are read.
 
@@ -806,14 +807,14 @@ class Dataset(StockMethods):
         """
         plan = self._plan
         tiling = patching.checked_tiling(plan, size, shift, bool(drop_remainder), padding_values)
-        if patching.has_positions(plan, tiling):
+        if patching.can_count_patches(plan, tiling):
             return Dataset(patching.patches(plan, tiling, padding_values))
         cut = functools.partial(patching.patches_of_one, plan.spec, tiling, padding_values)
         return translated(tf.data.Dataset.flat_map, self, no_autograph(cut))
 
     @no_autograph
     def random_map(
-        self, fn: Callable[[Any, tf.Tensor], Any], *, seed: int | None = None
+        self, fn: Callable[[Element, tf.Tensor], Element], *, seed: int | None = None
     ) -> Dataset:
         """A map that is given a seed for each element, from the epoch and the position alone.
 
@@ -828,11 +829,13 @@ class Dataset(StockMethods):
         """
         randomness = new_randomness("random_map", seed_or_none(seed), self._plan)
 
-        def trace(spec: Any) -> Function:
+        def trace(spec: Spec) -> Function:
             return Function.traced(keras_private.as_augmentation(fn), (spec, _SEED_SPEC))
 
-        how: Any = {"parallel_calls": tf.data.AUTOTUNE, "randomness": randomness}
-        return Dataset(steps.mapped(self._plan, trace(self._plan.spec), trace, **how))
+        function = trace(self._plan.spec)
+        return Dataset(
+            steps.mapped(self._plan, function, trace, tf.data.AUTOTUNE, randomness=randomness)
+        )
 
     def _batch(self, size: int, drop_remainder: bool, how: Collate) -> Dataset:
         size = integer(size, "batch_size", least=1)

@@ -12,10 +12,10 @@ from tfra.compat.functions import operations_of
 from tfra.execute import costs
 from tfra.plan.access import accesses
 from tfra.plan.batch import Batch
+from tfra.plan.counting import gives_ready_batches, last_batches
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
 from tfra.plan.patches import Cut
-from tfra.plan.replicas import gives_ready_batches, last_batches
 from tfra.plan.source import sources_in
 from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
 
@@ -33,6 +33,7 @@ def explanation(plan: Node) -> str:
     nodes, sources = walk(plan), sources_in(plan)
     reading = {source: source.reader.read_plan(access) for source, access in accesses(plan).items()}
     slow = [line for source in sources for line in reading[source].advice()]
+    slow += _slow_steps(plan, nodes)
     sections = {
         "Columns": [
             f"{source.label()}: {path}"
@@ -44,8 +45,7 @@ def explanation(plan: Node) -> str:
         ],
         "Cache": list(caches.described(plan)),
         "Order": list(dict.fromkeys(weak_orders(plan))),
-        "Slow by construction": list(dict.fromkeys([*slow, *_slow_steps(plan, nodes)]))
-        or ["nothing"],
+        "Slow by construction": list(dict.fromkeys(slow)) or ["nothing"],
     }
     lines = [summary(plan)]
     for heading, items in sections.items():
@@ -75,7 +75,7 @@ def _chain(plan: Node, nested: bool) -> str:
 
 
 def _how_it_runs(node: Map) -> str:
-    if last_batches(node) or not isinstance(costs.by_stack(node), str):
+    if last_batches(node) or costs.is_vectorized(node):
         return "once a batch"
     return f"once a record, because {costs.by_stack(node)}"
 
@@ -93,24 +93,9 @@ def _share_cropped(node: Map) -> float | None:
 
 def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
     for node in nodes:
-        if isinstance(node, Cut):
-            yield "Each patch is cut from a whole element. Call `patches` straight on the source."
-        elif isinstance(node, Map) and not node.function.is_the_users:
-            continue
-        elif isinstance(node, Map) and (share := _share_cropped(node)):
-            yield (
-                f"{node.label()} keeps 1/{1 / share:,.0f} of what is read. If it crops, `patches` "
-                "reads just that part."
-            )
-        elif isinstance(node, Map) and node.function.calls_python:
-            yield f"{node.label()} calls Python, one thread at a time. Use TensorFlow's ops."
-        elif (
-            isinstance(node, Map)
-            and costs.stackable(node)
-            and isinstance(costs.by_stack(node), str)
-        ):
-            yield f"{node.label()} costs a call a record. If you can, move it after `batch`."
-        elif isinstance(node, Batch) and node.collate.needs_whole_batch:
+        if isinstance(node, Map) and (reason := _why_slow(node)):
+            yield reason
+        if isinstance(node, Batch) and node.collate.needs_whole_batch:
             yield "Every replica reads all of a `padded_batch`. Give it `padded_shapes`."
     if not all(map(costs.fits_a_graph, nodes)):
         yield (
@@ -119,3 +104,20 @@ def _slow_steps(plan: Node, nodes: list[Node]) -> Iterator[str]:
         )
     if not (plan.is_stream or last_batches(plan) or gives_ready_batches(plan)):
         yield "Elements come one at a time. `batch` reads many in one call."
+
+
+def _why_slow(node: Map) -> str | None:
+    if isinstance(node, Cut):
+        return "Each patch is cut from a whole element. Call `patches` straight on the source."
+    if not node.function.is_the_users:
+        return None
+    if share := _share_cropped(node):
+        return (
+            f"{node.label()} keeps 1/{1 / share:,.0f} of what is read. If it crops, `patches` "
+            "reads just that part."
+        )
+    if node.function.calls_python:
+        return f"{node.label()} calls Python, one thread at a time. Use TensorFlow's ops."
+    if costs.stackable(node) and not costs.is_vectorized(node):
+        return f"{node.label()} costs a call a record. If you can, move it after `batch`."
+    return None

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.specs import packer, zeros_of
+from tfra.common.types import Element, Leaf
 from tfra.compat.building import batched_spec
 from tfra.execute.caches import open_caches
 from tfra.execute.collating import collated_leaf
@@ -20,6 +21,7 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import stacking
 from tfra.plan.node import Node, require_index_level
 from tfra.plan.select import checked_position, checked_positions
+from tfra.sources.reader import Rows
 
 
 class Indexer:
@@ -30,7 +32,7 @@ class Indexer:
         self._plan, self._pack, self._stacking = plan, packer(plan.spec), stacking(plan)
         self._row_leaves = tf.nest.flatten(self._stacking.row_spec)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> Element:
         positions, several = self._positions(index)
         if not len(positions):
             return zeros_of(batched_spec(self._stacking.row_spec, None), unknown=0)
@@ -38,12 +40,10 @@ class Indexer:
             return self._pack(self._leaves(positions, several))
         specs = batched_spec(self._row_leaves, len(positions)) if several else self._plan.leaves
         leaves = tf.py_function(lambda: self._leaves(positions, several), [], specs)
-        return self._pack(
-            [
-                tf.ensure_shape(x, s.shape) if isinstance(s, tf.TensorSpec) else x
-                for x, s in zip(leaves, specs, strict=True)
-            ]
-        )
+        for leaf, spec in zip(leaves, specs, strict=True):
+            if isinstance(spec, tf.TensorSpec):
+                leaf.set_shape(spec.shape)
+        return self._pack(leaves)
 
     def _positions(self, index: Any) -> tuple[np.ndarray, bool]:
         length = self._plan.length
@@ -59,23 +59,25 @@ class Indexer:
                 return checked_positions(index, length), True
         return np.array([checked_position(operator.index(index), length)], np.int64), False
 
-    def _leaves(self, positions: np.ndarray, several: bool) -> list[Any]:
+    def _leaves(self, positions: np.ndarray, several: bool) -> list[Leaf]:
         plan = self._plan
         arithmetic = Arithmetic(peeking=True, opened=open_caches(plan) if self._has_caches else {})
         try:
             rows = rows_at(plan, Request.at(positions), arithmetic)
-            values = [
-                collated_leaf(self._stacking, n, self._row_leaves[n], leaf, dense_leaves(plan)[n])
-                if several
-                else leaf[0]
-                for n, leaf in enumerate(rows)
-            ]
+            values = self._stacked(rows) if several else [leaf[0] for leaf in rows]
         # As iterating reports them.
         except (TypeError, ValueError) as error:
             raise tf.errors.InvalidArgumentError(None, None, str(error)) from error
         except (OSError, RuntimeError) as error:
             raise tf.errors.UnknownError(None, None, str(error)) from error
         return list(map(as_tensor, values, plan.leaves))
+
+    def _stacked(self, rows: Rows) -> list[Leaf]:
+        dense = dense_leaves(self._plan)
+        return [
+            collated_leaf(self._stacking, number, spec, rows[number], dense[number])
+            for number, spec in enumerate(self._row_leaves)
+        ]
 
 
 def _positions_of(cut: slice, length: int | None) -> np.ndarray:

@@ -37,7 +37,8 @@ def labels_for(records: Records, labels: Any) -> Any:
     length = records.plan.length or 0
     if not isinstance(labels, tf.data.Dataset):
         require_numeric_order(records.plan, "An array of labels")
-    if not (isinstance(labels, Planned) and (own := records_of(labels._plan)).steps):
+    own = records_of(labels._plan) if isinstance(labels, Planned) else None
+    if own is None or not own.steps:
         return records.in_order(labels_of(labels, length))
     _require_one_column(labels)
     _require_count(addressable_length(own.plan, "labels"), length)
@@ -62,8 +63,9 @@ def labels_of(labels: Any, length: int) -> np.ndarray:
             f"Labels must be an array or a dataset, but are {labels!r}. For a column, pass "
             f"`data.map(lambda row: row[{labels!r}])`."
         )
-    _require_count(len(labels := np.asarray(labels)), length)
-    return labels
+    values = np.asarray(labels)
+    _require_count(len(values), length)
+    return values
 
 
 def _require_one_column(labels: tf.data.Dataset) -> None:
@@ -81,9 +83,8 @@ def _require_count(count: int, length: int) -> None:
 
 def mask_of(booleans: tf.data.Dataset, length: int) -> np.ndarray:
     spec = booleans.element_spec
-    if not (
-        isinstance(spec, tf.TensorSpec) and spec.is_compatible_with(tf.TensorSpec([], tf.bool))
-    ):
+    scalar = tf.TensorSpec([], tf.bool)
+    if not (isinstance(spec, tf.TensorSpec) and spec.is_compatible_with(scalar)):
         raise TypeError(f"`select` needs a dataset of scalar booleans, but it has {spec}.")
     plan = plan_of(booleans)
     if not plan.is_stream:

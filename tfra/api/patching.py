@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfra.api.arguments import integer
 from tfra.common import limits
 from tfra.common.lookup import Lookup
 from tfra.common.specs import describe_spec
 from tfra.common.tiling import Tiling, fits
+from tfra.common.types import Element, Leaf, Nest, Spec
 from tfra.compat.functions import Function, taking_whole_elements
 from tfra.execute.values import values_of
-from tfra.plan.batch import Group
-from tfra.plan.epochs import Cache, arrangements_in, counted_nodes, randomness_in
+from tfra.plan.epochs import arrangements_in, counted_nodes, randomness_in
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Node, Transform, walk
+from tfra.plan.node import Node, walk_down_to
 from tfra.plan.patches import Cut, Patches, PatchSource, Whole
 from tfra.plan.replicas import ProcessPart
 from tfra.plan.source import Source
@@ -35,7 +36,7 @@ _CURE_FOR_SMALL = "Pass `padding_values` to fill it up, or `drop_remainder=True`
 
 
 def checked_tiling(
-    plan: Node, size: Any, shift: Any, drop_remainder: bool, padding_values: Any
+    plan: Node, size: Any, shift: Any, drop_remainder: bool, padding_values: Nest
 ) -> Tiling:
     given = list(size) if np.ndim(size) else [size]
     sizes = tuple(None if size is None else integer(size, "size", least=1) for size in given)
@@ -67,12 +68,19 @@ def _with_masks(plan: Node, tiling: Tiling) -> Tiling:
     image = plan.leaves[_cut_leaves(plan, tiling)[0]].shape
     wanted = tuple(image[axis] for axis in tiling.cut_axes)
     shapes = [tuple(leaf.shape) for leaf in plan.leaves if isinstance(leaf, tf.TensorSpec)]
-    shapes = [shape for shape in shapes if 0 < len(shape) < tiling.rank]
-    masks = [x for x in shapes if x == wanted or (len(x) > 1 and fits(x, wanted))]
-    return tiling._replace(masks=tuple(masks), repeated=tuple(x for x in shapes if x not in masks))
+    masks = []
+    repeated = []
+    for shape in shapes:
+        if not 0 < len(shape) < tiling.rank:
+            continue
+        if shape == wanted or (len(shape) > 1 and fits(shape, wanted)):
+            masks.append(shape)
+        else:
+            repeated.append(shape)
+    return tiling._replace(masks=tuple(masks), repeated=tuple(repeated))
 
 
-def has_positions(plan: Node, tiling: Tiling) -> bool:
+def can_count_patches(plan: Node, tiling: Tiling) -> bool:
     """Whether it can be known now how many patches each element has, in every epoch and run."""
     if plan.is_stream:
         return False
@@ -100,7 +108,7 @@ def _with_room_checked(tiling: Tiling, extents: np.ndarray) -> Tiling:
     return tiling
 
 
-def patches(plan: Node, tiling: Tiling, padding_values: Any) -> Node:
+def patches(plan: Node, tiling: Tiling, padding_values: Nest) -> Node:
     extents = _extents(plan, tiling)
     tiling = _with_room_checked(tiling, extents)
     counts = tiling.counts_in(list(extents.T))
@@ -118,7 +126,7 @@ def patches(plan: Node, tiling: Tiling, padding_values: Any) -> Node:
 
 
 def patches_of_one(
-    spec: Any, tiling: Tiling, padding_values: Any, *arguments: Any
+    spec: Spec, tiling: Tiling, padding_values: Nest, *arguments: Element
 ) -> tf.data.Dataset:
     """For `flat_map`, where only reading an element tells how many it has."""
     element = arguments if type(spec) is tuple else arguments[0]
@@ -145,12 +153,12 @@ def patches_of_one(
     return made.map(taking_whole_elements(spec, _padder(spec, tiling, padding_values)))
 
 
-def _padder(spec: Any, tiling: Tiling, padding_values: Any) -> Callable[[Any], Any]:
+def _padder(spec: Spec, tiling: Tiling, padding_values: Nest) -> Callable[[Element], Element]:
     """For the patches of elements that have this spec."""
     if not tf.nest.is_nested(padding_values):
         padding_values = tf.nest.map_structure(lambda _: padding_values, spec)
 
-    def padded(leaf: Any, patch: Any, value: Any) -> Any:
+    def padded(leaf: tf.TypeSpec, patch: Leaf, value: ArrayLike) -> Leaf:
         if not (own := _tiling_of(leaf, tiling)):
             return patch
         sizes = [*own.size, *[None] * (leaf.shape.rank - own.rank)]
@@ -161,7 +169,7 @@ def _padder(spec: Any, tiling: Tiling, padding_values: Any) -> Callable[[Any], A
     return lambda element: tf.nest.map_structure(padded, spec, element, padding_values)
 
 
-def _as_filler(value: Any, dtype: tf.DType) -> tf.Tensor:
+def _as_filler(value: ArrayLike, dtype: tf.DType) -> tf.Tensor:
     filler = np.asarray(value).astype(dtype.as_numpy_dtype)
     if filler.ndim or ((dtype.is_integer or dtype.is_bool) and filler != np.asarray(value)):
         raise ValueError(
@@ -171,16 +179,16 @@ def _as_filler(value: Any, dtype: tf.DType) -> tf.Tensor:
     return tf.constant(filler, dtype)
 
 
-def _only_picks(node: Node) -> bool:
-    makes_elements = isinstance(node, (Cache, Group, Map, Patches, ProcessPart))
-    return isinstance(node, (Choice, Transform, Zip)) and not makes_elements
+def _hands_the_part_on(node: Node) -> bool:
+    """Whether the number of a patch, which a request names as its `part`, reaches its children."""
+    return node.only_picks and not isinstance(node, (Patches, ProcessPart))
 
 
 def _below_picks(plan: Node, change: Callable[[Node], Node]) -> Node:
     """With `change` applied to each node whose elements the last steps only pick or pair."""
     done: dict[Node, Node] = {}
-    for node in walk(plan, below=lambda step: step.children if _only_picks(step) else ()):
-        if _only_picks(node):
+    for node in walk_down_to(lambda step: not _hands_the_part_on(step), plan):
+        if _hands_the_part_on(node):
             done[node] = node.with_children(*(done[child] for child in node.children))
         else:
             done[node] = change(node)
@@ -191,8 +199,8 @@ def _cut(node: Node, tiling: Tiling) -> Node:
     """As many elements, of each of which it gives the patch that a request names."""
     if not _cut_leaves(node, tiling):
         return Whole(node)
-    is_plain = type(node) is Source and not (node.arrangement or node.sorted_by)
-    if isinstance(node, Source) and is_plain and reads_patches(node.reader, tiling):
+    is_as_stored = type(node) is Source and not (node.arrangement or node.sorted_by)
+    if isinstance(node, Source) and is_as_stored and reads_patches(node.reader, tiling):
         limits.require_within(node.length * tiling.total, limits.MAX_LENGTH, "corners")
         reader = patch_reader(node.reader, tiling)
         return PatchSource(reader, tiling.total, natural_order=node.natural_order)
@@ -202,8 +210,8 @@ def _cut(node: Node, tiling: Tiling) -> Node:
     return Cut(pairs, function, function)
 
 
-def _patch_of(element: Any, tiling: Tiling, number: tf.Tensor) -> Any:
-    def cut(leaf: Any) -> Any:
+def _patch_of(element: Element, tiling: Tiling, number: tf.Tensor) -> Element:
+    def cut(leaf: Leaf) -> Leaf:
         if not (own := _tiling_of(leaf, tiling)):
             return leaf
         extents = tf.unstack(tf.shape(leaf, tf.int64), leaf.shape.rank)
@@ -227,7 +235,7 @@ def _length_of_patch(extent: tf.Tensor, size: int | None, is_padded: bool) -> tf
 # Shapes
 
 
-def _tiling_of(leaf: Any, tiling: Tiling) -> Tiling | None:
+def _tiling_of(leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> Tiling | None:
     return tiling.of(leaf.shape) if isinstance(leaf, (tf.Tensor, tf.TensorSpec)) else None
 
 
@@ -235,12 +243,12 @@ def _cut_leaves(node: Node, tiling: Tiling) -> list[int]:
     return [n for n, leaf in enumerate(node.leaves) if _tiling_of(leaf, tiling)]
 
 
-def _axes_of(leaf: Any, tiling: Tiling) -> list[int]:
+def _axes_of(leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> list[int]:
     """Which axes of the tiling a leaf has, if it is cut."""
     return tiling.cut_axes if leaf.shape.rank < tiling.rank else list(range(tiling.rank))
 
 
-def _along(extents: tf.Tensor, leaf: Any, tiling: Tiling) -> tf.Tensor:
+def _along(extents: tf.Tensor, leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> tf.Tensor:
     return tf.gather(extents, _axes_of(leaf, tiling))
 
 
@@ -249,7 +257,7 @@ def _has_static_extents(node: Node, tiling: Tiling) -> bool:
     return all(shape[: tiling.rank].is_fully_defined() for shape in shapes)
 
 
-def _extents_of(leaf: Any, tiling: Tiling) -> tf.Tensor:
+def _extents_of(leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> tf.Tensor:
     """Along the axes of the tiling that it has. It is a scalar for a leaf that is not cut."""
     if not _tiling_of(leaf, tiling):
         return tf.constant(0, tf.int64)
@@ -275,7 +283,7 @@ def _extents(plan: Node, tiling: Tiling) -> np.ndarray:
 def _measured(node: Node, tiling: Tiling) -> Node:
     """With each leaf's extents in its place. It reads the elements only if nothing else tells."""
 
-    def extents(element: Any) -> Any:
+    def extents(element: Element) -> Element:
         return tf.nest.map_structure(lambda leaf: _extents_of(leaf, tiling), element)
 
     if _has_static_extents(node, tiling):

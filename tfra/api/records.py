@@ -8,22 +8,21 @@ from functools import cached_property
 
 import numpy as np
 
+from tfra.common.rounding import divided_up
 from tfra.plan import slice as slices
 from tfra.plan.arrangements import Listing
 from tfra.plan.batch import Batch, stacking
-from tfra.plan.epochs import Cache, is_filled
+from tfra.plan.cache import Cache, CacheState, is_filled
+from tfra.plan.counting import last_batches
 from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Node
 from tfra.plan.repeat import Repeat
-from tfra.plan.replicas import last_batches
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.source import by_name, listing_of
-from tfra.plan.stream import UNKNOWN, Stream, is_step, treats_each_alone
+from tfra.plan.stream import UNKNOWN, Stream, is_step
 from tfra.plan.zip import Zip
-
-_STREAM_BATCHES = ("batch", "padded_batch", "ragged_batch")
 
 
 @dataclass(frozen=True)
@@ -51,14 +50,14 @@ class Records:
 
     @property
     def is_batched(self) -> bool:
-        return any(map(_batch_size, self.steps))
+        return any(step.batch_size for step in self.steps)
 
     def mapped(self) -> Node:
         """`plan` with just the maps and the batches. Its first records fill up the last batch."""
         plan = self.plan
         for step in self.steps:
-            if (size := _batch_size(step)) and plan.length:
-                full = slices.take(Repeat(plan, None), -(-plan.length // size) * size)
+            if (size := step.batch_size) and plan.length:
+                full = slices.take(Repeat(plan, None), divided_up(plan.length, size) * size)
                 collate = step.collate if isinstance(step, Batch) else stacking(plan)
                 plan = Batch(full, size, 1, collate, False)
             elif isinstance(step, Map):
@@ -94,26 +93,25 @@ def records_of(plan: Node) -> Records:
 def _can_be_applied_again(node: Node, later: list[Node]) -> bool:
     if len(node.children) != 1 or is_filled(node):
         return False
-    if size := _batch_size(node):  # If not, it cuts a sequence into the records.
-        return not any(map(_batch_size, later)) and all(_keeps_rows(x, size) for x in later)
+    if size := node.batch_size:
+        # A `batch` whose rows are batched again, or reshaped, cuts a sequence into the records.
+        return all(not step.batch_size and _keeps_rows(step, size) for step in later)
     if isinstance(node, (Interleave, Shuffle)):
         return node.randomness is not None and node.randomness.by_epoch
-    is_plain = isinstance(node, (Cache, Repeat)) or is_step(node, "repeat", "shuffle")
-    return is_plain or treats_each_alone(node)
+    return (
+        node.treats_each_alone
+        or node.is_repeat
+        or isinstance(node, Cache)
+        or is_step(node, "shuffle")
+    )
 
 
 def _is_a_loaders(step: Node) -> bool:
     if isinstance(step, Batch):
         return step.is_translated
-    if is_step(step, *_STREAM_BATCHES):  # Those of a stream are always tf.data's.
+    if step.batch_size:  # Those of a stream are always tf.data's.
         return True
     return any(order.is_translated for order in step.random)
-
-
-def _batch_size(node: Node) -> int | None:
-    if isinstance(node, Stream) and node.method in _STREAM_BATCHES:
-        return node.arguments["batch_size"]
-    return node.size if isinstance(node, Batch) else None
 
 
 def _keeps_rows(node: Node, size: int) -> bool:
@@ -126,7 +124,7 @@ def _applied(step: Node, plan: Node) -> Node:
         assert step.randomness is not None
         return Shuffle(plan, step.randomness.apart())
     if isinstance(step, Cache):
-        return dataclasses.replace(step, child=plan, opened={})
+        return dataclasses.replace(step, child=plan, state=CacheState())
     if isinstance(step, Stream) and step.count >= 0:
         step = dataclasses.replace(step, count=UNKNOWN)
     return step.with_children(plan)

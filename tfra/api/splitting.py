@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from tfra.api.keys import Origins, group_at
 from tfra.api.labels import classes_of, labels_for, labels_of
+from tfra.api.origins import Origins, group_at
 from tfra.api.records import Records
 from tfra.api.windows import require_whole_windows
 from tfra.common.lookup import Lookup
@@ -21,7 +21,7 @@ from tfra.common.scramble import FIRST, SECOND, STEP
 from tfra.plan import draw, grouping
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.arrangements import Listing
-from tfra.plan.classes import Classes
+from tfra.plan.classes import Classes, Label
 from tfra.plan.concatenate import Concatenate
 from tfra.plan.draw import apportion, checked_weights
 from tfra.plan.hints import Hint
@@ -36,7 +36,7 @@ from tfra.translate.guards import require_numeric_order
 
 
 @dataclass(frozen=True)
-class How:
+class SplitOptions:
     """The arguments of `split`, after the fractions."""
 
     seed: int | None
@@ -58,37 +58,37 @@ class How:
         raise ValueError(f"{clash}. Leave one of them out.")
 
 
-def split(records: Records, fractions: Sequence[float], how: How) -> list[Node]:
+def split(records: Records, fractions: Sequence[float], options: SplitOptions) -> list[Node]:
     """Parts of `records.plan`."""
     plan, shares = records.plan, checked_weights(fractions, "fractions")
     length = addressable_length(plan, "split")
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"`fractions` must sum to 1, but {shares} sums to {sum(shares):g}.")
-    if not isinstance(how.groups, str):
+    if not isinstance(options.groups, str):
         _require_separate_patches(plan)
-    stratify, groups = (labels_for(records, given) for given in (how.stratify, how.groups))
-    if how.stable and groups is None and records.listing:
+    stratify, groups = (labels_for(records, given) for given in (options.stratify, options.groups))
+    if options.stable and groups is None and records.listing:
         groups = _short_names(records.listing)
-    if how.shuffle:
+    if options.shuffle:
         plan, in_that_order = in_stored_order(plan)
         stratify, groups = in_that_order(stratify), in_that_order(groups)
     else:
         require_numeric_order(plan, "`split(shuffle=False)`")
     # Whatever came before, or augmenting one part alone would move records between the parts.
-    randomness = Randomness("split", how.seed, upstream=0, by_epoch=False)
+    randomness = Randomness("split", options.seed, upstream=0, by_epoch=False)
     classes = None if stratify is None else classes_of(stratify, length)
     if groups is not None:
-        key = randomness.key if how.shuffle else None
-        numbers = _by_group(plan, groups, classes, shares, key, how.stable)
+        key = randomness.key if options.shuffle else None
+        numbers = _by_group(plan, groups, classes, shares, key, options.stable)
         require_whole_windows(plan, None, numbers)
         return _numbered_parts(plan, numbers, shares, "groups")
-    require_whole_windows(plan, None if how.shuffle else how.gap)
-    if how.stable:
+    require_whole_windows(plan, None if options.shuffle else options.gap)
+    if options.stable:
         numbers = _by_chance(_key_hashes(plan), shares, randomness.key)
         return _numbered_parts(plan, numbers, shares, "records")
-    if how.shuffle:
+    if options.shuffle:
         return draw.split(plan, shares, randomness, classes)
-    return _in_order(plan, shares, how.gap)
+    return _in_order(plan, shares, options.gap)
 
 
 def _require_separate_patches(plan: Node) -> None:
@@ -138,10 +138,10 @@ def in_stored_order(plan: Node) -> tuple[Node, Callable[[Any], Any]]:
     return reapply(below.child), moved
 
 
-def kfold(records: Records, k: int, how: How) -> list[tuple[Node, Node]]:
+def kfold(records: Records, k: int, options: SplitOptions) -> list[tuple[Node, Node]]:
     if k > addressable_length(records.plan, "kfold"):
         raise ValueError(f"Cannot make {k} folds of {records.plan.length} elements.")
-    return [(_all_but(fold), fold) for fold in split(records, [1 / k] * k, how)]
+    return [(_all_but(fold), fold) for fold in split(records, [1 / k] * k, options)]
 
 
 def _all_but(part: Node) -> Node:
@@ -170,7 +170,10 @@ def _in_order(plan: Node, shares: list[float], gap: int) -> list[Node]:
     if (kept := (plan.length or 0) - gap * (len(shares) - 1)) < 0:
         raise ValueError(f"Gaps of {gap} leave nothing of {plan.length} elements. Lower `gap`.")
     cuts = itertools.pairwise(itertools.accumulate(apportion(kept, shares), initial=0))
-    return [draw.part(plan, a + n * gap, b + n * gap) for n, (a, b) in enumerate(cuts)]
+    return [
+        draw.part(plan, start + number * gap, stop + number * gap)
+        for number, (start, stop) in enumerate(cuts)
+    ]
 
 
 def _by_group(
@@ -185,15 +188,17 @@ def _by_group(
     found = _groups_of(plan, groups, stable)
     codes = _codes(found)
     if len(found.labels) < np.count_nonzero(shares):
-        cure = " With `stable`, files of one name are one group. Give each record's as a label."
-        raise ValueError(
-            f"Cannot share {len(found.labels)} group(s) out among {len(shares)} parts."
-            + cure * (stable and isinstance(groups, str))
-        )
+        message = f"Cannot share {len(found.labels)} group(s) out among {len(shares)} parts."
+        if stable and isinstance(groups, str):
+            message += (
+                " With `stable`, files of one name are one group. Give each record's as a label."
+            )
+        raise ValueError(message)
     if stable:
         return _by_chance([_hashes(found.labels)], shares, key or 0)[codes]
     if key is not None:
-        return grouping.parts_of_groups(codes, classes and _codes(classes), shares, key)[codes]
+        class_codes = None if classes is None else _codes(classes)
+        return grouping.parts_of_groups(codes, class_codes, shares, key)[codes]
     order = found.members.values[found.sizes.cumsum() - found.sizes].argsort()
     parts = grouping.cut_in_order(found.sizes[order], shares)
     return parts[order.argsort()][codes]
@@ -221,8 +226,8 @@ def _codes(classes: Classes) -> np.ndarray:
 # Stable parts, which are a stored format
 
 
-def _hashes(labels: Iterable[Any]) -> np.ndarray:
-    def text(label: Any) -> bytes:
+def _hashes(labels: Iterable[Label]) -> np.ndarray:
+    def text(label: Label) -> bytes:
         name = label if isinstance(label, (str, bytes)) else str(int(label))
         return name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
 
@@ -248,7 +253,6 @@ def _by_chance(hashes: Iterable[np.ndarray], shares: list[float], key: int) -> n
         mixed = piece ^ np.uint64(key % 2**64)
         for shift, factor in ((30, FIRST), (27, SECOND), (31, 1)):
             mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-        parts.append(
-            ends.searchsorted((mixed >> np.uint64(11)).astype(np.int64), "right").astype(np.int32)
-        )
+        chances = (mixed >> np.uint64(11)).astype(np.int64)  # the highest 53 bits
+        parts.append(ends.searchsorted(chances, "right").astype(np.int32))
     return np.concatenate(parts)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfra.plan.buffer_shuffle import BufferShuffle, stock_orders
-from tfra.plan.epochs import Cache, is_filled, reorders_by_epoch
+from tfra.plan.cache import Cache, is_filled
+from tfra.plan.counting import last_batches
+from tfra.plan.epochs import reorders_by_epoch
 from tfra.plan.hints import Noted
 from tfra.plan.interleave import Interleave
-from tfra.plan.node import Node, split_off_last_steps, walk
-from tfra.plan.replicas import last_batches
+from tfra.plan.node import Node, split_off_last_steps, walk_down_to
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.stream import FOREIGN, Stream, is_step
@@ -19,10 +20,8 @@ from tfra.translate.steps import commutes_with_a_shuffle
 
 def weak_orders(plan: Node) -> Iterator[str]:
     # A complete shuffle of records makes up for any order before it.
-    unmixed = set(
-        walk(plan, below=lambda node: () if _mixes_records(node, plan) else node.children)
-    )
-    for node in walk(plan, below=lambda node: () if is_filled(node) else node.children):
+    unmixed = set(walk_down_to(lambda node: _mixes_records(node, plan), plan))
+    for node in walk_down_to(is_filled, plan):
         if node in unmixed:
             yield from _of_order(node, plan)
         if is_step(node, FOREIGN):
@@ -39,9 +38,8 @@ def _mixes_records(node: Node, plan: Node) -> bool:
 
 def _of_order(node: Node, plan: Node) -> Iterator[str]:
     is_of_files = isinstance(node, Interleave) and node.random
-    if (isinstance(node, Noted) and node.note == "one name") or (
-        is_of_files and _has_one_file(node)
-    ):
+    is_of_one_name = isinstance(node, Noted) and node.note == "one name"
+    if is_of_one_name or (is_of_files and _has_one_file(node)):
         yield "The shuffle of one file's name does nothing. Add `.shuffle()` once it is open."
     elif is_of_files:
         yield "Only the files are shuffled. Add `.shuffle()` once they are open."

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tfra.api.keys import Origins
 from tfra.api.labels import labels_of
+from tfra.api.origins import Origins
 from tfra.common.lookup import Lookup
 from tfra.execute.values import values_of
 from tfra.plan import slice as slices
 from tfra.plan.batch import stacking
-from tfra.plan.epochs import is_filled
+from tfra.plan.cache import is_filled
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Node, rebuilt, require_index_level, split_off_last_steps, walk
@@ -38,25 +38,26 @@ def sliding_windows(plan: Node, size: int, shift: int, stride: int, within: Any)
 
 def _require_neighbours(plan: Node, within: Any) -> None:
     for node in walk(plan):
-        drawn = node.drawn if isinstance(node, Select) else None
-        if isinstance(node, Interleave) and node.cycle > 1:
-            step = "`interleave` mixes the records of several files. Use `flat_map`"
-        elif drawn == "groups" and within is None:
-            step = "`split` has taken out the groups between some. Pass those as `within`"
-        elif drawn == "records" or (
-            node.reorders and node.children and not isinstance(node, Interleave)
-        ):
-            step = (
-                "a step before it picks or orders them at random. Use `split(…, shuffle=False)` or "
-                "`groups` before it, and `shuffle` after it"
-            )
-        elif isinstance(node, Interleave):
-            step = "the files come in a random order. Pass `shuffle=False` to `list_files`"
-        else:
-            continue
-        raise ValueError(f"`sliding_windows` would stack unrelated records, since {step}.")
+        if reason := _why_no_neighbours(node, within):
+            raise ValueError(f"`sliding_windows` would stack unrelated records, since {reason}.")
     if not isinstance(within, str):
         require_numeric_order(plan, "`sliding_windows`")
+
+
+def _why_no_neighbours(node: Node, within: Any) -> str | None:
+    if isinstance(node, Interleave):
+        if node.cycle > 1:
+            return "`interleave` mixes the records of several files. Use `flat_map`"
+        return "the files come in a random order. Pass `shuffle=False` to `list_files`"
+    drawn = node.drawn if isinstance(node, Select) else None
+    if drawn == "groups" and within is None:
+        return "`split` has taken out the groups between some. Pass those as `within`"
+    if drawn == "records" or (node.reorders and node.children):
+        return (
+            "a step before it picks or orders them at random. Use `split(…, shuffle=False)` or "
+            "`groups` before it, and `shuffle` after it"
+        )
+    return None
 
 
 def _run_starts(plan: Node, within: Any) -> np.ndarray:

@@ -191,9 +191,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
 
     def _snapshot(self) -> Save:
         progress = self._before_validation or self._progress()
-        arrays = progress.arrays | snapshot.read(
-            snapshot.lasting_variables(self.model), self._cluster
-        )
+        variables = snapshot.lasting_variables(self.model)
+        arrays = progress.arrays | snapshot.read(variables, self._cluster)
         arrays |= self._position.arrays()
         others = {
             "history": snapshot.history_state(self._history, self._epoch_logs, arrays),
@@ -207,13 +206,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
         folder = self._folder
         position = save.state["position"]
         self._position.resume(position, save.arrays, folder, lambda: self._enter_epoch(save))
-        stored = {
-            name: array
-            for name, array in save.arrays.items()
-            if not name.startswith(
-                ("metrics.", "values.", stream_checkpoints.PREFIX, torch_generators.PREFIX)
-            )
-        }
+        others = "metrics.", "values.", stream_checkpoints.PREFIX, torch_generators.PREFIX
+        stored = {name: array for name, array in save.arrays.items() if not name.startswith(others)}
         # Under a strategy Keras has made them already, but for optimizers of the model's own.
         unmade = snapshot.misfit(snapshot.lasting_variables(self.model), stored)
         if unmade or not self._position.is_distributed:
@@ -263,7 +257,9 @@ class _BackupOfOneFit(keras.callbacks.Callback):
         self._logs = snapshot.decoded(save.state["logs"], save.arrays)
 
 
-def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
+def _saved_callbacks(
+    listed: list[keras.callbacks.Callback], in_fit: list[keras.callbacks.Callback]
+) -> list[keras.callbacks.Callback]:
     """On all workers but one, a logger's copy stands in for it."""
     originals = [getattr(candidate, "tfra_original", candidate) for candidate in in_fit]
     for callback in listed:
@@ -280,7 +276,7 @@ def _saved_callbacks(listed: list[Any], in_fit: list[Any]) -> list[Any]:
     ]
 
 
-def _trials_of(callbacks: list[Any]) -> list[str]:
+def _trials_of(callbacks: list[keras.callbacks.Callback]) -> list[str]:
     """KerasTuner copies the callback for every trial, and none must resume another's model."""
     trials = (getattr(callback, "trial", None) for callback in callbacks)
     return [f"trial-{trial.trial_id}" for trial in trials if trial and hasattr(trial, "trial_id")]

@@ -9,8 +9,8 @@ from typing import Any
 from tfra.backup.saved_position import RandomStates, SavedPosition
 from tfra.common.messages import warn
 from tfra.distribution.handshake import differences
-from tfra.execute.fingerprint import VERSION, fingerprint
-from tfra.execute.fingerprint_1 import fingerprint_1
+from tfra.execute.fingerprint import VERSION, Line, fingerprint, parsed_line
+from tfra.execute.fingerprint_1 import fingerprint_1, parsed_line_1
 from tfra.plan.arrangements import State
 from tfra.plan.buffer_shuffle import stock_orders
 from tfra.plan.epochs import arrangements_in, randomness_in
@@ -31,25 +31,28 @@ class Match(enum.Enum):
 
 def match(plan: Node, saved: SavedPosition) -> Match | str:
     """Or else what differs, in words."""
-    version, lines = saved.fingerprint, saved.dataset
+    version = saved.fingerprint
     if version > VERSION:
         return f"its fingerprint has version {version}, for which you must upgrade tfra"
-    own = _fingerprint_like(saved, plan)
-    counted_draws_otherwise = _FIRST_WITH_DRAWS <= version < VERSION
-    if not (counted_draws_otherwise and len(saved.draws) != len(of_draws(plan))):
-        if lines == own:
+    parsed = parsed_line_1 if version == 1 else parsed_line
+    then = [parsed(text) for text in saved.dataset]
+    now = [parsed(text) for text in _fingerprint_like(saved, plan)]
+
+    may_count_draws_otherwise = _FIRST_WITH_DRAWS <= version < VERSION
+    if not (may_count_draws_otherwise and len(saved.draws) != len(of_draws(plan))):
+        if then == now:
             return Match.SAME
-        if _resized(lines, own) == own:
+        if _differ_only_in_batch_sizes(then, now):
             return Match.RESIZED
-        if _without_inner_orders(lines) == _without_inner_orders(own):
+        if _without_inner_orders(then) == _without_inner_orders(now):
             return Match.RESEEDED
-    if version < VERSION and (_has_the_same_data(lines, own, version) or _has_empty_rows(plan)):
+    if version < VERSION and (_has_the_same_data(then, now, version) or _has_empty_rows(plan)):
         return Match.CORRECTED
     return what_differs(plan, saved)
 
 
-def _without_inner_orders(lines: list[str]) -> list[str]:
-    return [re.sub(r"inner_orders=\[[^]]*]", "", line) for line in lines]
+def _without_inner_orders(lines: list[Line]) -> list[Line]:
+    return [line.with_fields({"inner_orders": ""}) for line in lines]
 
 
 def correction(plan: Node) -> str:
@@ -59,15 +62,14 @@ def correction(plan: Node) -> str:
     return f"this release has corrected {what} (see CHANGELOG.md)"
 
 
-def _has_the_same_data(first: list[str], second: list[str], version: int) -> bool:
+def _has_the_same_data(then: list[Line], now: list[Line], version: int) -> bool:
     """By their files. If only one plan opens its files by itself, nothing can be compared."""
     for kinds in (("files",), ("arrays", "items", "range")):
-        one, other = (
-            [line for line in lines if line.startswith(kinds)] for lines in (first, second)
-        )
-        if one and other:
-            return _sources(one, version) == _sources(other, version)
-        if one or other:
+        old = _sources(then, kinds, version)
+        new = _sources(now, kinds, version)
+        if old and new:
+            return old == new
+        if old or new:
             return True
     return True
 
@@ -78,11 +80,13 @@ def _has_empty_rows(plan: Node) -> bool:
     return any(isinstance(reader, CsvReader) and reader.has_empty_rows for reader in readers)
 
 
-def _sources(lines: list[str], version: int) -> set[tuple[str, ...]]:
+def _sources(lines: list[Line], kinds: tuple[str, ...], version: int) -> set[tuple[str, ...]]:
     """How many records each has and, if both releases decode them alike, their digest."""
-    counts = r"(\d+) (?:records|items)|records=(\d+)"
-    compared = counts if version < _FIRST_TO_DECODE_AS_TODAY else counts + r"|content=(\w+)"
-    return {tuple(map("".join, re.findall(compared, line))) for line in lines}
+    compared = ["records"]
+    if version >= _FIRST_TO_DECODE_AS_TODAY:
+        compared.append("content")
+    sources = [line for line in lines if line.kind in kinds]
+    return {tuple(line.fields.get(name, "") for name in compared) for line in sources}
 
 
 def what_differs(plan: Node, saved: SavedPosition) -> str:
@@ -97,15 +101,26 @@ def _fingerprint_like(saved: SavedPosition, plan: Node) -> list[str]:
     return fingerprint(plan, version)
 
 
-def _resized(lines: list[str], like: list[str]) -> list[str]:
-    """With the other fingerprint's batch sizes, also in the shapes of later maps."""
-    resized, sizes = [], {}
-    for line, other in zip(lines, like, strict=False):
-        if all(found := [re.match(r"\w*batch\((?:\w*size=)?(\d+)", x) for x in (line, other)]):
-            old, new = (matched[1] for matched in found if matched)
-            line, sizes[old] = line.replace(old, new, 1), new
-        resized.append(re.sub(r"(?<=\[)\d+", lambda size: sizes.get(size[0], size[0]), line))
-    return resized + lines[len(like) :]
+def _differ_only_in_batch_sizes(then: list[Line], now: list[Line]) -> bool:
+    """A fixed batch size also shows in the shapes of later steps."""
+    if len(then) != len(now):
+        return False
+    new_sizes: dict[str, str] = {}
+    for old, new in zip(then, now, strict=True):
+        if old.kind.endswith("batch"):
+            for name in old.fields.keys() & new.fields.keys() & {"size", "batch_size"}:
+                new_sizes[old.fields[name]] = new.fields[name]
+                old = old.with_fields({name: new.fields[name]})
+        if "to" in old.fields:
+            old = old.with_fields({"to": _with_first_sizes(old.fields["to"], new_sizes)})
+        if old != new:
+            return False
+    return True
+
+
+def _with_first_sizes(spec: str, new_sizes: dict[str, str]) -> str:
+    """`spec` is such as "float32[32, 8], int64[32]"."""
+    return re.sub(r"(?<=\[)\d+", lambda size: new_sizes.get(size[0], size[0]), spec)
 
 
 def of_orders(plan: Node) -> list[Randomness]:
@@ -153,11 +168,8 @@ def _adopt_orders(plan: Node, states: RandomStates) -> None:
         if state is None:
             continue
         rest.remove(state)
-        if (
-            randomness.kind == "split"
-            and randomness.seed is not None
-            and randomness.key != state["key"]
-        ):
+        is_a_seeded_split = randomness.kind == "split" and randomness.seed is not None
+        if is_a_seeded_split and randomness.key != state["key"]:
             warn(
                 "The backup's `split` has the parts of an earlier release, and this run keeps "
                 "them. A run with no backup gets other parts: see CHANGELOG.md."

@@ -8,7 +8,7 @@ from tfra.backup.matching import Match, what_differs
 from tfra.backup.saved_position import SavedPosition
 from tfra.distribution.feeds import Feed, WorkerFeed
 from tfra.distribution.whole_batches import fixed_size
-from tfra.plan.replicas import counts_records_exactly, gives_ready_batches, last_batches
+from tfra.plan.counting import counts_records_exactly, gives_ready_batches, last_batches
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tfra.backup import matching
 from tfra.backup.matching import Match
 from tfra.backup.misfits import Stepping, joined_batches, misfit
-from tfra.backup.saved_position import RandomStates, SavedPosition
+from tfra.backup.saved_position import FirstItem, RandomStates, SavedPosition
 from tfra.backup.stream_checkpoints import Arrays, StreamCheckpoints
 from tfra.common.messages import warn
+from tfra.common.types import Element, Json
 from tfra.compat.keras import Fit
 from tfra.distribution.distributed import Distributed
 from tfra.distribution.feeds import Feed, WorkerFeed
@@ -20,16 +20,13 @@ from tfra.distribution.handshake import require_seeds
 from tfra.execute.fingerprint import VERSION, fingerprint
 from tfra.execute.replaying import has_state_in_its_functions, not_restored, why_no_replay
 from tfra.plan.arrangements import State
+from tfra.plan.counting import position_after, records_before
 from tfra.plan.epochs import arrangements_in, epochs_a_pass
 from tfra.plan.hints import Hint
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
-from tfra.plan.replicas import (
-    ProcessPart,
-    position_after,
-    records_before,
-)
+from tfra.plan.replicas import ProcessPart
 from tfra.plan.source import seed_random_starts, sources_in
 from tfra.plan.stream import (
     ENDLESS,
@@ -37,6 +34,7 @@ from tfra.plan.stream import (
     foreign_steps,
     is_step,
 )
+from tfra.sources.reader import Reader
 from tfra.sources.sequence import SequenceReader
 from tfra.translate.cures import cure_for_foreign
 from tfra.translate.planned import Planned
@@ -56,7 +54,7 @@ def require_replayable(plan: Node) -> None:
 class Position:
     """Follows the `fit` that is under way, and can move it to where an earlier one was."""
 
-    def __init__(self, dataset: Any, replicas: int, steps_per_execution: int) -> None:
+    def __init__(self, dataset: object, replicas: int, steps_per_execution: int) -> None:
         self.fit = Fit(self._note_pass)
         feed, given = _feed_of(self.fit.dataset), feed_plan(dataset)
         if feed is None or not _only_maps(feed.plan, given):
@@ -71,7 +69,7 @@ class Position:
         steps_per_epoch = self.fit.steps_per_epoch and int(self.fit.steps_per_epoch)
         self._stepping = Stepping(replicas, steps_per_epoch, steps_per_execution)
         self._data_epochs: dict[Randomness, int] = {}
-        self._first_items: list[Any] = []
+        self._first_items: list[FirstItem] = []
         self._checkpoints: StreamCheckpoints | None = None
         self.epoch = self.step = self.steps_done = self._into_pass = 0
 
@@ -97,7 +95,7 @@ class Position:
     def arrays(self) -> dict[str, np.ndarray]:
         return self._checkpoints.arrays() if self._checkpoints and self._into_pass else {}
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Json]:
         steps, plan = self.feed.steps, self.feed.plan
         into_pass = self._into_pass if steps.length is None else min(self._into_pass, steps.length)
         epochs = self._data_epochs.items()
@@ -128,7 +126,7 @@ class Position:
         return own
 
     def resume(
-        self, stored: dict[str, Any], arrays: Arrays, folder: str, on_start: Callable[[], None]
+        self, stored: dict[str, Json], arrays: Arrays, folder: str, on_start: Callable[[], None]
     ) -> None:
         """`on_start` runs just before the first step, if that is in the middle of a pass."""
         plan = self.feed.plan
@@ -169,7 +167,7 @@ class Position:
         self._into_pass = self._step_at(saved.records)
         self._go_on(arrays, on_start)
 
-    def sample(self) -> Any:
+    def sample(self) -> Element:
         return self.feed.sample(self._into_pass)
 
     @property
@@ -178,10 +176,9 @@ class Position:
         plan = self.feed.plan
         repeats = any(cardinality(node) == ENDLESS for node in walk(plan))
         is_shared = not isinstance(self.feed, WorkerFeed)
-        can_be_saved = plan.is_stream and not (
-            not_restored(plan) or has_state_in_its_functions(plan)
-        )
-        return can_be_saved and repeats and is_shared and bool(self.fit.steps_per_epoch)
+        if not plan.is_stream or not_restored(plan) or has_state_in_its_functions(plan):
+            return False
+        return repeats and is_shared and bool(self.fit.steps_per_epoch)
 
     def _start_pass(self) -> None:
         """Keras would do so by itself, but with no checkpoints."""
@@ -220,23 +217,18 @@ class Position:
         )
         return step - 1
 
-    def _probe_sequences(self) -> list[Any]:
-        return [
-            [reader.start_is_seeded, reader.first_item_digest()]
-            if isinstance(reader, SequenceReader)
-            else [False, None]
-            for reader in (source.reader for source in sources_in(self.feed.plan))
-        ]
+    def _probe_sequences(self) -> list[FirstItem]:
+        return [_first_item(source.reader) for source in sources_in(self.feed.plan)]
 
-    def _resume_sequences(self, saved: list[Any]) -> str | None:
+    def _resume_sequences(self, saved: list[FirstItem]) -> str | None:
         """Says so if one of them now has another order."""
         readers = [source.reader for source in sources_in(self.feed.plan)]
-        for reader, (was_seeded, _) in zip(readers, saved, strict=False):
-            if was_seeded and isinstance(reader, SequenceReader):
+        for reader, then in zip(readers, saved, strict=False):
+            if then.start_is_seeded and isinstance(reader, SequenceReader):
                 reader.seed_start()
         self._first_items = self._probe_sequences()
         for reader, now, then in zip(readers, self._first_items, saved, strict=False):
-            if now[1] != then[1]:
+            if now.digest != then.digest:
                 return (
                     f"the first item of `{reader.title}` is not what it was when the backup was "
                     "made. To resume at the step, sort its file names, and seed its shuffles"
@@ -244,7 +236,13 @@ class Position:
         return None
 
 
-def feed_plan(dataset: Any) -> Node:
+def _first_item(reader: Reader) -> FirstItem:
+    if not isinstance(reader, SequenceReader):
+        return FirstItem(start_is_seeded=False, digest=None)
+    return FirstItem(reader.start_is_seeded, reader.first_item_digest())
+
+
+def feed_plan(dataset: object) -> Node:
     if feed := _feed_of(dataset):
         return feed.plan
     raise TypeError(
@@ -253,7 +251,7 @@ def feed_plan(dataset: Any) -> Node:
     )
 
 
-def _feed_of(dataset: Any) -> Feed | None:
+def _feed_of(dataset: object) -> Feed | None:
     if isinstance(dataset, Distributed):
         return dataset._feed
     return Feed(dataset._plan) if isinstance(dataset, Planned) else None

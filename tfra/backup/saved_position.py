@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
+from tfra.common.types import Json
 from tfra.plan.arrangements import State
 
-RandomStates = list[dict[str, Any]]
+RandomStates = list[dict[str, Json]]
+
+
+class FirstItem(NamedTuple):
+    """Of a source that is a Keras sequence. It shows whether a restart has the same order."""
+
+    start_is_seeded: bool
+    digest: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,17 +38,19 @@ class SavedPosition:
     validation_draws: RandomStates = field(default_factory=list)
     arrangements: list[State] = field(default_factory=list)
     validation_arrangements: list[State] = field(default_factory=list)
-    probes: list[Any]
+    probes: list[FirstItem]
     replicas: int
     joined: list[bool] | int
     steps_per_epoch: int | None
     steps_per_execution: int
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> SavedPosition:
+    def from_json(cls, saved: dict[str, Json]) -> SavedPosition:
         """It leaves out what a later release has added."""
         names = {known.name for known in dataclasses.fields(cls)}
-        return cls(**{name: value for name, value in saved.items() if name in names})
+        fields = {name: value for name, value in saved.items() if name in names}
+        fields["probes"] = [FirstItem(*probe) for probe in saved["probes"]]
+        return cls(**fields)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Json]:
         return dict(vars(self))

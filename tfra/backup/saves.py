@@ -12,11 +12,12 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from tfra.common.messages import warn
+from tfra.common.types import Json
 from tfra.distribution.cluster import Cluster
 from tfra.plan.permutation import ORDER_VERSION
 from tfra.storage.durable import reporting_no_room, sync
@@ -31,7 +32,7 @@ Result = TypeVar("Result")
 
 
 class Save(NamedTuple):
-    state: dict[str, Any]
+    state: dict[str, Json]
     arrays: dict[str, np.ndarray]
 
 
@@ -163,7 +164,10 @@ class Saves:
         for path in reversed(self._newest_first()[keep:]):
             self._remove(path)
         for path in self._folder.glob(f"{_SCRATCH}*"):  # left by a crash
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     def _remove(self, path: Path) -> None:
         shutil.rmtree(path.rename(self._scratch()))  # so that half a save never looks like one

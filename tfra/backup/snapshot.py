@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.types import Element, Json
 from tfra.compat import keras as keras_private
 from tfra.distribution.cluster import Cluster
 
@@ -21,14 +22,14 @@ Arrays = dict[str, np.ndarray]
 _SET_BY_KERAS = {"params", "_model", "validation_data"}
 
 
-def lasting_variables(model: keras.Model) -> dict[str, Any]:
+def lasting_variables(model: keras.Model) -> dict[str, keras.Variable]:
     """Weights, seed states and optimizers. Keras's names vary between runs, so these count."""
     held = [("optimizer", model.optimizer), *vars(model).items()]
     for name, value in vars(model).items():
         if isinstance(value, (list, tuple, dict)):
             items = value.values() if isinstance(value, dict) else value
             held += [(f"{name}[{place}]", item) for place, item in enumerate(items)]
-    optimizers: dict[int, tuple[str, Any]] = {}
+    optimizers: dict[int, tuple[str, list[keras.Variable]]] = {}
     for name, attribute in held:
         if isinstance(attribute, keras.optimizers.Optimizer):
             optimizers.setdefault(id(attribute), (name, attribute.variables))
@@ -36,11 +37,11 @@ def lasting_variables(model: keras.Model) -> dict[str, Any]:
     return {f"{name}.{n}": variable for name, group in groups for n, variable in enumerate(group)}
 
 
-def metric_variables(model: keras.Model) -> dict[str, Any]:
+def metric_variables(model: keras.Model) -> dict[str, keras.Variable]:
     return {f"metrics.{n}": variable for n, variable in enumerate(model.metrics_variables)}
 
 
-def create_variables(model: keras.Model, batch: Any) -> None:
+def create_variables(model: keras.Model, batch: Element) -> None:
     """Keras makes most of them in the first step. Tracing that step makes them and runs nothing."""
     if model.run_eagerly or not _is_tensorflow():
         keras_private.build_symbolically(model, batch)
@@ -54,19 +55,17 @@ def create_variables(model: keras.Model, batch: Any) -> None:
         tf.function(step).get_concrete_function()
 
 
-def read(variables: Mapping[str, Any], cluster: Cluster) -> Arrays:
+def read(variables: Mapping[str, keras.Variable], cluster: Cluster) -> Arrays:
     with cluster.strategy.scope():  # where a metric reads as the sum over all replicas
-        return {
-            name: np.asarray(
-                keras.ops.convert_to_numpy(
-                    tf.convert_to_tensor(variable) if _is_tensorflow() else variable
-                )
-            )
-            for name, variable in variables.items()
-        }
+        return {name: _value_of(variable) for name, variable in variables.items()}
 
 
-def misfit(variables: Mapping[str, Any], arrays: Arrays) -> str | None:
+def _value_of(variable: keras.Variable) -> np.ndarray:
+    tensor = tf.convert_to_tensor(variable) if _is_tensorflow() else variable
+    return np.asarray(keras.ops.convert_to_numpy(tensor))
+
+
+def misfit(variables: Mapping[str, keras.Variable], arrays: Arrays) -> str | None:
     for name in sorted(variables.keys() | arrays.keys()):
         stored = f"shape {arrays[name].shape}" if name in arrays else "nothing"
         if name not in variables:
@@ -77,7 +76,7 @@ def misfit(variables: Mapping[str, Any], arrays: Arrays) -> str | None:
     return None
 
 
-def assign(variables: Mapping[str, Any], arrays: Arrays, cluster: Cluster) -> None:
+def assign(variables: Mapping[str, keras.Variable], arrays: Arrays, cluster: Cluster) -> None:
     for name, variable in variables.items():
         value = arrays[name]
         if value.dtype.kind == "V":  # how NumPy stores bfloat16
@@ -91,7 +90,9 @@ def assign(variables: Mapping[str, Any], arrays: Arrays, cluster: Cluster) -> No
             copy.assign(value if is_first or not summed else np.zeros_like(value))
 
 
-def callback_states(callbacks: Sequence[Any], arrays: Arrays) -> dict[str, Any]:
+def callback_states(
+    callbacks: Sequence[keras.callbacks.Callback], arrays: Arrays
+) -> dict[str, Any]:
     """Each callback's plain attributes, but not its arguments. Adds their arrays to `arrays`."""
     states: dict[str, Any] = {}
     for label, callback in _labelled(callbacks):
@@ -102,16 +103,23 @@ def callback_states(callbacks: Sequence[Any], arrays: Arrays) -> dict[str, Any]:
     return states
 
 
-def restore_callbacks(callbacks: Sequence[Any], states: Mapping[str, Any], arrays: Arrays) -> None:
+def restore_callbacks(
+    callbacks: Sequence[keras.callbacks.Callback], states: Mapping[str, Any], arrays: Arrays
+) -> None:
     for label, callback in _labelled(callbacks):
         for name, value in states.get(label, {}).items():
             if not callable(getattr(callback, name, None)):  # as `monitor_op` is, once it is set
                 setattr(callback, name, decoded(value, arrays))
 
 
-def history_state(history: Any, last: tuple[int, dict[str, Any]] | None, arrays: Arrays) -> Any:
+def history_state(
+    history: keras.callbacks.History, last: tuple[int, dict[str, Any]] | None, arrays: Arrays
+) -> Json:
     """A `History`'s epochs and values, with the `last` epoch's logs if it has yet to see them."""
-    epochs, values = list(history.epoch), {k: list(v) for k, v in history.history.items()}
+    epochs, values = (
+        list(history.epoch),
+        {name: list(logged) for name, logged in history.history.items()},
+    )
     if last and last[0] not in epochs[-1:]:
         epochs.append(last[0])
         for name, value in last[1].items():
@@ -124,11 +132,12 @@ def history_state(history: Any, last: tuple[int, dict[str, Any]] | None, arrays:
     return encoded((epochs, plain), arrays)
 
 
-def encoded(value: Any, arrays: Arrays) -> Any:
+def encoded(value: Any, arrays: Arrays) -> Json:
     if isinstance(value, (np.ndarray, np.generic, tf.Tensor)):
         if np.asarray(value).dtype.hasobject:
             raise _NotPlainError
-        arrays[name := f"values.{len(arrays)}"] = np.asarray(value)
+        name = f"values.{len(arrays)}"
+        arrays[name] = np.asarray(value)
         return {"array": name}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
@@ -140,12 +149,14 @@ def encoded(value: Any, arrays: Arrays) -> Any:
     return {type(value).__name__: [encoded(item, arrays) for item in items]}
 
 
-def decoded(value: Any, arrays: Arrays) -> Any:
+def decoded(value: Json, arrays: Arrays) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
-    if kind in ("array", "float"):
-        return arrays[content][()] if kind == "array" else float(content)
+    if kind == "array":
+        return arrays[content][()]
+    if kind == "float":
+        return float(content)
     containers = {"list": list, "tuple": tuple, "dict": dict}
     return containers[kind](decoded(item, arrays) for item in content)
 
@@ -158,14 +169,17 @@ class _NotPlainError(TypeError):
     pass
 
 
-def _labelled(callbacks: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+def _labelled(
+    callbacks: Sequence[keras.callbacks.Callback],
+) -> Iterator[tuple[str, keras.callbacks.Callback]]:
     """By class and by place among that class, so that adding a callback disturbs no other."""
     seen: Counter[str] = Counter()
     for callback in callbacks:
-        seen[kind := type(callback).__name__] += 1
+        kind = type(callback).__name__
+        seen[kind] += 1
         yield f"{kind} {seen[kind]}", callback
 
 
-def _settings(callback: Any) -> set[str]:
+def _settings(callback: keras.callbacks.Callback) -> set[str]:
     makers = filter(None, (vars(base).get("__init__") for base in type(callback).__mro__))
     return _SET_BY_KERAS.union(*(inspect.signature(maker).parameters for maker in makers))

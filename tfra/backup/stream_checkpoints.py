@@ -10,7 +10,6 @@ import collections
 import contextlib
 import threading
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +17,8 @@ import tensorflow as tf
 import tfra
 from tfra.common.machine import cores
 from tfra.common.python_calls import call_python, closed_at_exit
+from tfra.common.specs import is_plain
+from tfra.common.types import Element
 from tfra.compat.building import parsed, serialized
 from tfra.compat.iterating import restore_state, saved_state
 from tfra.execute.graph import mapped, with_spec
@@ -32,20 +33,20 @@ class StreamCheckpoints:
 
     def __init__(self, saved: Arrays) -> None:
         self._saved, self._lock = saved, threading.Lock()
-        self._made: collections.deque[list[Any]] = collections.deque()  # from `_trained` on
+        self._made: collections.deque[list[tf.Tensor]] = collections.deque()  # from `_trained` on
         self._trained = self._given = 0
 
     def skip(self, batches: tf.data.Dataset, step: int) -> tf.data.Dataset:
-        leaves = tf.nest.flatten(spec := batches.element_spec)
-        is_plain = [type(leaf) is tf.TensorSpec for leaf in leaves]
+        spec = batches.element_spec
+        specs = tf.nest.flatten(spec)
 
-        def flat(batch: Any) -> tuple[tf.Tensor, ...]:
-            triples = zip(tf.nest.flatten(batch), leaves, is_plain, strict=True)
-            return tuple(x if plain else serialized(x, leaf) for x, leaf, plain in triples)
+        def flat(batch: Element) -> tuple[tf.Tensor, ...]:
+            pairs = zip(tf.nest.flatten(batch), specs, strict=True)
+            return tuple(leaf if is_plain(own) else serialized(leaf, own) for leaf, own in pairs)
 
-        def restored(given: tuple[tf.Tensor, ...]) -> Any:
-            triples = zip(given[1:], leaves, is_plain, strict=True)
-            values = [x if plain else parsed(x, leaf) for x, leaf, plain in triples]
+        def restored(given: tuple[tf.Tensor, ...]) -> Element:
+            pairs = zip(given[1:], specs, strict=True)
+            values = [tensor if is_plain(own) else parsed(tensor, own) for tensor, own in pairs]
             return tf.nest.pack_sequence_as(spec, values)
 
         # Training may take up all of TensorFlow's own threads while it waits for a batch.
@@ -59,7 +60,7 @@ class StreamCheckpoints:
             for _ in zip(range(step), self._iterator, strict=False):
                 pass
 
-        def fetch() -> list[Any]:
+        def fetch() -> list[bool | np.ndarray]:
             return self._next()
 
         def call(_: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -84,8 +85,9 @@ class StreamCheckpoints:
             if not self._make_one():
                 return {}
             made = [list(map(_as_bytes, batch)) for batch in self._made]
-        arrays = {f"{n}.{m}": x for n, batch in enumerate(made) for m, x in enumerate(batch)}
-        arrays |= {"state": state, "batches": np.array(len(made)), "made_by": _made_by()}
+        arrays = {"state": state, "batches": np.array(len(made)), "made_by": _made_by()}
+        for number, batch in enumerate(made):
+            arrays |= {f"{number}.{leaf}": array for leaf, array in enumerate(batch)}
         return {PREFIX + name: array for name, array in arrays.items()}
 
     def _restore(self) -> bool:
@@ -95,14 +97,12 @@ class StreamCheckpoints:
         self._iterator = closed_at_exit(iter(self._batches))
         with contextlib.suppress(tf.errors.OpError, KeyError):
             *made, expected = (
-                [saved[f"{n}.{m}"] for m in range(len(self._types))]
-                for n in range(int(saved["batches"]))
+                [saved[f"{number}.{leaf}"] for leaf in range(len(self._types))]
+                for number in range(int(saved["batches"]))
             )
             restore_state(self._iterator, _from_bytes(saved["state"], tf.variant))
             self._made.extend(list(map(_from_bytes, batch, self._types)) for batch in made)
-            if self._make_one() and all(
-                map(np.array_equal, map(_as_bytes, self._made[-1]), expected)
-            ):
+            if self._make_one() and _is_same_batch(self._made[-1], expected):
                 return True
         self._made.clear()
         return False
@@ -112,17 +112,20 @@ class StreamCheckpoints:
             self._made.append(list(batch))
         return batch is not None
 
-    def _next(self) -> list[Any]:
+    def _next(self) -> list[bool | np.ndarray]:
         """Whether there is another batch, and its tensors."""
         with self._lock:
             if self._given == self._trained + len(self._made) and not self._make_one():
                 return [False, *(np.empty(0, dtype.as_numpy_dtype) for dtype in self._types)]
             self._given += 1
             batch = self._made[self._given - self._trained - 1]
-        return [
-            True,
-            *(np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype) for tensor in batch),
-        ]
+        arrays = [np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype) for tensor in batch]
+        return [True, *arrays]
+
+
+def _is_same_batch(batch: list[tf.Tensor], saved: list[np.ndarray]) -> bool:
+    pairs = zip(batch, saved, strict=True)
+    return all(np.array_equal(_as_bytes(tensor), array) for tensor, array in pairs)
 
 
 def _made_by() -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from typing import Any
+from types import ModuleType
 
 import keras
 import numpy as np
@@ -22,7 +22,7 @@ def assign(arrays: Mapping[str, np.ndarray]) -> None:
             module.set_rng_state(sys.modules["torch"].tensor(arrays[name]))
 
 
-def _in_use() -> dict[str, Any]:
+def _in_use() -> dict[str, ModuleType]:
     if keras.backend.backend() != "torch":
         return {}
     torch = sys.modules["torch"]

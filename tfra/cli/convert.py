@@ -26,11 +26,12 @@ def run(options: argparse.Namespace) -> int:
         )
     if output.exists() and not options.force:
         raise FileExistsError(f"{options.output} exists. Pass --force to replace it.")
-    files = [
-        file
-        for source in options.sources
-        for file in ([DataFile(source, source)] if os.path.isdir(source) else files_named(source))
-    ]
+    files = []
+    for source in options.sources:
+        if os.path.isdir(source):
+            files.append(DataFile(source, source))
+        else:
+            files += files_named(source)
     convert(
         [identify(file.path, file.name) for file in files],
         output,

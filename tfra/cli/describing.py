@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from typing import Any
 
 import h5py
 
@@ -59,40 +58,56 @@ def _describe_hdf5(info: FileInfo, file: KnownFile, axis: int | None) -> None:
         root = survey(opened)
         rows = list(rows_of([root]))
         found, info.notes = readings_of(opened, root, rows, axis)
-        is_certain = len(found) == 1
-        used = set(found[0].nodes if is_certain else ())
-        refused: set[Hdf5Object] = set()
+        certain = found[0] if len(found) == 1 else None
         index = _indexer(file, opened)
+        used = set(certain.nodes if certain else ())
         for row in rows:
             own_axis = _axis_of(found[0]) if row.nodes[0] in used else axis or 0
-            is_whole = len(row.nodes) > 1 and not row.nodes[0].shape
-            info.columns.append(_hdf5_column(row, None if is_whole else own_axis, index))
-            if info.columns[-1].backend == "refused":
-                refused.update(row.nodes)
+            info.columns.append(_hdf5_column(row, own_axis, index))
         is_tfras = STRUCTURE_ATTRIBUTE in opened.attrs and not axis
     info.notes += _links_in(root)
-    readings = [own for candidate in found if (own := _readable(candidate, refused)).columns]
-    if not (is_certain and readings):
+
+    refused: set[Hdf5Object] = set()
+    for row, column in zip(rows, info.columns, strict=True):
+        if column.backend == "refused":
+            refused.update(row.nodes)
+    readable = [_readable(reading, refused) for reading in found]
+    readable = [reading for reading in readable if reading.columns]
+    if not (certain and readable):
         info.candidates = [
-            f"{candidate.records:,} records: {_code(file, candidate)}" for candidate in readings
+            f"{reading.records:,} records: {_code(file, reading)}" for reading in readable
         ]
         return
-    (info.reading,) = readings
-    info.records = info.reading.records
-    info.python = f"tfra.HDF5Dataset({file.name!r})" if is_tfras else _code(file, info.reading)
-    if not (info.reading.has_pattern or is_tfras):
-        whole = _code(file, info.reading._replace(options={"records": "files"}))
-        info.notes += _about_patches([node.shape or () for node in info.reading.nodes], whole)
-    wanted, used = used, used - refused
-    if left_out := [row for row in rows if not used.issuperset(row.nodes)]:
-        left_out.sort(key=lambda row: wanted.isdisjoint(row.nodes))  # Refused columns come first.
-        info.notes.append(f"The line below leaves out {_some_of([e.name for e in left_out])}.")
-    costs = (c.read_cost for row, c in zip(rows, info.columns, strict=True) if row.nodes[0] in used)
-    if any((cost or 0) > TOLERABLE_READ_COST for cost in costs):
+    _recommend(info, file, readable[0], is_tfras)
+    info.notes += _left_out(rows, wanted=used, used=used - refused)
+    if _is_costly(rows, info.columns, used - refused):
         info.advice = (
             "A shuffle stages it on a local disk, unless it fits the chunk cache. Repack it: "
-            + convert_command(file, _axis_of(info.reading) or 0)
+            + convert_command(file, _axis_of(readable[0]) or 0)
         )
+
+
+def _recommend(info: FileInfo, file: KnownFile, reading: Reading, is_tfras: bool) -> None:
+    info.reading = reading
+    info.records = reading.records
+    info.python = f"tfra.HDF5Dataset({file.name!r})" if is_tfras else _code(file, reading)
+    if not (reading.has_pattern or is_tfras):
+        whole = _code(file, reading._replace(options={"records": "files"}))
+        info.notes += _about_patches([node.shape or () for node in reading.nodes], whole)
+
+
+def _left_out(rows: list[Row], wanted: set[Hdf5Object], used: set[Hdf5Object]) -> list[str]:
+    left_out = [row for row in rows if not used.issuperset(row.nodes)]
+    if not left_out:
+        return []
+    left_out.sort(key=lambda row: wanted.isdisjoint(row.nodes))  # Refused columns come first.
+    return [f"The line below leaves out {_some_of([row.name for row in left_out])}."]
+
+
+def _is_costly(rows: list[Row], columns: list[ColumnInfo], used: set[Hdf5Object]) -> bool:
+    pairs = zip(rows, columns, strict=True)
+    costs = (column.read_cost or 0 for row, column in pairs if row.nodes[0] in used)
+    return max(costs, default=0) > TOLERABLE_READ_COST
 
 
 def _about_patches(shapes: list[tuple[int, ...]], whole: str) -> list[str]:
@@ -142,7 +157,7 @@ def _code(file: KnownFile, reading: Reading) -> str:
 
 def _indexer(file: KnownFile, opened: h5py.File) -> _Indexer:
     """It gives a node's columns, or why it is refused. Those of one pandas block share that."""
-    known: dict[Any, list[IndexedColumn] | str] = {}
+    known: dict[Hashable, list[IndexedColumn] | str] = {}
 
     def index(node: Hdf5Object, axis: int | None) -> list[IndexedColumn] | str:
         key = (node.stored or node.path, node.kind, axis)
@@ -159,7 +174,12 @@ def _indexer(file: KnownFile, opened: h5py.File) -> _Indexer:
 
 def _hdf5_column(row: Row, axis: int | None, index: _Indexer) -> ColumnInfo:
     """One dataset of each way of storing speaks for the others, and the worst for the row."""
-    ways = {(n.layout, n.filters, n.role, n.lacks_values): n for n in reversed(row.nodes)}
+    if len(row.nodes) > 1 and not row.nodes[0].shape:  # Each scalar is a record.
+        axis = None
+    ways = {
+        (node.layout, node.filters, node.role, node.lacks_values): node
+        for node in reversed(row.nodes)
+    }
     infos = (_hdf5_dataset(node, index(node, axis)) for node in ways.values())
     info = max(infos, key=lambda column: _BACKENDS.index(column.backend))
     if len(row.nodes) > 1 and info.reason:
@@ -207,7 +227,8 @@ def _describe_npy(info: FileInfo, file: KnownFile) -> None:
     info.records, info.python = array.shape[0], f"tfra.NpyDataset({file.name!r})"
     layout = "Fortran order" if array.fortran else "contiguous"
     for path, column in array.columns().items():
-        reason = found if isinstance(found := array.format(path), str) else None
+        form = array.format(path)
+        reason = form if isinstance(form, str) else None
         name, shape = "/".join(path) or LONE_COLUMN, (info.records, *column.shape)
         backend = "python" if reason else "native"
         info.columns.append(ColumnInfo(name, shape, column.dtype, layout, backend, reason))
@@ -229,8 +250,8 @@ def _describe_tfrecord(info: FileInfo, file: KnownFile) -> None:
         info.python = f"tfra.TFRecordDataset({file.name!r})"
         info.advice = "It is read through once, for its offsets, when it is first opened."
     else:
-        index = index_tfrecords(files := [file.data])
-        if problems := problems_in(files, index):
+        index = index_tfrecords([file.data])
+        if problems := problems_in([file.data], index):
             raise ValueError(problems[0])
         info.records, info.python = index.meta["lengths"][0], f"tfra.TFRecordDataset({file.name!r})"
     layout = file.compression or "uncompressed"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 import json
 from dataclasses import asdict, replace
-from typing import Any
 
 from tfra.cli.describing import describe
 from tfra.cli.file_info import ColumnInfo, FileInfo
 from tfra.cli.inputs import for_each_file
 from tfra.cli.printing import print_table
 from tfra.common.messages import byte_size
+from tfra.common.types import Json
 from tfra.storing.formats import KnownFile
 
 
@@ -21,7 +21,8 @@ def run(options: argparse.Namespace) -> int:
     def handle(file: KnownFile) -> bool:
         described.append(describe(file, options.axis))
         if not options.json:
-            print(end="\n" if len(described) > 1 else "")
+            if len(described) > 1:
+                print()
             _print(described[-1])
         return True
 
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     return exit_code
 
 
-def _as_json(info: FileInfo) -> dict[str, Any]:
+def _as_json(info: FileInfo) -> dict[str, Json]:
     fields = asdict(replace(info, reading=None))
     del fields["reading"], fields["parquet_columns"]
     return fields

@@ -67,26 +67,48 @@ def template(name: str) -> str:
 
 def _patterns(by_name: dict[str, list[Hdf5Object]]) -> dict[str, str]:
     """By name, for those that belong to a series."""
-    by_kind = defaultdict(list)
+    by_kind = defaultdict(list)  # Groups have no kind.
     for name, (node, *_) in by_name.items():
         if node.is_dataset or not node.kind:
             by_kind[node.kind].append(name)
     patterns: dict[str, str] = {}
     for kind, alike in by_kind.items():
-        series = alike if kind else _with_a_common_member(alike, by_name)
-        if len(set(map(template, series))) >= (MANY if kind else FEW):
-            patterns |= dict.fromkeys(series, _common_ends(series))
-        by_template = defaultdict(list)
-        for name in alike:
-            if name not in patterns:
-                by_template[template(name)].append(name)
-        for numbered in (matches for matches in by_template.values() if len(matches) > 1):
-            # A few groups are a series if much repeats in them. "t1" and "t2" are two columns.
-            groups = [] if kind else [node for name in numbered for node in by_name[name]]
-            repeats = sum(map(_repeats, groups))
-            if len(numbered) >= (SEVERAL if kind else FEW) or repeats >= SEVERAL:
-                patterns |= dict.fromkeys(numbered, _common_text(numbered))
+        if kind:
+            patterns |= _patterns_of_datasets(alike)
+        else:
+            patterns |= _patterns_of_groups(alike, by_name)
     return patterns
+
+
+def _patterns_of_datasets(names: list[str]) -> dict[str, str]:
+    """A few, such as "t1" and "t2", are columns."""
+    if len(set(map(template, names))) >= MANY:
+        return dict.fromkeys(names, _common_ends(names))
+    patterns: dict[str, str] = {}
+    for numbered in _differing_only_in_numbers(names):
+        if len(numbered) >= SEVERAL:
+            patterns |= dict.fromkeys(numbered, _common_text(numbered))
+    return patterns
+
+
+def _patterns_of_groups(names: list[str], by_name: dict[str, list[Hdf5Object]]) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    series = _with_a_common_member(names, by_name)
+    if len(set(map(template, series))) >= FEW:
+        patterns = dict.fromkeys(series, _common_ends(series))
+    for numbered in _differing_only_in_numbers([name for name in names if name not in patterns]):
+        # Even two are a series if much repeats in them.
+        repeats = sum(_repeats(group) for name in numbered for group in by_name[name])
+        if len(numbered) >= FEW or repeats >= SEVERAL:
+            patterns |= dict.fromkeys(numbered, _common_text(numbered))
+    return patterns
+
+
+def _differing_only_in_numbers(names: list[str]) -> list[list[str]]:
+    by_template = defaultdict(list)
+    for name in names:
+        by_template[template(name)].append(name)
+    return [numbered for numbered in by_template.values() if len(numbered) > 1]
 
 
 def _with_a_common_member(groups: list[str], by_name: dict[str, list[Hdf5Object]]) -> list[str]:

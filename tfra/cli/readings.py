@@ -122,7 +122,8 @@ def _nexus_signals(file: h5py.File, nodes: list[Hdf5Object]) -> list[list[Hdf5Ob
         arrays = {name: member for name, member in group.members.items() if member.shape}
         listed = [*_texts(stored, "signal"), *_texts(stored, "auxiliary_signals")]
         if not listed:  # Before 2014, the mark was on the dataset.
-            listed = [n for n in arrays if _texts(_opened(file, arrays[n]), "signal") == ["1"]]
+            marks = {name: _texts(_opened(file, array), "signal") for name, array in arrays.items()}
+            listed = [name for name, mark in marks.items() if mark == ["1"]]
         if signals := [arrays[name] for name in listed if name in arrays]:
             found[group] = signals
     return [found[inner] for inner in all_in(chosen) if inner in found] or list(found.values())
@@ -170,11 +171,11 @@ def _matlab(arrays: list[Hdf5Object]) -> Readings:
     return Readings(whole or both, ["MATLAB stores axes reversed: axis=-1 counts its rows."])
 
 
-def _opened(file: h5py.File, node: Hdf5Object) -> Any:
+def _opened(file: h5py.File, node: Hdf5Object) -> h5py.HLObject:
     return file[names.encoded(node.stored or node.path or "/")]
 
 
-def _texts(node: Any, attribute: str) -> list[str]:
+def _texts(node: h5py.HLObject, attribute: str) -> list[str]:
     values = np.ravel(node.attrs.get(attribute, [])).tolist()
     return [names.decoded(value) if isinstance(value, bytes) else str(value) for value in values]
 
@@ -202,11 +203,9 @@ def _by_shape(
                 "into sequences. tfra reads a sequence as a record if it is stored as one."
             )
             return Readings(every, [note])
-    ways = [
-        way
-        for reading in found
-        for way in (*_by_step(reading), reading, *_by_group(reading), *_by_part(reading))
-    ]
+    ways = []
+    for reading in found:
+        ways += [*_by_step(reading), reading, *_by_group(reading), *_by_part(reading)]
     notes = [_about_ragged(node) for node in all_in(root) if node.divides]
     if any(map(_are_episodes, found)):
         notes.append("Whole episodes differ in length, so they need `padded_batch`.")
@@ -219,7 +218,7 @@ def _are_episodes(reading: Reading) -> bool:
         return False
     shapes = [[node.shape or () for node in row.nodes] for row in reading.columns]
     lengths = {tuple(shape[:1] for shape in column) for column in shapes}
-    return len(lengths) == 1 and all(len({x[1:] for x in column}) == 1 for column in shapes)
+    return len(lengths) == 1 and all(len({shape[1:] for shape in column}) == 1 for column in shapes)
 
 
 def _by_step(reading: Reading) -> Iterator[Reading]:

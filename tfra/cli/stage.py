@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
         if not (reading or options.columns):
             raise ValueError(f"{file.name}: say which columns to stage, with --columns.")
         columns = options.columns or (reading.names if reading else [])
-        how: Any = dict(reading.options) if reading else {"axis": options.axis or 0}
+        how: dict[str, Any] = dict(reading.options) if reading else {"axis": options.axis or 0}
         how["as_bytes"] = [name for name in how.get("as_bytes", ()) if name in columns]
         # The copy holds stored values, so it serves a job however that decodes.
         data: Any = tfra.HDF5Dataset(options.files, columns, decode=False, stage=True, **how)
@@ -38,9 +38,8 @@ def run(options: argparse.Namespace) -> int:
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*cannot be staged")
         try:
-            left = sum(
-                staged.fill_all() for staged in reader.staged(Access(Pattern.AT_RANDOM)).values()
-            )
+            copies = reader.staged(Access(Pattern.AT_RANDOM)).values()
+            left = sum(copy.fill_all() for copy in copies)
         except UserWarning as failure:
             raise OSError(str(failure)) from None
     if left:

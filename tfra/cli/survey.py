@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
 
 import h5py
 
@@ -42,7 +42,9 @@ class Hdf5Object:
 
     def own_members(self) -> dict[str, Hdf5Object]:
         """Without the links to groups that the walk met elsewhere first."""
-        return {n: member for n, member in self.members.items() if member.path == self.below(n)}
+        return {
+            name: member for name, member in self.members.items() if member.path == self.below(name)
+        }
 
     def below(self, name: str) -> str:
         return f"{self.path}/{name}" if self.path else name
@@ -57,9 +59,10 @@ def all_in(node: Hdf5Object) -> list[Hdf5Object]:
     return [node, *(inner for member in node.own_members().values() for inner in all_in(member))]
 
 
-def _group(group: h5py.Group, path: str, seen: dict[Any, Hdf5Object]) -> Hdf5Object:
+def _group(group: h5py.Group, path: str, seen: dict[Hashable, Hdf5Object]) -> Hdf5Object:
     status = h5py.h5g.get_objinfo(group.id)
-    if (identity := (status.fileno, status.objno)) in seen:
+    identity = status.fileno, status.objno
+    if identity in seen:
         return seen[identity]
     node = seen[identity] = _as_column(group, path) or Hdf5Object(path, role=_group_role(group))
     for name in map(names.decoded, group):
@@ -103,7 +106,9 @@ def _name_columns(node: Hdf5Object, frame: h5py.Group) -> None:
     """In the place of the datasets that hold them."""
     stored = node.members
     holders = r"block\d+_(items|values)|table|values"
-    node.members = {n: array for n, array in stored.items() if not re.fullmatch(holders, n)}
+    node.members = {
+        name: array for name, array in stored.items() if not re.fullmatch(holders, name)
+    }
     for member in node.members.values():
         member.role = "bookkeeping"
     columns = conventions.frame_columns(frame)

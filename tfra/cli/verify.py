@@ -7,6 +7,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -48,16 +49,15 @@ def _verify(file: KnownFile, axis: int | None) -> bool:
         for records_named, message in _in_runs(_bad_records(dataset, place)):
             print(f"{place}: {records_named} bad: {message}")
             problems += 1
-        records = records if file.format == "HDF5" else len(dataset)
+        if file.format != "HDF5":
+            records = len(dataset)
         seconds += time.perf_counter() - start
     summary = f"{file.name}: " + (f"{problems:,} problem(s)" if problems else "OK")
     if seconds:
         size = byte_size(sum(part.stamp().size for part in stored) / seconds)
-        counted = (
-            f"{records:,} records at {records / seconds:,.0f} records/s"
-            if records is not None
-            else "read"
-        )
+        counted = "read"
+        if records is not None:
+            counted = f"{records:,} records at {records / seconds:,.0f} records/s"
         summary += f", {counted} ({size}/s)"
     print(summary)
     return not problems
@@ -76,33 +76,32 @@ def _parts(
         if readable := describe(file, axis).parquet_columns:  # Then that one was refused.
             yield file.name, partial(tfra.ParquetDataset, file.path, readable)
     elif file.format == "HDF5":
-        with open_data(file.data) as opened:
-            holds_bytes = {
-                name: BYTES_ATTRIBUTE in dataset.attrs
-                for name, dataset in names.datasets_in(opened)
-                if conventions.record_axis(dataset, axis) is not None
-                and not netcdf.is_bare_dimension(dataset)
-            }
-        if not (holds_bytes or reading):
-            raise ValueError(
-                f"{file.name}: no dataset has an axis {axis}, so there are no records."
-            )
-        if reading:
-            options = {key: value for key, value in reading.options.items() if key != "as_bytes"}
-            for name in reading.names:
-                if name not in holds_bytes:  # a pattern, or what a convention makes
-                    yield (
-                        f"{file.name}: {name}",
-                        partial(tfra.HDF5Dataset, file.path, name, **options),
-                    )
-        for name, is_bytes in holds_bytes.items():
-            as_bytes = [name] if is_bytes else []
-            open_column = partial(
-                tfra.HDF5Dataset, file.path, name, axis=axis, as_bytes=as_bytes, decode=False
-            )
-            yield f"{file.name}: {name}", open_column
+        for name, options in _hdf5_columns(file, axis, reading):
+            yield f"{file.name}: {name}", partial(tfra.HDF5Dataset, file.path, name, **options)
     else:
         raise ValueError(f"{file.name}: tfra reads an .npz only after: {convert_command(file)}")
+
+
+def _hdf5_columns(
+    file: KnownFile, axis: int, reading: Reading | None
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with the options that read it."""
+    with open_data(file.data) as opened:
+        holds_bytes = {
+            name: BYTES_ATTRIBUTE in dataset.attrs
+            for name, dataset in names.datasets_in(opened)
+            if conventions.record_axis(dataset, axis) is not None
+            and not netcdf.is_bare_dimension(dataset)
+        }
+    if not (holds_bytes or reading):
+        raise ValueError(f"{file.name}: no dataset has an axis {axis}, so there are no records.")
+    if reading:
+        options = {key: value for key, value in reading.options.items() if key != "as_bytes"}
+        for name in reading.names:
+            if name not in holds_bytes:  # a pattern, or what a convention makes
+                yield name, options
+    for name, is_bytes in holds_bytes.items():
+        yield name, {"axis": axis, "as_bytes": [name] if is_bytes else [], "decode": False}
 
 
 def _in_runs(bad: Iterator[tuple[int, str]]) -> Iterator[tuple[str, str]]:
@@ -110,7 +109,10 @@ def _in_runs(bad: Iterator[tuple[int, str]]) -> Iterator[tuple[str, str]]:
     runs = itertools.groupby(enumerate(bad), lambda pair: (pair[1][0] - pair[0], pair[1][1]))
     for (_, message), run in runs:
         first, *others = (record for _, (record, _) in run)
-        yield f"records {first} to {others[-1]} are" if others else f"record {first} is", message
+        if others:
+            yield f"records {first} to {others[-1]} are", message
+        else:
+            yield f"record {first} is", message
 
 
 def _bad_records(dataset: tfra.Dataset, place: str) -> Iterator[tuple[int, str]]:

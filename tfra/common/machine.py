@@ -6,7 +6,6 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,15 +30,22 @@ def memory() -> int:
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
     """The numbers in `files`, of each cgroup that holds the process. In v2, no controller."""
+    for folder in _own_groups(controller):
+        try:
+            text = " ".join((folder / file).read_text() for file in files)
+            numbers = [int(word) for word in text.split()]
+        except (OSError, ValueError):  # "max" means no limit.
+            continue
+        if numbers and min(numbers) > 0:  # So does -1.
+            yield numbers
+
+
+def _own_groups(controller: str) -> Iterator[Path]:
     if not OWN_GROUPS.exists():
         return
     for line in OWN_GROUPS.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
-        own = Path(name.lstrip("/"))
-        if controller not in controllers.split(","):
-            continue
-        for group in (own, *own.parents):
-            with suppress(OSError, ValueError):  # "max" and -1 mean no limit.
-                texts = [(GROUPS / controller / group / file).read_text() for file in files]
-                if min(numbers := [*map(int, " ".join(texts).split())]) > 0:
-                    yield numbers
+        if controller in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            for group in (own, *own.parents):
+                yield GROUPS / controller / group

@@ -18,9 +18,9 @@ import tensorflow as tf
 _QUIET_SECONDS = 0.1
 _LONGEST_WAIT_SECONDS = 30
 
-Iterator = TypeVar("Iterator")
+AnyIterator = TypeVar("AnyIterator")
 
-_iterators: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_iterators: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 _running: list[None] = []
 _last_call = 0.0
 
@@ -54,7 +54,7 @@ def call_python(
     return tf.nest.flatten(tf.numpy_function(lasting, arguments, types, stateful))
 
 
-def closed_at_exit(iterator: Iterator) -> Iterator:
+def closed_at_exit(iterator: AnyIterator) -> AnyIterator:
     _iterators[id(iterator)] = iterator
     return iterator
 
@@ -66,7 +66,9 @@ def _come_to_rest() -> None:
     # Iterators that tfra did not make stop once their buffers are full.
     deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
     with contextlib.suppress(KeyboardInterrupt):
-        while (now := time.monotonic()) < deadline and (
-            _running or now < _last_call + _QUIET_SECONDS
-        ):
+        while time.monotonic() < deadline and not _is_quiet():
             time.sleep(_QUIET_SECONDS)
+
+
+def _is_quiet() -> bool:
+    return not _running and time.monotonic() >= _last_call + _QUIET_SECONDS

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Mapping, Sequence, ValuesView
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
 
 import tensorflow as tf
 
 from tfra.common.limits import MAX_NESTING
+from tfra.common.types import Element, Leaf, Nest, Spec
 
 Note = TypeVar("Note")
 
@@ -29,16 +30,16 @@ class TensorNotes(Generic[Note]):
         return self._notes.setdefault(id(tensor), note)
 
 
-def is_dense(leaf: Any) -> bool:
+def is_dense(leaf: tf.TypeSpec) -> bool:
     """Whether it is an ordinary tensor that always has one shape."""
     return isinstance(leaf, tf.TensorSpec) and leaf.shape.is_fully_defined()
 
 
-def is_fixed(spec: Any) -> bool:
+def is_fixed(spec: Spec) -> bool:
     return all(map(is_dense, tf.nest.flatten(spec)))
 
 
-def fixed_bytes(spec: Any) -> int | None:
+def fixed_bytes(spec: Spec) -> int | None:
     """The size of an element, if its spec tells."""
     leaves = tf.nest.flatten(spec)
     if not all(is_dense(leaf) and leaf.dtype != tf.string for leaf in leaves):
@@ -46,28 +47,32 @@ def fixed_bytes(spec: Any) -> int | None:
     return sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in leaves)
 
 
-def describe_spec(spec: Any) -> str:
+def describe_spec(spec: Spec) -> str:
     """Types and shapes. Backups store these words, so they never change."""
 
-    def describe(leaf: Any) -> str:
+    def describe(leaf: tf.TypeSpec) -> str:
         if not hasattr(leaf, "dtype"):
             return "None"
-        return f"{leaf.dtype.name}{leaf.shape.as_list() if leaf.shape.rank is not None else ''}"
+        if leaf.shape.rank is None:
+            return leaf.dtype.name
+        return f"{leaf.dtype.name}{leaf.shape.as_list()}"
 
     return ", ".join(map(describe, tf.nest.flatten(spec)))
 
 
-def map_tensors(function: Callable[..., Any], *elements: Any) -> Any:
+def map_tensors(function: Callable[..., Leaf], *elements: Element) -> Element:
     """`tf.nest.map_structure` that leaves `None` as it is."""
-    return tf.nest.map_structure(
-        lambda *leaves: None if leaves[0] is None else function(*leaves), *elements
-    )
+
+    def unless_none(*leaves: Leaf) -> Leaf:
+        return None if leaves[0] is None else function(*leaves)
+
+    return tf.nest.map_structure(unless_none, *elements)
 
 
-def zeros_of(spec: Any, unknown: int) -> Any:
+def zeros_of(spec: Spec, unknown: int) -> Element:
     """An element of `spec`, with `unknown` for each size that the spec leaves open."""
 
-    def zeros(leaf: Any) -> Any:
+    def zeros(leaf: tf.TypeSpec) -> Leaf:
         if not hasattr(leaf, "dtype"):
             return None
         shape = [None] if leaf.shape.rank is None else leaf.shape
@@ -81,10 +86,10 @@ def zeros_of(spec: Any, unknown: int) -> Any:
     return tf.nest.map_structure(zeros, spec)
 
 
-def packer(structure: Any) -> Callable[[list[Any]], Any]:
+def packer(structure: Nest) -> Callable[[list[Leaf]], Element]:
     """`tf.nest.pack_sequence_as(structure, leaves)`, with the structure worked out only once."""
 
-    def pack(places: Any) -> Callable[[list[Any]], Any]:
+    def pack(places: Nest) -> Callable[[list[Leaf]], Element]:
         if type(places) is int:
             return operator.itemgetter(places)
         if type(places) is tuple:
@@ -95,28 +100,45 @@ def packer(structure: Any) -> Callable[[list[Any]], Any]:
             return lambda items: {name: part(items) for name, part in fields}
         return lambda items: tf.nest.map_structure(items.__getitem__, places)
 
-    return pack(tf.nest.pack_sequence_as(structure, list(range(len(tf.nest.flatten(structure))))))
+    return pack(numbered_leaves(structure))
 
 
-def require_shallow(nest: Any, name: str) -> None:
+def numbered_leaves(structure: Nest) -> Nest:
+    """The same structure, with 0, 1, 2 and so on for its leaves."""
+    count = len(tf.nest.flatten(structure))
+    return tf.nest.pack_sequence_as(structure, list(range(count)))
+
+
+def require_shallow(nest: Nest, name: str) -> None:
     level = [nest]
     for _ in range(MAX_NESTING):
-        containers = (item.values() if isinstance(item, Mapping) else item for item in level)
-        parts = (part for container in containers if _is_container(container) for part in container)
-        if not (level := [part for part in parts if isinstance(part, (Mapping, tuple, list))]):
+        level = [part for outer in level for part in _parts_of(outer) if _is_container(part)]
+        if not level:
             return
     raise ValueError(f"{name} is nested over {MAX_NESTING} deep, which is the limit. Flatten it.")
 
 
-def _is_container(value: Any) -> bool:
-    return isinstance(value, (tuple, list, ValuesView))
+def _is_container(value: object) -> bool:
+    return isinstance(value, (Mapping, tuple, list))
 
 
-def on_leaves(mask: Sequence[bool], function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _parts_of(nest: Nest) -> Iterable[Nest]:
+    if isinstance(nest, Mapping):
+        return nest.values()
+    return nest if _is_container(nest) else ()
+
+
+def on_leaves(mask: Sequence[bool], function: Callable[[Leaf], Leaf]) -> Callable[[Nest], Nest]:
     """Applies `function` to the leaves of an element that `mask` picks."""
 
-    def apply(element: Any) -> Any:
-        leaves = zip(mask, tf.nest.flatten(element), strict=True)
-        return tf.nest.pack_sequence_as(element, [function(x) if on else x for on, x in leaves])
+    def apply(element: Nest) -> Nest:
+        pairs = zip(mask, tf.nest.flatten(element), strict=True)
+        leaves = [function(leaf) if is_picked else leaf for is_picked, leaf in pairs]
+        return tf.nest.pack_sequence_as(element, leaves)
 
     return apply
+
+
+def is_plain(spec: Spec) -> bool:
+    """Whether each leaf is an ordinary tensor, of whatever shape."""
+    return all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec))

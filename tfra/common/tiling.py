@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from tfra.common.types import Integers
 
 Shape = tuple[int | None, ...]
 
 
-def window_count(extent: Any, span: int, shift: int) -> Any:
+def window_count(extent: Integers, span: int, shift: int) -> Integers:
     """How many whole windows fit along one axis."""
     return _at_least((extent - span) // shift + 1, 0)
 
 
-def unravel(number: Any, counts: Sequence[Any]) -> list[Any]:
+def unravel(number: Integers, counts: Sequence[Integers]) -> list[Integers]:
     """The place along each axis, in C order."""
     places = []
     for count in reversed(counts):
@@ -23,12 +25,14 @@ def unravel(number: Any, counts: Sequence[Any]) -> list[Any]:
     return places[::-1]
 
 
-def _at_least(values: Any, least: int) -> Any:
+def _at_least(values: Integers, least: int) -> Integers:
+    """`max`, by operators alone."""
     excess = values - least
     return values - (excess - abs(excess)) // 2
 
 
-def _at_most(values: Any, most: Any) -> Any:
+def _at_most(values: Integers, most: Integers) -> Integers:
+    """`min`, by operators alone."""
     return (values + most - abs(values - most)) // 2
 
 
@@ -76,11 +80,11 @@ class Tiling(NamedTuple):
             counts=tuple(self.counts[axis] for axis in axes) if self.counts else (),
         )
 
-    def counts_in(self, extents: Sequence[Any]) -> list[Any]:
+    def counts_in(self, extents: Sequence[Integers]) -> list[Integers]:
         axes = zip(extents, self.size, self.shift, strict=True)
         return [self._count(extent, size, shift) for extent, size, shift in axes]
 
-    def _count(self, extent: Any, size: int | None, shift: int) -> Any:
+    def _count(self, extent: Integers, size: int | None, shift: int) -> Integers:
         if size is None:
             return extent * 0 + 1
         filled = _at_least(extent, size) if self.is_padded else extent
@@ -88,12 +92,15 @@ class Tiling(NamedTuple):
             filled = filled + shift - 1  # So a remainder gets a patch too.
         return window_count(filled, size, shift) * _at_most(extent, 1)
 
-    def corner(self, number: Any, extents: Sequence[Any]) -> list[Any]:
+    def corner(self, number: Integers, extents: Sequence[Integers]) -> list[Integers]:
+        corner = []
         axes = zip(unravel(number, self.counts), self.shift, self.size, extents, strict=False)
-        return [
-            _at_most(place * shift, _at_least(extent - size, 0)) if size else place * 0
-            for place, shift, size, extent in axes
-        ]
+        for place, shift, size, extent in axes:
+            if size is None:
+                corner.append(place * 0)
+            else:
+                corner.append(_at_most(place * shift, _at_least(extent - size, 0)))
+        return corner
 
     def box(self, number: int, shape: Sequence[int]) -> tuple[slice, ...]:
         axes = zip(self.corner(number, shape), self.size, shape, strict=False)

@@ -19,12 +19,14 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-Callback = TypeVar("Callback", bound=Callable[..., Any])
+from tfra.common.types import Element, Leaf, Nest, Spec
+
+Decorated = TypeVar("Decorated", bound=Callable[..., Any])
 
 _COUNTERS: weakref.WeakKeyDictionary[Any, Iterator[int]] = weakref.WeakKeyDictionary()
 
 
-def no_autograph(function: Callback) -> Callback:
+def no_autograph(function: Decorated) -> Decorated:
     """Keep AutoGraph off `function`. Unlike `do_not_convert`, it stays on for users' callbacks."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
@@ -40,7 +42,7 @@ def traced_even_in_debug_mode() -> Iterator[None]:
         debug_mode.DEBUG_MODE = before
 
 
-def local_variable(value: Any) -> tf.Variable:
+def local_variable(value: np.ndarray | tf.Tensor) -> tf.Variable:
     """One that no strategy mirrors, whatever scope is open."""
     with tf.init_scope(), tf.device("CPU:0"):
         return ResourceVariable(value, trainable=False)
@@ -78,19 +80,19 @@ def finalized(dataset: tf.data.Dataset) -> tf.data.Dataset:
         return dataset_of(variant, spec, dataset)
 
 
-def dataset_of(variant: tf.Tensor, spec: Any, *made_from: Any) -> tf.data.Dataset:
+def dataset_of(variant: tf.Tensor, spec: Spec, *made_from: object) -> tf.data.Dataset:
     """It holds what it is `made_from`, whose Python callbacks would otherwise be freed."""
     dataset = tf.data.experimental.from_variant(variant, spec)
     dataset._made_from = made_from
     return dataset
 
 
-def dataset_from(elements: Sequence[Any], spec: Any) -> tf.data.Dataset:
+def dataset_from(elements: Sequence[Element], spec: Spec) -> tf.data.Dataset:
     tensors = [tensor for element in elements for tensor in structure.to_tensor_list(spec, element)]
     return dataset_of(tf.raw_ops.ListDataset(tensors=tensors, **flat_arguments(spec)), spec)
 
 
-def flat_arguments(spec: Any) -> dict[str, Any]:
+def flat_arguments(spec: Spec) -> dict[str, Any]:
     """How a dataset's raw op is told its spec."""
     return {
         "output_types": structure.get_flat_tensor_types(spec),
@@ -98,42 +100,43 @@ def flat_arguments(spec: Any) -> dict[str, Any]:
     }
 
 
-def batched_spec(spec: Any, size: int | None) -> Any:
+def batched_spec(spec: Spec, size: int | None) -> Spec:
     return tf.nest.map_structure(lambda leaf: leaf._batch(size), spec)
 
 
-def unbatched_spec(spec: Any) -> Any:
+def unbatched_spec(spec: Spec) -> Spec:
     return tf.nest.map_structure(lambda leaf: leaf._unbatch(), spec)
 
 
-def as_element(value: Any) -> tuple[Any, Any]:
+def as_element(value: Nest) -> tuple[Element, Spec]:
     """`value` with tensors for leaves, by tf.data's rules, and its spec."""
     element = structure.normalize_element(value)
     return element, structure.type_spec_from_value(element)
 
 
-def stack_composites(spec: Any, rows: list[Any]) -> Any:
+def stack_composites(spec: tf.TypeSpec, rows: list[Leaf]) -> Leaf:
     """The batch that tf.data makes of ragged or sparse tensors, or of None."""
     batched = spec._batch(None)
     if not isinstance(spec, tf.RaggedTensorSpec):
         parts = zip(*map(spec._to_tensor_list, rows), strict=True)
-        return batched._from_compatible_tensor_list(list(map(tf.stack, parts)))
-    splits = spec.row_splits_dtype
+        return batched._from_compatible_tensor_list([tf.stack(part) for part in parts])
     if not spec.ragged_rank:
         values = tf.constant(np.concatenate(rows), spec.dtype)
-        ends = np.cumsum([0, *map(len, rows)], dtype=splits.as_numpy_dtype)
+        ends = np.cumsum([0, *map(len, rows)], dtype=spec.row_splits_dtype.as_numpy_dtype)
         return tf.RaggedTensor.from_row_splits(values, ends, validate=False)
-    ragged = (
-        row
-        if isinstance(row, tf.RaggedTensor)
-        else tf.RaggedTensor.from_tensor(row, ragged_rank=spec.ragged_rank, row_splits_dtype=splits)
-        for row in rows
-    )
-    stacked = tf.stack([spec._to_tensor_list(row)[0] for row in ragged])
+    stacked = tf.stack([spec._to_tensor_list(_as_ragged(row, spec))[0] for row in rows])
     return batched._from_compatible_tensor_list([stacked])
 
 
-def serialized(value: Any, spec: Any) -> tf.Tensor:
+def _as_ragged(row: Leaf, spec: tf.RaggedTensorSpec) -> tf.RaggedTensor:
+    if isinstance(row, tf.RaggedTensor):
+        return row
+    return tf.RaggedTensor.from_tensor(
+        row, ragged_rank=spec.ragged_rank, row_splits_dtype=spec.row_splits_dtype
+    )
+
+
+def serialized(value: Leaf, spec: tf.TypeSpec) -> tf.Tensor:
     """A leaf of any spec, as one string."""
     parts = [tf.io.serialize_tensor(tensor) for tensor in spec._to_tensor_list(value)]
     return (
@@ -143,7 +146,7 @@ def serialized(value: Any, spec: Any) -> tf.Tensor:
     )
 
 
-def parsed(text: tf.Tensor, spec: Any) -> Any:
+def parsed(text: tf.Tensor, spec: tf.TypeSpec) -> Leaf:
     wanted = spec._flat_tensor_specs
     texts = (
         [text] if len(wanted) == 1 else tf.unstack(tf.io.parse_tensor(text, tf.string), len(wanted))

@@ -12,6 +12,7 @@ from tensorflow.python.data.util import structure
 from tensorflow.python.framework import random_seed
 from tensorflow.python.ops import handle_data_util, script_ops
 
+from tfra.common.types import Element, Spec
 from tfra.compat.building import dataset_of, flat_arguments, no_autograph
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -25,30 +26,30 @@ _LOADERS = {"datasets", "keras", "tensorflow", "tensorflow_datasets", "tf_keras"
 class Function:
     """Traced once, by tf.data's rules, since tracing a user's function again could give another."""
 
-    def __init__(self, wrapper: Any, name: str, origin: Any = None) -> None:
+    def __init__(
+        self, wrapper: StructuredFunctionWrapper, name: str, origin: Function | None = None
+    ) -> None:
         self.input_spec, self.output_spec = wrapper._input_structure, wrapper.output_structure
         self.name, self._concrete = name, wrapper.function
         self.module: str = origin.module if origin else getattr(wrapper._func, "__module__", "")
         self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
-        self._held: tuple[Any, ...] = (
-            wrapper,
-            origin,
-        )  # whose Python callbacks would otherwise be freed
+        # Their Python callbacks would otherwise be freed.
+        self._held: tuple[object, ...] = wrapper, origin
 
     @classmethod
-    def of_step(cls, wrapper: Any) -> Function:
+    def of_step(cls, wrapper: StructuredFunctionWrapper) -> Function:
         return cls(wrapper, getattr(wrapper._func, "__name__", type(wrapper._func).__name__))
 
     @classmethod
-    def traced(cls, function: Callable[..., Any], input_spec: Any) -> Function:
+    def traced(cls, function: Callable[..., Any], input_spec: Spec) -> Function:
         """As `map` traces it: a tuple's parts are its arguments."""
         return cls.of_step(_wrapped(function, input_spec, as_is=False))
 
     @classmethod
     def own(
         cls,
-        body: Callable[[Any], Any],
-        input_spec: Any,
+        body: Callable[[Element], Element],
+        input_spec: Spec,
         origin: Function | None = None,
         as_is: bool = False,
     ) -> Function:
@@ -72,8 +73,8 @@ class Function:
         return other
 
     def inline(
-        self, element: Any, rule: Replacement | None = None, keep_shapes: bool = True
-    ) -> Any:
+        self, element: Element, rule: Replacement | None = None, keep_shapes: bool = True
+    ) -> Element:
         """Its result, by a copy of its ops in the graph that is being traced."""
         inputs = [*flat_tensors(self.input_spec, element), *self.captured]
         outputs = replay(self.graph, inputs, rule=rule, keep_shapes=keep_shapes)
@@ -92,6 +93,11 @@ class Function:
         return any("PyFunc" in op.type for op in operations_of(self.graph))
 
     @property
+    def captures_resources(self) -> bool:
+        """Such as variables and tables."""
+        return any(tensor.dtype == tf.resource for tensor in self.captured)
+
+    @property
     def captures_symbols(self) -> bool:
         return any(map(tf.is_symbolic_tensor, self.captured))
 
@@ -103,14 +109,14 @@ class Function:
     @property
     def can_run_inline(self) -> bool:
         """Whether one thread can run all its ops in a row, which costs far less than scheduling."""
-        ops = self.graph.get_operations()
-        resources = any(tensor.dtype == tf.resource for tensor in self.captured)
-        return not (resources or any(op.device or called_graphs(op) for op in ops))
+        if self.captures_resources:
+            return False
+        return not any(op.device or called_graphs(op) for op in self.graph.get_operations())
 
     def apply(
         self,
         dataset: tf.data.Dataset,
-        parallel_calls: Any,
+        parallel_calls: int | None,
         inline: bool = False,
         **attributes: bool,
     ) -> tf.data.Dataset:
@@ -127,7 +133,9 @@ class Function:
             "ParallelMapDatasetV2", dataset, self.output_spec, **parallel, **attributes
         )
 
-    def as_step(self, op: str, dataset: tf.data.Dataset, spec: Any, **more: Any) -> tf.data.Dataset:
+    def as_step(
+        self, op: str, dataset: tf.data.Dataset, spec: Spec, **more: Any
+    ) -> tf.data.Dataset:
         """The dataset of `spec` that one of tf.data's raw ops makes with this function."""
         variant = getattr(tf.raw_ops, op)(
             input_dataset=tf.data.experimental.to_variant(dataset),
@@ -139,21 +147,28 @@ class Function:
         return dataset_of(variant, spec, dataset, self)
 
 
-def taking_whole_elements(spec: Any, function: Callable[[Any], Any]) -> Callable[..., Any]:
+def taking_whole_elements(spec: Spec, function: Callable[[Element], Element]) -> Callable[..., Any]:
     """tf.data passes a tuple's parts as so many arguments."""
     return no_autograph(lambda *parts: function(parts if type(spec) is tuple else parts[0]))
 
 
-def flat_tensors(spec: Any, element: Any) -> list[tf.Tensor]:
+def is_handle(tensor: tf.Tensor) -> bool:
+    """Whether it stands for something else, such as a variable, a table or a dataset."""
+    return tensor.dtype in (tf.resource, tf.variant)
+
+
+def flat_tensors(spec: Spec, element: Element) -> list[tf.Tensor]:
     return structure.to_tensor_list(spec, element)
 
 
-def element_of(spec: Any, tensors: Sequence[tf.Tensor]) -> Any:
+def element_of(spec: Spec, tensors: Sequence[tf.Tensor]) -> Element:
     """From the flat tensors that tf.data's ops pass, in which a ragged one is a single variant."""
     return structure.from_compatible_tensor_list(spec, list(tensors))
 
 
-def _wrapped(function: Callable[..., Any], input_spec: Any, as_is: bool) -> Any:
+def _wrapped(
+    function: Callable[..., Any], input_spec: Spec, as_is: bool
+) -> StructuredFunctionWrapper:
     attributes = {"experimental_ints_on_device": True} if as_is else {}
     wrapper = StructuredFunctionWrapper(
         function, "Dataset.map()", input_structure=input_spec, defun_kwargs=attributes
@@ -164,7 +179,7 @@ def _wrapped(function: Callable[..., Any], input_spec: Any, as_is: bool) -> Any:
     return wrapper
 
 
-def _of_any_batch_size(leaf: Any) -> Any:
+def _of_any_batch_size(leaf: tf.TypeSpec) -> tf.TypeSpec:
     has_rows = isinstance(leaf, tf.TensorSpec) and leaf.shape.rank
     return tf.TensorSpec([None, *leaf.shape[1:]], leaf.dtype) if has_rows else leaf
 
@@ -173,7 +188,7 @@ def _of_any_batch_size(leaf: Any) -> Any:
 
 
 def replay(
-    graph: Any,
+    graph: tf.Graph,
     inputs: Sequence[Any],
     outputs: Sequence[tf.Tensor] | None = None,
     rule: Replacement | None = None,
@@ -182,7 +197,7 @@ def replay(
 ) -> list[Any]:
     """Copies a function's graph into the current one. With `outputs`, only what they need."""
     values = {tensor.name: value for tensor, value in zip(graph.inputs, inputs, strict=True)}
-    copies: dict[tf.Operation, list[Any]] = {}
+    copies: dict[tf.Operation, list[tf.Operation | tf.Tensor]] = {}
     for op in needed_ops(graph, outputs, with_checks):
         if op.type == "Placeholder":
             continue
@@ -193,7 +208,8 @@ def replay(
         with tf.control_dependencies(earlier), tf.device(op.device):
             results = rule(op, arguments) if rule else None
             if results is None:
-                copies[op] = [copied := copy_of(op, arguments)]
+                copied = copy_of(op, arguments)
+                copies[op] = [copied]
                 results = copied.outputs
             else:
                 copies[op] = list(filter(tf.is_symbolic_tensor, results))
@@ -202,29 +218,36 @@ def replay(
             if tf.is_symbolic_tensor(new):
                 handle_data_util.copy_handle_data(old, new)
                 new.set_shape(old.shape if keep_shapes else None)
-    return [values[tensor.name] for tensor in (graph.outputs if outputs is None else outputs)]
+    wanted = graph.outputs if outputs is None else outputs
+    return [values[tensor.name] for tensor in wanted]
 
 
 def needed_ops(
-    graph: Any, outputs: Sequence[tf.Tensor] | None = None, with_checks: bool = False
+    graph: tf.Graph, outputs: Sequence[tf.Tensor] | None = None, with_checks: bool = False
 ) -> list[tf.Operation]:
     """What `outputs` are made from, in the graph's order; by default, all that has an effect.
 
     `with_checks` adds the ops that they only wait for, such as assertions.
     """
     ops = graph.get_operations()
-    needed = {tensor.op for tensor in (graph.outputs if outputs is None else outputs)}
     if outputs is None:
+        needed = {tensor.op for tensor in graph.outputs}
         needed.update(op for op in ops if op.op_def.is_stateful)
+        with_checks = True
+    else:
+        needed = {tensor.op for tensor in outputs}
     for op in reversed(ops):
         if op in needed:
             needed.update(tensor.op for tensor in op.inputs)
-            needed.update(op.control_inputs if outputs is None or with_checks else ())
+            if with_checks:
+                needed.update(op.control_inputs)
     return [op for op in ops if op in needed]
 
 
-def copy_of(op: tf.Operation, inputs: Sequence[Any], **attributes: Any) -> tf.Operation:
-    """The same op on other inputs, in the current graph. `attributes` are `AttrValue`s."""
+def copy_of(
+    op: tf.Operation, inputs: Sequence[Any], **attributes: tf.compat.v1.AttrValue
+) -> tf.Operation:
+    """The same op on other inputs, in the current graph."""
     graph = tf.compat.v1.get_default_graph()
     for name in _called_names(op):
         graph._add_function_recursive(op.graph._get_function(name))
@@ -239,7 +262,8 @@ def copy_of(op: tf.Operation, inputs: Sequence[Any], **attributes: Any) -> tf.Op
 
 def named_inputs(op: tf.Operation, inputs: Sequence[Any] | None = None) -> dict[str, Any]:
     """Its inputs, or what stands for them, by the names that `tf.raw_ops` gives them."""
-    rest, named = iter(op.inputs if inputs is None else inputs), dict[str, Any]()
+    rest = iter(op.inputs if inputs is None else inputs)
+    named: dict[str, Any] = {}
     for argument in op.op_def.input_arg:
         if argument.type_list_attr:
             named[argument.name] = [next(rest) for _ in op.get_attr(argument.type_list_attr)]
@@ -250,7 +274,7 @@ def named_inputs(op: tf.Operation, inputs: Sequence[Any] | None = None) -> dict[
     return named
 
 
-def operations_of(graph: Any) -> Iterator[tf.Operation]:
+def operations_of(graph: tf.Graph) -> Iterator[tf.Operation]:
     """With those of the functions that it calls, at any depth."""
     graphs = [graph]
     for current in graphs:
@@ -259,7 +283,13 @@ def operations_of(graph: Any) -> Iterator[tf.Operation]:
             graphs += [called for called in called_graphs(op) if called not in graphs]
 
 
-def called_graphs(op: tf.Operation) -> list[Any]:
+def operations_called_by(op: tf.Operation) -> Iterator[tf.Operation]:
+    """At any depth."""
+    for graph in called_graphs(op):
+        yield from operations_of(graph)
+
+
+def called_graphs(op: tf.Operation) -> list[tf.Graph]:
     """In the order of the op's definition: `then` before `else`, and `cond` before `body`."""
     return [op.graph._get_function(name).graph for name in _called_names(op)]
 
@@ -272,7 +302,7 @@ def _called_names(op: tf.Operation) -> list[str]:
 # What a function draws from, and what it has captured
 
 
-def automatic_seeds(graph: Any) -> int:
+def automatic_seeds(graph: tf.Graph) -> int:
     """Under a global seed, its ops that were given no seed got the numbers below this."""
     return random_seed._graph_to_seed_dict.get(graph, 0)
 
@@ -297,13 +327,13 @@ def is_generator_state(handle: tf.Tensor) -> bool:
     return "StateVar" in (getattr(handle, "_name", None) or "")
 
 
-def python_function(op: tf.Operation) -> Any:
+def python_function(op: tf.Operation) -> object:
     """The one that a `py_function` or a `numpy_function` calls."""
     called = script_ops._py_funcs._funcs.get(op.get_attr("token").decode())
     return called._func if isinstance(called, script_ops.EagerFunc) else called
 
 
-def unnamed_attributes(op: tf.Operation) -> Mapping[str, Any]:
+def unnamed_attributes(op: tf.Operation) -> Mapping[str, tf.compat.v1.AttrValue]:
     """Its attributes, less those that hold names which differ from run to run."""
     functions = {attribute.name for attribute in op.op_def.attr if "func" in attribute.type}
     skipped = functions | {"token", "shared_name", "metadata", "config_proto"}

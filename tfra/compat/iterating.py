@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
@@ -13,16 +13,20 @@ from tensorflow.python.framework.composite_tensor import CompositeTensor
 from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
 from tfra.common.python_calls import closed_at_exit
-from tfra.common.specs import packer
+from tfra.common.specs import is_plain, packer
+from tfra.common.types import Element, Nest, Spec
+
+if TYPE_CHECKING:
+    from tfra.plan.randomness import Randomness
 
 _IGNORE = 1  # an `ExternalStatePolicy`
 
 
 def iterate(
     make_pipeline: Callable[[], tf.data.Dataset],
-    random: Sequence[Any] = (),
+    random: Sequence[Randomness] = (),
     before_saving: Callable[[], None] = lambda: None,
-) -> Iterator[Any]:
+) -> Iterator[Element]:
     """`iter(make_pipeline())`, with half the Python for each element if all its leaves are dense.
 
     A checkpoint of it also holds the keys and the epochs of the `random` transforms.
@@ -30,8 +34,7 @@ def iterate(
     dataset = make_pipeline()
     if not tf.executing_eagerly():
         return closed_at_exit(iter(dataset))
-    is_dense = all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(dataset.element_spec))
-    iterator = (_DenseIterator if is_dense else _Iterator)(dataset)
+    iterator = _DenseIterator(dataset) if is_plain(dataset.element_spec) else _Iterator(dataset)
     iterator._pipeline, iterator._random, iterator._before_saving = (
         make_pipeline,
         random,
@@ -40,13 +43,13 @@ def iterate(
     return closed_at_exit(iterator)
 
 
-def saved_state(iterator: Any) -> tf.Tensor:
+def saved_state(iterator: OwnedIterator) -> tf.Tensor:
     """The state that it leaves out is that of the epoch counters, which a pass has read."""
     handle = iterator._iterator_resource
     return tf.raw_ops.SerializeIterator(resource_handle=handle, external_state_policy=_IGNORE)
 
 
-def restore_state(iterator: Any, state: tf.Tensor) -> Any:
+def restore_state(iterator: OwnedIterator, state: tf.Tensor) -> tf.Operation | None:
     return tf.raw_ops.DeserializeIterator(
         resource_handle=iterator._iterator_resource, serialized=state
     )
@@ -57,7 +60,7 @@ class _Iterator(OwnedIterator):
         with tf.device(dataset._variant_tensor.device):
             super().__init__(dataset)
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Element:
         try:
             return super().__next__()
         except RuntimeError as error:
@@ -66,14 +69,16 @@ class _Iterator(OwnedIterator):
                 raise KeyboardInterrupt from None
             raise
 
-    def _serialize_to_tensors(self) -> Any:
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         self._before_saving()
         tensors = {"_STATE": saved_state(self)}
         if self._random:
             tensors["_RANDOM"] = tf.stack([randomness.state() for randomness in self._random])
         return tensors
 
-    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
+    def _restore_from_tensors(
+        self, restored_tensors: dict[str, tf.Tensor]
+    ) -> list[tf.Operation | None]:
         if "_RANDOM" in restored_tensors:
             for randomness, state in zip(
                 self._random, restored_tensors["_RANDOM"].numpy(), strict=True
@@ -98,7 +103,7 @@ class _DenseIterator(_Iterator):
             tuple(None if leaf.shape.rank is None else tuple(leaf.shape) for leaf in leaves),
         )
 
-    def _next_internal(self) -> Any:
+    def _next_internal(self) -> Element:
         if not context.executing_eagerly() or context.is_async():
             return super()._next_internal()
         return self._pack(self._next_tensors())
@@ -107,26 +112,31 @@ class _DenseIterator(_Iterator):
 class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
     """Calls `on_step(number)` with each step, also as an argument of a `tf.function`."""
 
-    def __init__(self, inner: Any, number: tf.Tensor, on_step: Callable[[tf.Tensor], None]) -> None:
+    def __init__(
+        self,
+        inner: tf.distribute.DistributedIterator,
+        number: tf.Tensor,
+        on_step: Callable[[tf.Tensor], None],
+    ) -> None:
         self.inner, self.number, self.on_step = inner, number, on_step
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> Spec:
         return self.inner.element_spec
 
     def __iter__(self) -> WatchedIterator:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Element:
         return self._watched(next(self.inner))
 
-    def get_next(self, name: str | None = None) -> Any:
+    def get_next(self, name: str | None = None) -> Element:
         return self._watched(self.inner.get_next(name))
 
-    def get_next_as_optional(self) -> Any:
+    def get_next_as_optional(self) -> tf.experimental.Optional:
         return self._watched(self.inner.get_next_as_optional())
 
-    def _watched(self, step: Any) -> Any:
+    def _watched(self, step: Element) -> Element:
         tensors = filter(tf.is_symbolic_tensor, tf.nest.flatten(step, expand_composites=True))
         with tf.control_dependencies(list(tensors)):
             self.on_step(self.number)
@@ -143,22 +153,22 @@ class _WatchedSpec(tf.TypeSpec):
     def __init__(self, inner: tf.TypeSpec, on_step: Callable[[tf.Tensor], None]) -> None:
         self._inner, self._on_step = inner, on_step
 
-    def _serialize(self) -> tuple[Any, ...]:
+    def _serialize(self) -> tuple[tf.TypeSpec, int]:
         return self._inner, id(self._on_step)
 
-    def most_specific_common_supertype(self, others: Any) -> _WatchedSpec | None:
+    def most_specific_common_supertype(self, others: Sequence[tf.TypeSpec]) -> _WatchedSpec | None:
         return self if all(other == self for other in others) else None
 
     def _without_tensor_names(self) -> _WatchedSpec:
         return self
 
     @property
-    def _component_specs(self) -> Any:
+    def _component_specs(self) -> Spec:
         return self._inner, tf.TensorSpec([], tf.int64)
 
-    def _to_components(self, value: WatchedIterator) -> Any:
+    def _to_components(self, value: WatchedIterator) -> Nest:
         return value.inner, value.number
 
-    def _from_components(self, components: Any) -> WatchedIterator:
+    def _from_components(self, components: Nest) -> WatchedIterator:
         inner, number = components
         return WatchedIterator(inner, number, self._on_step)

@@ -12,10 +12,13 @@ import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from tfra.common.python_calls import closed_at_exit
+from tfra.common.types import Element
 from tfra.compat.building import no_autograph
 
 
@@ -31,7 +34,7 @@ def _is_trainers(frame: FrameType) -> bool:
 
 
 @functools.cache
-def _peeking_code() -> list[Any]:
+def _peeking_code() -> list[CodeType]:
     """That of the methods in which a trainer looks at a first batch. Some back ends have both."""
     import keras
 
@@ -50,7 +53,7 @@ def as_augmentation(given: Any) -> Any:
     if not any(isinstance(given, module.layers.Layer) for module in modules):
         return given
 
-    def augment(element: Any, seed: Any) -> Any:
+    def augment(element: Element, seed: tf.Tensor) -> Element:
         if not isinstance(element, tuple):
             return given(element, training=True)
         parts = given(element[0], training=True), *element[1:]
@@ -60,7 +63,7 @@ def as_augmentation(given: Any) -> Any:
     return no_autograph(augment)
 
 
-def require_names(owner: Any, *names: str) -> None:
+def require_names(owner: object, *names: str) -> None:
     """Writing to a name that Keras no longer reads would give other records, in silence."""
     if moved := [name for name in names if not hasattr(owner, name)]:
         import keras
@@ -76,7 +79,7 @@ def is_predicting() -> bool:
     return _keras_frame("predict", _outside_tfra()) is not None
 
 
-def correct_step_count(batches: int, distributed: Any) -> None:
+def correct_step_count(batches: int, distributed: tf.distribute.DistributedDataset) -> None:
     """Keras counts the batches before it distributes them, but some may have been joined."""
     steps = int(distributed.cardinality)
     if steps == batches:
@@ -84,7 +87,8 @@ def correct_step_count(batches: int, distributed: Any) -> None:
     count = steps if steps >= 0 else None
     caller = [next(_outside_tfra())]
     if frame := _keras_frame("__init__", iter(caller)):
-        require_names(epochs := frame.f_locals["self"], "data_adapter", "_num_batches")
+        epochs = frame.f_locals["self"]
+        require_names(epochs, "data_adapter", "_num_batches")
         require_names(epochs.data_adapter, "_dataset")
         epochs.data_adapter._dataset, epochs._num_batches = distributed, count
         if epochs.steps_per_epoch == batches:
@@ -94,24 +98,25 @@ def correct_step_count(batches: int, distributed: Any) -> None:
         frame.f_locals["self"]._inferred_steps = count
 
 
-def build_symbolically(model: Any, batch: Any) -> None:
+def build_symbolically(model: Any, batch: Element) -> None:
     model._symbolic_build(data_batch=batch)
 
 
 class _Resumption(NamedTuple):
     step: int
-    iterator: Iterator[Any]
+    iterator: Iterator[Element]
     on_start: Callable[[], None]
 
 
 class _Lookahead:
-    def __init__(self, iterator: Iterator[Any]) -> None:
-        self._iterator, self._held = iterator, list[Any]()
+    def __init__(self, iterator: Iterator[Element]) -> None:
+        self._iterator = iterator
+        self._held: list[Element] = []
 
     def __iter__(self) -> _Lookahead:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Element:
         return self._held.pop() if self._held else next(self._iterator)
 
     def has_more(self) -> bool:
@@ -170,10 +175,8 @@ class Fit:
         """On JAX, `fit` fails in an epoch that has no step left."""
         if self._backend != "jax" or not step:
             return True
-        pass_is_over = (
-            self._epochs._steps_seen >= (self._epochs._num_batches or math.inf)
-            or not self._epochs._steps_seen
-        )
+        steps_seen = self._epochs._steps_seen
+        pass_is_over = not steps_seen or steps_seen >= (self.steps_a_pass or math.inf)
         is_last = pass_is_over or step >= (self._epochs.steps_per_epoch or math.inf)
         return not is_last and self._iterator.has_more()
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry
 
 from tfra.compat.building import bare_options, batched_spec, dataset_of
@@ -131,7 +132,9 @@ def step_of(dataset: tf.data.Dataset) -> Step | None:
         return None
     arguments = {name: _plain(getattr(dataset, held)) for name, held in origin.attributes.items()}
     step = Step(origin.method, inputs_of(dataset), arguments, dataset)
-    return _COMPLETIONS[step.method](step) if step.method in _COMPLETIONS else step
+    if step.method in _COMPLETIONS:
+        return _COMPLETIONS[step.method](step)
+    return step
 
 
 # What some steps hold in other ways than in an attribute for each argument
@@ -233,9 +236,9 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
         graph = tf.compat.v1.GraphDef.FromString(hidden._as_serialized_graph().numpy())
     except tf.errors.OpError:  # It has a step that cannot be written down.
         return None
-    if any(function.signature.is_stateful for function in graph.library.function) or not all(
-        node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node
-    ):
+    if any(function.signature.is_stateful for function in graph.library.function):
+        return None
+    if not all(node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node):
         return None
     nodes = {node.name: node for node in graph.node}
     (result,) = (node for node in graph.node if node.op == "_Retval")
@@ -255,7 +258,9 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
 
 
 def choose_from_datasets(
-    datasets: Any, choice_dataset: tf.data.Dataset, stop_on_empty_dataset: bool = True
+    datasets: Sequence[tf.data.Dataset],
+    choice_dataset: tf.data.Dataset,
+    stop_on_empty_dataset: bool = True,
 ) -> tf.data.Dataset:
     """tf.data's, but `step_of` can see the choices."""
     made = tf.data.Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
@@ -274,22 +279,27 @@ def notes_on(dataset: tf.data.Dataset) -> dict[str, Any]:
     return vars(dataset).setdefault("_tfra_notes", {})
 
 
-def definitions_in(variant: tf.Tensor) -> list[Any] | None:
+def definitions_in(variant: tf.Tensor) -> list[OpDef] | None:
     """The definition of each op of a dataset and its functions, if it can be written down."""
     if (graph := _graph_of(variant)) is None:
         return None
-    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
-    return [op for name in {node.op for node in nodes} if (op := op_def_registry.get(name))]
+    names = {node.op for node in graph.node}
+    for function in graph.library.function:
+        names.update(node.op for node in function.node_def)
+    definitions = [op_def_registry.get(name) for name in names]
+    return [definition for definition in definitions if definition]
 
 
 def logs_errors(ignore_errors: tf.data.Dataset) -> bool:
     """Only the op keeps its `log_warning`. The last node of its kind is the dataset's own."""
     graph = _graph_of(tf.data.experimental.to_variant(ignore_errors))
-    nodes = [node for node in graph.node if node.op == "IgnoreErrorsDataset"] if graph else []
+    if graph is None:
+        return False
+    nodes = [node for node in graph.node if node.op == "IgnoreErrorsDataset"]
     return bool(nodes) and nodes[-1].attr["log_warning"].b
 
 
-def _graph_of(variant: tf.Tensor) -> Any:
+def _graph_of(variant: tf.Tensor) -> tf.compat.v1.GraphDef | None:
     try:
         text = tf.raw_ops.DatasetToGraphV2(input_dataset=variant, external_state_policy=1)
     except tf.errors.OpError:
@@ -302,6 +312,7 @@ def _is_tensorflows(kind: type) -> bool:
 
 
 def _plain(value: Any) -> Any:
+    """An argument as tf.data holds it, as a `Function` or as Python's values."""
     if hasattr(value, "output_structure"):
         return Function.of_step(value)
     return np.asarray(value).tolist() if tf.is_tensor(value) else value

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.messages import warn
+from tfra.common.types import Json
 
 _MULTI_WORKER = (
     tf.distribute.MultiWorkerMirroredStrategy,
     tf.distribute.experimental.MultiWorkerMirroredStrategy,
 )
 _PIECE_BYTES = 64 << 20
-_WARNED: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
+_WARNED: weakref.WeakKeyDictionary[tf.distribute.Strategy, set[str]] = weakref.WeakKeyDictionary()
 
 
 class Cluster:
@@ -39,7 +39,7 @@ class Cluster:
     def wait_for_all(self) -> None:
         self.any(False)
 
-    def exchange(self, value: Any) -> list[Any]:
+    def exchange(self, value: Json) -> list[Json]:
         """Each worker's value, which is plain JSON."""
         return [json.loads(text) for text in self._exchange(json.dumps(value).encode())]
 
@@ -52,7 +52,8 @@ class Cluster:
         """Each worker fills its own stretch of a buffer of zeros, and the buffers are added."""
         sizes = np.zeros(self.size, np.int64)
         sizes[self.index] = len(data)
-        ends = np.cumsum(sizes := self._sum(sizes))
+        sizes = self._sum(sizes)
+        ends = np.cumsum(sizes)
         words = np.zeros(ends[-1] // 8 + 1, np.int64)
         own_end = ends[self.index]
         words.view(np.uint8)[own_end - len(data) : own_end] = np.frombuffer(data, np.uint8)
@@ -74,7 +75,9 @@ class Cluster:
         return self.strategy.reduce("SUM", once_a_worker, axis=None)
 
     def spread(
-        self, make_parts: Callable[[Sequence[int]], tf.data.Dataset], options: Any
+        self,
+        make_parts: Callable[[Sequence[int]], tf.data.Dataset],
+        options: tf.distribute.InputOptions | None,
     ) -> tf.distribute.DistributedDataset:
         """`make_parts` gives the listed replicas' parts of each batch, in turn."""
 

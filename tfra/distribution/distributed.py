@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.types import Element
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.distribution.cluster import Cluster
@@ -37,12 +38,14 @@ def distribute(
     return distribute_by_index(dataset, strategy, options=None)
 
 
-def reads_through_tfra(dataset: Any) -> bool:
+def reads_through_tfra(dataset: object) -> bool:
     return isinstance(dataset, tf.data.Dataset) and has_tfra_in_it(dataset)
 
 
 def distribute_by_index(
-    dataset: tf.data.Dataset, strategy: tf.distribute.Strategy, options: Any
+    dataset: tf.data.Dataset,
+    strategy: tf.distribute.Strategy,
+    options: tf.distribute.InputOptions | None,
 ) -> tf.distribute.DistributedDataset:
     if isinstance(strategy, tf.distribute.ParameterServerStrategy):
         raise TypeError(
@@ -58,13 +61,13 @@ def distribute_by_index(
 
 
 def distribute_from_function(
-    make: Callable[[tf.distribute.InputContext], Any],
+    make: Callable[[tf.distribute.InputContext], tf.data.Dataset],
     strategy: tf.distribute.Strategy,
-    options: Any,
+    options: tf.distribute.InputOptions | None,
 ) -> tf.distribute.DistributedDataset:
     made = []
 
-    def noted(context: tf.distribute.InputContext) -> Any:
+    def noted(context: tf.distribute.InputContext) -> tf.data.Dataset:
         made.append(make(context))
         return made[-1]
 
@@ -75,7 +78,9 @@ def distribute_from_function(
     return _with_feed(feed.synchronized(), feed)
 
 
-def _with_feed(stock: Any, feed: ReplicaFeed | WorkerFeed) -> tf.distribute.DistributedDataset:
+def _with_feed(
+    stock: tf.distribute.DistributedDataset, feed: ReplicaFeed | WorkerFeed
+) -> tf.distribute.DistributedDataset:
     # TensorFlow and Keras know distributed datasets by their class, which has no public maker.
     distributed: Any = object.__new__(_extended(stock.__class__))
     vars(distributed).update(vars(stock), _feed=feed)
@@ -93,7 +98,7 @@ class Distributed:
         return self._feed.length
 
     @no_autograph
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Element]:
         if not tf.executing_eagerly():
             return super().__iter__()  # type: ignore[misc]
         if keras_private.is_peeking():

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import closed_at_exit
 from tfra.common.specs import is_fixed, zeros_of
+from tfra.common.types import Element, Integers
 from tfra.compat.building import unbatched_spec
 from tfra.compat.keras import is_predicting
 from tfra.distribution.cluster import Cluster
@@ -25,14 +26,20 @@ from tfra.execute.seeding import draws_with_state
 from tfra.plan import slice as slices
 from tfra.plan.batch import Batch, joining
 from tfra.plan.concatenate import Concatenate
+from tfra.plan.counting import gives_ready_batches, last_batches
 from tfra.plan.epochs import epochs_a_pass
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
-from tfra.plan.replicas import NeedsWholeBatchesError, gives_ready_batches, last_batches, split_for
-from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality, foreign_steps, functions_of
+from tfra.plan.replicas import NeedsWholeBatchesError, split_for
+from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality, foreign_steps, functions_in_plan
 
 Skip = Callable[[tf.data.Dataset, int], tf.data.Dataset]
 """The batches of a stream from a step on."""
+
+
+class _Spread(NamedTuple):
+    distributed: tf.distribute.DistributedDataset
+    whole_batches: tf.data.Dataset | None  # if the parts are cut from those
 
 
 class Feed:
@@ -58,28 +65,32 @@ class Feed:
             for randomness, count in counted
         }
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
+    def resumed(
+        self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None
+    ) -> Iterable[Element]:
         """The rest of a pass, to iterate over. It uses up no epoch."""
         if skip:
             return skip(pipeline_for_iterator(self.steps, start_pass=fixed_at(epochs)), step)
         return pipeline_for_iterator(self.steps, start=step, start_pass=fixed_at(epochs))
 
-    def sample(self, step: int = 0) -> Any:
+    def sample(self, step: int = 0) -> Element:
         """A batch to learn shapes from. It is read only if the spec leaves them open."""
         sizes = [batch.size // (batch.replicas or 1) for batch in last_batches(self.steps)]
         if sizes and is_fixed(unbatched_spec(self.steps.spec)):
             return zeros_of(self.steps.spec, unknown=sizes[0])
         is_within = not self.steps.is_stream and step < (self.steps.length or np.inf)
-        return next(iter(self._look(step if is_within else 0)))
+        return next(iter(self._peek(step if is_within else 0)))
 
-    def _look(self, step: int) -> tf.data.Dataset:
+    def _peek(self, step: int) -> tf.data.Dataset:
         return pipeline_for_iterator(self.steps, start=step, start_pass=fixed_at({}), peeking=True)
 
 
 class ReplicaFeed(Feed):
     """A plan of which each replica gets its own part, and at the index level reads no other."""
 
-    def __init__(self, plan: Node, cluster: Cluster, options: Any) -> None:
+    def __init__(
+        self, plan: Node, cluster: Cluster, options: tf.distribute.InputOptions | None
+    ) -> None:
         super().__init__(plan)
         self._cluster, self._options = cluster, options
         agree_on(cluster, plan)
@@ -88,7 +99,8 @@ class ReplicaFeed(Feed):
         self._counters = {
             randomness: randomness.follower(randomness.epoch) for randomness in self._counters
         }
-        self._built: tuple[Any, Any, Any] = (None, None, None)
+        self._built: _Spread
+        self._built_for: object = None  # a `graph_key`
         self._digests = None
         if plan.is_stream and cluster.size > 1:
             self._digests = RunningDigests(plan.spec, cluster, _may_augment(plan))
@@ -98,27 +110,30 @@ class ReplicaFeed(Feed):
         follow_chief(self._cluster, self.plan)
         for randomness, counter in self._counters.items():
             counter.adopt(randomness.key, randomness.epoch)
-        if (key := graph_key(self.plan)) != self._built[0]:
-            self._built = (
-                key,
-                *self._spread(0, lambda randomness, n: self._counters[randomness].start_pass(n)),
-            )
-        return self._built[1]
+        if (key := graph_key(self.plan)) != self._built_for:
+            self._built = self._spread(0, self._start_pass)
+            self._built_for = key
+        return self._built.distributed
 
-    def new_pass(self) -> Iterator[Any]:
+    def _start_pass(self, randomness: Randomness, epochs: int) -> Integers:
+        return self._counters[randomness].start_pass(epochs)
+
+    def new_pass(self) -> Iterator[Element]:
         distributed = self.synchronized()
         if self._digests:
-            return self._digests.watched(self._built[2], self._in_parts)
+            return self._digests.watched(self._built.whole_batches, self._in_parts)
         return closed_at_exit(iter(distributed))
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
+    def resumed(
+        self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None
+    ) -> Iterable[Element]:
         distributed, batches = self._spread(step, fixed_at(epochs), skip)
         return self._digests.watched(batches, self._in_parts) if self._digests else distributed
 
-    def sample(self, step: int = 0) -> Any:
+    def sample(self, step: int = 0) -> Element:
         if not self.cuts_whole_batches:
             return super().sample(step)
-        batches = self._long_enough(self._look(0))
+        batches = self._long_enough(self._peek(0))
         return next(iter(cut_up(batches, self._cluster.replicas, [0])), None)
 
     def _split(self) -> int:
@@ -142,20 +157,16 @@ class ReplicaFeed(Feed):
                     )
         return cardinality(self.steps)
 
-    def _spread(
-        self, step: int, start_pass: StartPass, skip: Skip | None = None
-    ) -> tuple[Any, Any]:
-        """The distributed dataset, and the whole batches if it is cut from those."""
-        lowered = functools.partial(pipeline_for_iterator, self.steps, start_pass=start_pass)
+    def _spread(self, step: int, start_pass: StartPass, skip: Skip | None = None) -> _Spread:
+        pipeline = functools.partial(pipeline_for_iterator, self.steps, start_pass=start_pass)
         if not self.cuts_whole_batches:
-            return self._cluster.spread(
-                lambda own: lowered(start=step, parts=own), self._options
-            ), None
+            parts = self._cluster.spread(lambda own: pipeline(start=step, parts=own), self._options)
+            return _Spread(parts, None)
         # Where batches may be joined, only reading them tells which step they fall in.
         unread = step if fixed_size(self.plan.spec) and not skip else 0
-        batches = self._long_enough(lowered(start=unread))
+        batches = self._long_enough(pipeline(start=unread))
         batches = (skip or tf.data.Dataset.skip)(batches, step - unread)
-        return self._in_parts(batches), batches
+        return _Spread(self._in_parts(batches), batches)
 
     def _long_enough(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         return long_enough(batches, self._cluster.replicas, is_padded_with_zeros(self.plan))
@@ -170,39 +181,51 @@ class ReplicaFeed(Feed):
 class WorkerFeed(Feed):
     """A plan that one worker has made for itself, in `distribute_datasets_from_function`."""
 
-    def __init__(self, plan: Node, cluster: Cluster, options: Any) -> None:
+    def __init__(
+        self, plan: Node, cluster: Cluster, options: tf.distribute.InputOptions | None
+    ) -> None:
         super().__init__(plan)
         self.cluster, self._options = cluster, options
-        self._a_step = cluster.replicas // cluster.size  # so many batches
+        self._batches_a_step = cluster.replicas // cluster.size
         counts = cluster.exchange(cardinality(plan))
-        self.length = min(counts) // self._a_step if min(counts) >= 0 else UNKNOWN
-        surplus = max(counts) - self.length * self._a_step
-        may_join = not plan.is_stream and all(
-            isinstance(leaf, tf.TensorSpec) and leaf.shape.rank and leaf.shape[0] is None
-            for leaf in plan.leaves
-        )
-        may_join = may_join and can_be_joined(plan)
+        self.length = min(counts) // self._batches_a_step if min(counts) >= 0 else UNKNOWN
+        surplus = max(counts) - self.length * self._batches_a_step
+
         if set(counts) == {ENDLESS}:
             self.length = ENDLESS
-        elif self.length > 0 and 0 < surplus <= self._a_step and may_join:
-            self.steps = _with_the_rest_joined(plan, self.length * self._a_step)
+        elif self.length > 0 and 0 < surplus <= self._batches_a_step and _may_join(plan):
+            self.steps = _with_the_rest_joined(plan, self.length * self._batches_a_step)
         elif surplus:
             self.length = UNKNOWN
-        self._built: tuple[Any, Any] = (None, None)
+        self._built: tf.distribute.DistributedDataset
+        self._built_for: object = None  # a `graph_key`
 
     def synchronized(self) -> tf.distribute.DistributedDataset:
-        if (key := graph_key(self.plan)) != self._built[0]:
-            self._built = key, self._spread(pipeline_for_iterator(self.steps))
-        return self._built[1]
+        if (key := graph_key(self.plan)) != self._built_for:
+            self._built = self._spread(pipeline_for_iterator(self.steps))
+            self._built_for = key
+        return self._built
 
-    def new_pass(self) -> Iterator[Any]:
+    def new_pass(self) -> Iterator[Element]:
         return closed_at_exit(iter(self.synchronized()))
 
-    def resumed(self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None) -> Any:
-        return self._spread(super().resumed(step * self._a_step, epochs, None))
+    def resumed(
+        self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None
+    ) -> Iterable[Element]:
+        return self._spread(super().resumed(step * self._batches_a_step, epochs, None))
 
     def _spread(self, batches: tf.data.Dataset) -> tf.distribute.DistributedDataset:
         return self.cluster.spread(lambda _: batches, self._options)
+
+
+def _may_join(batches: Node) -> bool:
+    if batches.is_stream:
+        return False
+    have_any_size = all(
+        isinstance(leaf, tf.TensorSpec) and leaf.shape.rank and leaf.shape[0] is None
+        for leaf in batches.leaves
+    )
+    return have_any_size and can_be_joined(batches)
 
 
 def _with_the_rest_joined(plan: Node, count: int) -> Node:
@@ -216,7 +239,7 @@ def _with_the_rest_joined(plan: Node, count: int) -> Node:
 
 
 def _may_augment(plan: Node) -> bool:
-    functions = [function for node in walk(plan) for function in functions_of(node)]
+    functions = functions_in_plan(plan)
     readers = filter(None, map(in_order, walk(plan)))
     is_python = any(function.calls_python or draws_with_state(function) for function in functions)
     return is_python or any(reader.threads for reader in readers) or bool(foreign_steps(plan))

@@ -61,8 +61,9 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
 
     changes = difflib.SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
     return "; ".join(
-        f"{first_name} has {quoted(first[a:b])} where {second_name} has {quoted(second[c:d])}"
-        for kind, a, b, c, d in changes
+        f"{first_name} has {quoted(first[start:stop])} where "
+        f"{second_name} has {quoted(second[other_start:other_stop])}"
+        for kind, start, stop, other_start, other_stop in changes
         if kind != "equal"
     )
 
@@ -70,9 +71,8 @@ def differences(first: list[str], second: list[str], first_name: str, second_nam
 def follow_chief(cluster: Cluster, plan: Node) -> None:
     """Adopts the chief's keys and epochs."""
     if cluster.size > 1 and (transforms := randomness_in(plan)):
-        states = cluster.exchange(
-            [(randomness.key, randomness.epoch) for randomness in transforms]
-        )[0]
+        own = [(randomness.key, randomness.epoch) for randomness in transforms]
+        states = cluster.exchange(own)[0]
         for randomness, state in zip(transforms, states, strict=True):
             randomness.adopt(*state)
 
@@ -86,7 +86,7 @@ def _require_same_first_item(cluster: Cluster, reader: SequenceReader) -> None:
         second = cluster.exchange(reader.first_item_digests())
         by_leaf = zip(zip(*first, strict=False), zip(*second, strict=False), strict=False)
         steady = [once for once, twice in by_leaf if once == twice]
-        return bool(steady) and all(len(set(reader)) == 1 for reader in steady)
+        return bool(steady) and all(len(set(digests)) == 1 for digests in steady)
 
     if agrees():
         return

@@ -11,7 +11,7 @@ from tfra.compat.functions import Function, named_inputs
 from tfra.plan.batch import Batch, Group
 from tfra.plan.map import Map
 from tfra.plan.node import Node, derived
-from tfra.plan.stream import Stream, functions_of, is_step
+from tfra.plan.stream import Stream, is_step
 from tfra.translate.inner import through_identities
 
 _KEEP_BATCHES = {"concatenate", "filter", "ignore_errors", "repeat", "shard", "shuffle"}
@@ -28,9 +28,8 @@ def is_padded_with_zeros(node: Node) -> bool:
     if isinstance(node, Batch):
         return node.collate.kind == "padded_batch" and _are_zeros(node.collate.arguments[1])
     if isinstance(node, Map) or is_step(node, "map"):
-        return _passes_on_what_varies(*functions_of(node)) and is_padded_with_zeros(
-            node.children[0]
-        )
+        (function,) = node.functions
+        return _passes_on_what_varies(function) and is_padded_with_zeros(node.children[0])
     if isinstance(node, Stream) and node.method == "padded_batch":
         return _are_zeros(node.arguments["padding_values"])
     if isinstance(node, Stream) and node.method == "group_by_window":
@@ -41,11 +40,15 @@ def is_padded_with_zeros(node: Node) -> bool:
 
 
 def _are_zeros(values: object) -> bool:
-    return not any(x is not None and np.asarray(x).any() for x in tf.nest.flatten(values))
+    return not any(
+        value is not None and np.asarray(value).any() for value in tf.nest.flatten(values)
+    )
 
 
 def _passes_on_what_varies(function: Function) -> bool:
-    varying = (x for x in function.graph.outputs if not x.shape[1:].is_fully_defined())
+    varying = (
+        result for result in function.graph.outputs if not result.shape[1:].is_fully_defined()
+    )
     return all(through_identities(tensor).op.type == "Placeholder" for tensor in varying)
 
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.types import Element
 from tfra.distribution.cluster import Cluster
 from tfra.distribution.handshake import agree_on, follow_chief
 from tfra.execute.collating import part_of, row_count
+from tfra.plan.counting import last_batches
 from tfra.plan.node import Node
-from tfra.plan.replicas import NeedsWholeBatchesError, ProcessPart, last_batches, split_for
+from tfra.plan.replicas import NeedsWholeBatchesError, ProcessPart, split_for
 from tfra.translate import steps
 
 _UNEVEN = "as `keras.distribution` needs. Pass `drop_remainder=True` to `batch`."
@@ -48,7 +50,7 @@ def own_part(plan: Node, processes: int, index: int) -> Node:
     else:
         steps.shard(plan, processes, index)  # which refuses an order that has no seed
 
-    def own_rows(batch: Any) -> Any:
+    def own_rows(batch: Element) -> Element:
         text = f"{processes} processes cannot share a batch evenly, {_UNEVEN}"
         tf.debugging.Assert(row_count(batch) % processes == 0, [text])
         return part_of(batch, tf.constant(index, tf.int64), processes)

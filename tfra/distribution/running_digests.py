@@ -1,6 +1,6 @@
 """Compares, at every step, the batch that each worker cut its part from.
 
-It catches what no look at a stream's steps can tell: the user's own Python, or a generator.
+It catches what a stream's steps do not show: the user's own Python, or a generator.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import call_python, closed_at_exit
+from tfra.common.types import Element, Spec
 from tfra.compat.iterating import WatchedIterator
 from tfra.distribution.cluster import Cluster
 from tfra.execute.graph import mapped
@@ -25,7 +26,7 @@ _BUCKETS = 2**40  # so that a sum over all workers fits
 class RunningDigests:
     """`may_augment` says that Python may change some tensors by chance, which is harmless."""
 
-    def __init__(self, spec: Any, cluster: Cluster, may_augment: bool) -> None:
+    def __init__(self, spec: Spec, cluster: Cluster, may_augment: bool) -> None:
         self._cluster, self._may_augment = cluster, may_augment
         self._none = np.zeros(len(tf.nest.flatten(spec)), np.int64)
         self._first: np.ndarray | None = None
@@ -35,12 +36,14 @@ class RunningDigests:
         self._on_step = self._compare  # one object, or each pass would be traced anew
 
     def watched(
-        self, batches: tf.data.Dataset, spread: Callable[[tf.data.Dataset], Any]
+        self,
+        batches: tf.data.Dataset,
+        spread: Callable[[tf.data.Dataset], tf.distribute.DistributedDataset],
     ) -> WatchedIterator:
         number = next(self._numbers)
         unchecked = self._unchecked[number] = collections.deque()
 
-        def note(batch: Any) -> Any:
+        def note(batch: Element) -> Element:
             digests = tf.stack(list(map(_digest, tf.nest.flatten(batch))))
             call_python(
                 lambda values: unchecked.append(values.copy()), [digests], [], stateful=True
@@ -53,13 +56,9 @@ class RunningDigests:
         return closed_at_exit(iterator)
 
     def _compare(self, number: tf.Tensor) -> None:
-        (own,) = call_python(
-            lambda pass_number: self._oldest(pass_number), [number], [tf.int64], stateful=True
-        )
+        (own,) = call_python(self._oldest, [number], [tf.int64], stateful=True)
         own = tf.ensure_shape(own, self._none.shape)
-        call_python(
-            lambda *both: self._judge(*both), [own, self._cluster.total(own)], [], stateful=True
-        )
+        call_python(self._judge, [own, self._cluster.total(own)], [], stateful=True)
 
     def _oldest(self, number: np.ndarray) -> list[np.ndarray]:
         unchecked = self._unchecked.get(int(number))

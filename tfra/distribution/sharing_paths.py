@@ -18,12 +18,14 @@ from typing import Any
 from tfra.distribution.cluster import Cluster
 from tfra.storage.remote.urls import is_url
 
+Method = Callable[..., Any]
+
 
 @functools.cache
 def install(strategy_class: type) -> None:
     import keras
 
-    def cluster_of(model: Any) -> Cluster | None:
+    def cluster_of(model: object) -> Cluster | None:
         strategy = getattr(model, "distribute_strategy", None)
         cluster = Cluster(strategy) if isinstance(strategy, strategy_class) else None
         return cluster if cluster and cluster.size > 1 else None
@@ -36,7 +38,9 @@ def install(strategy_class: type) -> None:
         setattr(owner, name, _wrapped(getattr(owner, name), instead, cluster_of))
 
 
-def _wrapped(method: Any, instead: Any, cluster_of: Callable[[Any], Cluster | None]) -> Any:
+def _wrapped(
+    method: Method, instead: Method, cluster_of: Callable[[object], Cluster | None]
+) -> Method:
     signature = inspect.signature(method)
 
     @functools.wraps(method)
@@ -48,7 +52,7 @@ def _wrapped(method: Any, instead: Any, cluster_of: Callable[[Any], Cluster | No
     return call
 
 
-def _saved_whole(save: Any, call: inspect.BoundArguments, cluster: Cluster) -> Any:
+def _saved_whole(save: Method, call: inspect.BoundArguments, cluster: Cluster) -> Any:
     """Each worker writes a file of its own and renames it, so none has to wait for another."""
     given = call.arguments["filepath"]
     is_local = isinstance(given, (str, os.PathLike)) and not is_url(str(given))
@@ -65,7 +69,7 @@ def _saved_whole(save: Any, call: inspect.BoundArguments, cluster: Cluster) -> A
     return result
 
 
-def _logged_once(make_list: Any, call: inspect.BoundArguments, cluster: Cluster) -> None:
+def _logged_once(make_list: Method, call: inspect.BoundArguments, cluster: Cluster) -> None:
     """Of the workers that log to one path, the first does. The chief shows the progress."""
     import keras
 
@@ -77,17 +81,20 @@ def _logged_once(make_list: Any, call: inspect.BoundArguments, cluster: Cluster)
         for kind, setting in settings.items()
         if isinstance(callback, kind)
     }
-    taken = {
-        path
-        for theirs in cluster.exchange(list(paths.values()))[: cluster.index]
-        for path in theirs
-    }
+    of_earlier_workers = cluster.exchange(list(paths.values()))[: cluster.index]
+    taken = {path for theirs in of_earlier_workers for path in theirs}
     for (place, setting), path in paths.items():
         if path in taken:  # It still has to run, since reading a metric takes all workers.
-            callbacks[place] = unseen = copy.copy(original := callbacks[place])
-            unseen.tfra_original = original
-            unseen.tfra_folder = tempfile.TemporaryDirectory(prefix="tfra-")
-            setattr(unseen, setting, os.path.join(unseen.tfra_folder.name, "log"))
+            callbacks[place] = _logging_elsewhere(callbacks[place], setting)
     call.arguments["callbacks"] = callbacks
     call.arguments["add_progbar"] = call.arguments.get("add_progbar", False) and not cluster.index
     make_list(*call.args, **call.kwargs)
+
+
+def _logging_elsewhere(logger: Any, setting: str) -> Any:
+    """A copy whose path, the attribute `setting`, lies in a temporary folder."""
+    stand_in = copy.copy(logger)
+    stand_in.tfra_original = logger
+    stand_in.tfra_folder = tempfile.TemporaryDirectory(prefix="tfra-")
+    setattr(stand_in, setting, os.path.join(stand_in.tfra_folder.name, "log"))
+    return stand_in

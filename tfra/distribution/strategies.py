@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import tensorflow as tf
 
+from tfra.common.types import Nest
 from tfra.compat import keras as keras_private
 from tfra.compat.building import no_autograph
 from tfra.distribution import sharing_paths
@@ -20,7 +21,9 @@ from tfra.distribution.leaving import leave_together
 
 class _ShardsByIndex(tf.distribute.Strategy):
     @no_autograph
-    def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
+    def experimental_distribute_dataset(
+        self, dataset: tf.data.Dataset, options: tf.distribute.InputOptions | None = None
+    ) -> tf.distribute.DistributedDataset:
         if not reads_through_tfra(dataset):
             return super().experimental_distribute_dataset(dataset, options)
         distributed = distribute_by_index(dataset, self, options)
@@ -28,11 +31,17 @@ class _ShardsByIndex(tf.distribute.Strategy):
         return distributed
 
     @no_autograph
-    def distribute_datasets_from_function(self, dataset_fn: Any, options: Any = None) -> Any:
+    def distribute_datasets_from_function(
+        self,
+        dataset_fn: Callable[[tf.distribute.InputContext], tf.data.Dataset],
+        options: tf.distribute.InputOptions | None = None,
+    ) -> tf.distribute.DistributedDataset:
         return distribute_from_function(dataset_fn, self, options)
 
     @no_autograph
-    def reduce(self, reduce_op: Any, value: Any, axis: Any) -> Any:
+    def reduce(
+        self, reduce_op: str | tf.distribute.ReduceOp, value: Nest, axis: int | None
+    ) -> Nest:
         """As TensorFlow's, and also answers the two calls of Keras that it would refuse."""
         if keras_private.is_peeking():  # Only the shapes matter.
             return self.experimental_local_results(value)[0]
@@ -73,7 +82,11 @@ class MultiWorkerMirroredStrategy(_ShardsByIndex, tf.distribute.MultiWorkerMirro
         communication_options: As in TensorFlow's.
     """
 
-    def __init__(self, cluster_resolver: Any = None, communication_options: Any = None) -> None:
+    def __init__(
+        self,
+        cluster_resolver: tf.distribute.cluster_resolver.ClusterResolver | None = None,
+        communication_options: tf.distribute.experimental.CommunicationOptions | None = None,
+    ) -> None:
         super().__init__(cluster_resolver, communication_options)
         if self.num_replicas_in_sync > 1:
             sharing_paths.install(MultiWorkerMirroredStrategy)

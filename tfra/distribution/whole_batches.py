@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tfra.common.specs import map_tensors, zeros_of
+from tfra.common.types import Element, Leaf, Nest, Spec
 from tfra.compat.building import (
     batched_spec,
     no_autograph,
@@ -19,7 +19,7 @@ from tfra.execute.graph import flat_mapped, int64, mapped, with_spec
 from tfra.plan.replicas import UnbatchedError, require_one_each
 
 
-def fixed_size(spec: Any) -> int | None:
+def fixed_size(spec: Spec) -> int | None:
     """The number of rows that every batch has, if the spec tells."""
     shapes = [leaf.shape for leaf in tf.nest.flatten(spec) if hasattr(leaf, "shape")]
     if any(shape.rank == 0 for shape in shapes):
@@ -44,24 +44,26 @@ def cut_up(batches: tf.data.Dataset, replicas: int, parts: Sequence[int]) -> tf.
     if replicas == 1:
         return batches
 
-    def each_part(whole: Any) -> tf.data.Dataset:
+    def own_parts(whole: Element) -> tf.data.Dataset:
         numbers = tf.data.Dataset.from_tensor_slices(int64(parts))
         return mapped(numbers, lambda part: part_of(whole, part, replicas))
 
-    return with_spec(flat_mapped(batches, each_part), _of_any_size(batches))
+    return with_spec(flat_mapped(batches, own_parts), _of_any_size(batches))
 
 
-def _of_any_size(batches: tf.data.Dataset) -> Any:
+def _of_any_size(batches: tf.data.Dataset) -> Spec:
     return batched_spec(unbatched_spec(batches.element_spec), None)
 
 
 def _without_short(
-    batches: tf.data.Dataset, spec: Any, least: int, may_pad: bool
+    batches: tf.data.Dataset, spec: Spec, least: int, may_pad: bool
 ) -> tf.data.Dataset:
     """Holds each batch back until the next shows whether the two have to be joined."""
     nothing = zeros_of(spec, unknown=0)
 
-    def step(state: Any, marked: tuple[Any, tf.Tensor]) -> tuple[Any, tuple[Any, tf.Tensor]]:
+    def step(
+        state: Nest, marked: tuple[Element, tf.Tensor]
+    ) -> tuple[Nest, tuple[Element, tf.Tensor]]:
         held, (batch, is_end) = _put_together(spec, state), marked
         enough = row_count(held) >= least
         done = enough & (is_end | (row_count(batch) >= least))
@@ -71,7 +73,7 @@ def _without_short(
         kept = tf.cond(alone, lambda: batch, lambda: map_tensors(joined, held, batch))
         return _taken_apart(kept), (held, done)
 
-    def joined(first: Any, second: Any) -> Any:
+    def joined(first: Leaf, second: Leaf) -> Leaf:
         if isinstance(first, tf.SparseTensor):
             return tf.sparse.concat(0, [first, second], expand_nonconcat_dims=True)
         if isinstance(first, tf.RaggedTensor) or first.shape[1:].is_fully_defined():
@@ -89,7 +91,7 @@ def _without_short(
     return with_spec(mapped(steps, lambda pair: pair[0]), spec)
 
 
-def _taken_apart(batch: Any) -> tuple[Any, ...]:
+def _taken_apart(batch: Element) -> tuple[Nest, ...]:
     """`scan` takes no ragged tensor for its state, so they go as their components."""
     return tuple(
         tuple(tf.nest.flatten(leaf, True)) if isinstance(leaf, tf.RaggedTensor) else leaf
@@ -97,7 +99,7 @@ def _taken_apart(batch: Any) -> tuple[Any, ...]:
     )
 
 
-def _put_together(spec: Any, state: tuple[Any, ...]) -> Any:
+def _put_together(spec: Spec, state: tuple[Nest, ...]) -> Element:
     leaves = [
         tf.nest.pack_sequence_as(leaf, part, True) if isinstance(part, tuple) else part
         for leaf, part in zip(tf.nest.flatten(spec), state, strict=True)

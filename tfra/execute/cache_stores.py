@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.types import Element
 from tfra.compat.building import flat_arguments, parsed, serialized
 from tfra.compat.functions import element_of, flat_tensors
 from tfra.execute.costs import dense_leaves
 from tfra.native.shelves import Shelf
 from tfra.native.stores import Field, Store
 from tfra.plan.arithmetic import Request, Vector
+from tfra.plan.counting import last_batches
 from tfra.plan.node import Node
-from tfra.plan.replicas import last_batches
 from tfra.storage.diskcache.entries import Entry
 from tfra.storage.diskcache.store import StoreEntry
 
@@ -24,6 +24,7 @@ class Slots:
 
     def __init__(self, child: Node) -> None:
         self.child = child
+        self.held: object = None  # what must last as long, such as a lease or a share of memory
         self.parts = max((batch.replicas or 1 for batch in last_batches(child)), default=1)
 
     def slots(self, asked: Request) -> Vector:
@@ -50,13 +51,13 @@ class Shelved(Slots):
     def is_full(self) -> bool:
         return self.shelf.count == (self.child.length or 0) * self.parts
 
-    def keep(self, slot: tf.Tensor, element: Any) -> Any:
+    def keep(self, slot: tf.Tensor, element: Element) -> Element:
         return self._element(self.shelf.keep(slot, flat_tensors(self.child.spec, element)))
 
-    def give(self, slot: tf.Tensor) -> Any:
+    def give(self, slot: tf.Tensor) -> Element:
         return self._element(self.shelf.give(slot))
 
-    def _element(self, tensors: Sequence[tf.Tensor]) -> Any:
+    def _element(self, tensors: Sequence[tf.Tensor]) -> Element:
         shapes = flat_arguments(self.child.spec)["output_shapes"]
         for tensor, shape in zip(tensors, shapes, strict=True):
             tensor.set_shape(shape)
@@ -90,11 +91,11 @@ class Stored(Slots):
             stack.set_shape([None, *(field.shape or ())])
         return tuple(stacks)
 
-    def stored(self, element: Any) -> tuple[tf.Tensor, ...]:
+    def stored(self, element: Element) -> tuple[tf.Tensor, ...]:
         leaves = zip(tf.nest.flatten(element), self._kinds, strict=True)
-        return tuple(x if dense else serialized(x, leaf) for x, (leaf, dense) in leaves)
+        return tuple(leaf if dense else serialized(leaf, spec) for leaf, (spec, dense) in leaves)
 
-    def element(self, stored: tuple[tf.Tensor, ...]) -> Any:
+    def element(self, stored: tuple[tf.Tensor, ...]) -> Element:
         pairs = zip(stored, self._kinds, strict=True)
-        leaves = [x if dense else parsed(x, leaf) for x, (leaf, dense) in pairs]
+        leaves = [tensor if dense else parsed(tensor, spec) for tensor, (spec, dense) in pairs]
         return tf.nest.pack_sequence_as(self.child.spec, leaves)

@@ -11,7 +11,7 @@ import os
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -27,14 +27,29 @@ from tfra.execute.rewriting import as_executed
 from tfra.execute.shares import MemoryShare, disk_share
 from tfra.execute.sources import open_sources, require_whole_files
 from tfra.execute.streams import pass_over
-from tfra.plan.epochs import Cache, choices_in, randomness_in
+from tfra.plan.cache import Cache, CacheState
+from tfra.plan.counting import last_batches
+from tfra.plan.epochs import choices_in, randomness_in
 from tfra.plan.node import Node, walk
-from tfra.plan.replicas import last_batches
 from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.durable import NO_ROOM
 from tfra.storage.remote.urls import is_url
 
 _USED_BY_THIS_PROCESS: set[Entry] = set()
+
+_NOT_YET_COUNTED = -1
+
+CachedStream = Callable[[], tf.data.Dataset]
+"""Makes a pass over a stream that tf.data's own cache keeps."""
+
+Contents = Shelved | Stored | filling.Filled | CachedStream
+
+
+class _Version(NamedTuple):
+    """What a cache keeps, for as long as its inputs stay as they are."""
+
+    inputs: list[str] | None
+    kept: Contents
 
 
 def first_pass(plan: Node) -> tf.data.Dataset:
@@ -49,7 +64,7 @@ def open_plan(plan: Node, may_stage: bool) -> dict[Node, Any]:
     return open_sources(plan, may_stage) | open_caches(plan)
 
 
-def graph_key(plan: Node) -> tuple[Any, ...]:
+def graph_key(plan: Node) -> tuple[object, ...]:
     """What a plan's graph has built in. It changes if keys are adopted, or a cache is outdated."""
     plan = as_executed(plan)
     reshuffle = [order.by_epoch for order in randomness_in(plan)]
@@ -66,13 +81,25 @@ def open_caches(plan: Node) -> dict[Node, Any]:
             return node.children
         with tf.init_scope():
             opened[node] = _opened_cache(node)
-        return (opened[node].child,) if node.by_position and not node.is_filled else ()
+        if node.is_filled or not node.by_position:  # Its stream is opened when it runs.
+            return ()
+        return (opened[node].child,)
 
     walk(plan, below=below)
     return opened
 
 
-def _opened_cache(node: Cache) -> Any:
+def _opened_cache(node: Cache) -> Shelved | Stored | CachedStream:
+    kept = _current_version(node).kept
+    if isinstance(kept, filling.Filled):
+        _require_its_length(node, kept.length)
+        return kept.stored
+    if isinstance(kept, Stored) and (code := kept.store.write_error):
+        _warn_of_no_room(kept.place, code)
+    return kept
+
+
+def _current_version(node: Cache) -> _Version:
     """One for each way to divide the batches among replicas, and for each set of random keys.
 
     On disk there is also one for each state of the variables and tables that the maps use.
@@ -81,48 +108,53 @@ def _opened_cache(node: Cache) -> Any:
     split = digest([(batch.replicas, batch.stride, batch.merges) for batch in batches])
     keys = choices_in(node)
     name = split, *keys
-    state = _state_of(node)
-    if name not in node.opened or node.opened[name][0] != state:
-        node.opened.pop(name, None)  # which frees its memory first
-        node.opened[name] = state, _new_cache(node, split, keys)
-    opened = node.opened[name][1]
-    if isinstance(opened, filling.Filled):
-        _require_its_length(node, opened.length)
-        return opened.stored
-    if isinstance(opened, Stored) and (code := opened.store.write_error):
-        _warn_of_no_room(opened.place, code)
-    return opened
+    inputs = _state_of_inputs(node)
+    versions = node.state.versions
+    if name not in versions or versions[name].inputs != inputs:
+        versions.pop(name, None)  # which frees its memory first
+        versions[name] = _Version(inputs, _new_cache(node, split, keys))
+    return versions[name]
+
+
+def bytes_held(cache: Cache) -> int:
+    """By all versions of a cache that has random access."""
+    kept = [version.kept for version in cache.state.versions.values()]
+    return sum(store.bytes_held for store in kept)
 
 
 def fill(cache: Cache) -> Cache:
     """The cache of a stream, with random access. It runs the stream, unless a folder has it."""
     require_whole_files(cache)
-    filled = dataclasses.replace(cache, by_position=True, opened={}, count=-1)
+    filled = dataclasses.replace(
+        cache, by_position=True, state=CacheState(), count=_NOT_YET_COUNTED
+    )
     with tf.init_scope():
-        stored = _opened_cache(filled)
-    (length,) = (x[1].length for name, x in filled.opened.items() if isinstance(name, tuple))
-    filled.opened["element bytes"] = stored.bytes_held // max(1, length)
-    return dataclasses.replace(filled, count=length)
+        kept = _current_version(filled).kept
+    assert isinstance(kept, filling.Filled)
+    filled.state.element_bytes = kept.bytes_held // max(1, kept.length)
+    return dataclasses.replace(filled, count=kept.length)
 
 
 def _require_its_length(cache: Cache, length: int) -> None:
-    if cache.count not in (-1, length):
+    if cache.count != length:
         raise ValueError(
             f"A cached stream had {cache.count:,} elements and now has {length:,}, since something "
             "that it is made from has changed. Make the dataset again."
         )
 
 
-def _state_of(cache: Cache) -> Any:
+def _state_of_inputs(cache: Cache) -> list[str] | None:
     """What each pass looks at, to tell whether the cache is outdated."""
-    if not cache.is_automatic:
-        return contents.captured_state(cache.child) if cache.filename else None
-    if "files" not in cache.opened:
-        cache.opened["files"] = contents.files_opened(cache.child, first_pass)
-    return list(map(contents.stamp_of, cache.opened["files"]))
+    if cache.is_automatic:
+        if cache.state.files is None:
+            cache.state.files = contents.files_opened(cache.child, first_pass)
+        return [contents.stamp_of(names) for names in cache.state.files]
+    if cache.filename:
+        return contents.captured_state(cache.child)
+    return None
 
 
-def _new_cache(node: Cache, split: str, keys: list[int | str]) -> Any:
+def _new_cache(node: Cache, split: str, keys: list[int | str]) -> Contents:
     if not node.filename:
         return _in_memory(node)
     child = contents.with_variables_copied(node.child)
@@ -142,7 +174,7 @@ def _new_cache(node: Cache, split: str, keys: list[int | str]) -> Any:
         ) from None
 
 
-def _in_memory(node: Cache) -> Any:
+def _in_memory(node: Cache) -> Contents:
     child = node.child
     if not node.by_position:
         return _stream_in(child, "")
@@ -152,16 +184,16 @@ def _in_memory(node: Cache) -> Any:
         return filling.in_memory(child, lambda: _elements_of(child))
     share = MemoryShare(child) if node.is_automatic else None
     if is_shelved(node):
-        kept: Any = Shelved(child, share.bytes if share else None)
+        kept: Shelved | Stored = Shelved(child, share.bytes if share else None)
     else:
         kept = Stored(child, "", child.length or 0)
         if share:
             kept.store.limit(share.bytes)
-    kept.share = share  # It lasts as long.
+    kept.held = share
     return kept
 
 
-def _on_disk(node: Cache, child: Node, entry: Entry) -> Any:
+def _on_disk(node: Cache, child: Node, entry: Entry) -> Contents:
     _USED_BY_THIS_PROCESS.update(filling.entries_of(entry))
     _make_way_for(entry)
     if not node.by_position:
@@ -196,12 +228,12 @@ def _warn_of_no_room(place: object, code: int) -> None:
 # Streams have no positions to keep their elements by, so tf.data's cache keeps them.
 
 
-def _stream_in(child: Node, filename: str) -> Callable[[], tf.data.Dataset]:
+def _stream_in(child: Node, filename: str) -> CachedStream:
     cached = _epoch_0(child).cache(filename)
     return lambda: cached
 
 
-def _stream_on_disk(child: Node, entry: Entry) -> Callable[[], tf.data.Dataset]:
+def _stream_on_disk(child: Node, entry: Entry) -> CachedStream:
     """Until one is whole, each pass writes files of its own, so a killed one blocks no other."""
     lease, source = entry.lease(), _epoch_0(child)
     entry.folder.mkdir(parents=True, exist_ok=True)

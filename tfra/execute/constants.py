@@ -7,21 +7,22 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfra.common.types import Element, Spec
 from tfra.compat.functions import (
     Function,
-    called_graphs,
     element_of,
     flat_tensors,
+    is_handle,
     needed_ops,
-    operations_of,
+    operations_called_by,
     replay,
 )
 from tfra.execute import effects
 from tfra.execute.opened_files import can_list_its_files, file_names, opens_no_files
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.node import Node, derived
 from tfra.plan.source import Source
-from tfra.plan.stream import FOREIGN, functions_of, is_step
+from tfra.plan.stream import FOREIGN, is_step
 
 _COSTLY = re.compile(
     r"Read|Decode|Parse|Resize|Scale|String|Regex|Unicode|Spectro|FFT|If|While|Call"
@@ -41,21 +42,21 @@ def has_constant_records(node: Node) -> bool:
         return node.reader.kind in _OWN_DATA
     if is_step(node, FOREIGN, "random") or isinstance(node, Cache):
         return False
-    functions = functions_of(node)
-    are_pure = all(map(is_pure, functions)) and not (functions and node.random)
-    knows_its_files = can_list_its_files(node) or all(map(opens_no_files, functions))
-    return are_pure and knows_its_files and all(map(has_constant_records, node.children))
+    if (node.functions and node.random) or not all(map(is_pure, node.functions)):
+        return False
+    knows_its_files = can_list_its_files(node) or all(map(opens_no_files, node.functions))
+    return knows_its_files and all(map(has_constant_records, node.children))
 
 
 def is_pure(function: Function) -> bool:
     """It calls no Python, uses no variable or table, draws nothing, and opens only known files."""
-    has_resources = any(tensor.dtype in (tf.resource, tf.variant) for tensor in function.captured)
-    return not has_resources and all(map(_is_pure, function.graph.get_operations()))
+    if any(map(is_handle, function.captured)):
+        return False
+    return all(map(_is_pure, function.graph.get_operations()))
 
 
 def _is_pure(op: tf.Operation) -> bool:
-    inner = (one for graph in called_graphs(op) for one in operations_of(graph))
-    are_pure = all(map(effects.is_a_function_of_its_inputs, (op, *inner)))
+    are_pure = all(map(effects.is_a_function_of_its_inputs, (op, *operations_called_by(op))))
     return are_pure and file_names(op) is not None
 
 
@@ -66,28 +67,29 @@ class Halves(NamedTuple):
     second: Function  # from those, and its seeds if it draws, the result
 
 
-def halves_of(function: Function, element_spec: Any, takes_seeds: bool) -> Halves | None:
+def halves_of(function: Function, element_spec: Spec, takes_seeds: bool) -> Halves | None:
     """It is cut after the last costly op that depends on the element alone, if there is one."""
     graph = function.graph
     count = len(graph.inputs) - len(function.captured) - takes_seeds
     early = _early_ops(function, count)
-    crossing = [x for op in graph.get_operations() if op in early for x in op.outputs]
-    crossing = [x for x in crossing if _is_used_outside(x, early)]
-    if not (early and crossing) or any(x.dtype in (tf.resource, tf.variant) for x in crossing):
+    made_early = [tensor for op in graph.get_operations() if op in early for tensor in op.outputs]
+    crossing = [tensor for tensor in made_early if _is_used_outside(tensor, early)]
+    if not crossing or any(map(is_handle, crossing)):
         return None
 
-    def first(element: Any) -> tuple[tf.Tensor, ...]:
+    def first(element: Element) -> tuple[tf.Tensor, ...]:
         given = [*flat_tensors(element_spec, element), *[None] * takes_seeds, *function.captured]
         return tuple(replay(graph, given, crossing, with_checks=True))
 
-    def second(given: Any) -> Any:
+    def second(given: Element) -> Element:
         tensors, seeds = (given[0], [given[1]]) if takes_seeds else (given, [])
         known = {old.name: new for old, new in zip(crossing, tensors, strict=True)}
 
         def looked_up(op: tf.Operation, _: list[Any]) -> list[Any] | None:
             return [known.get(output.name) for output in op.outputs] if op in early else None
 
-        inputs = [*(known.get(x.name) for x in graph.inputs[:count]), *seeds, *function.captured]
+        element = [known.get(tensor.name) for tensor in graph.inputs[:count]]
+        inputs = [*element, *seeds, *function.captured]
         return element_of(function.output_spec, replay(graph, inputs, rule=looked_up))
 
     head = Function.own(first, element_spec, function)
@@ -100,14 +102,18 @@ def _early_ops(function: Function, count: int) -> set[tf.Operation]:
     graph = function.graph
     arguments = {tensor.op for tensor in graph.inputs[:count]}
     captured = graph.inputs[len(graph.inputs) - len(function.captured) :]
-    fixed = {x.op for x in captured if x.dtype not in (tf.resource, tf.variant)}
+    fixed = {tensor.op for tensor in captured if not is_handle(tensor)}
     of_the_element = set(arguments)
     for op in graph.get_operations():
         needs = {*(tensor.op for tensor in op.inputs), *op.control_inputs}
         is_known = all(need in fixed or need in of_the_element for need in needs)
-        if op.type != "Placeholder" and is_known and _is_pure(op):
-            (fixed if needs.isdisjoint(of_the_element) else of_the_element).add(op)
-    costly = [x for op in of_the_element if _COSTLY.search(op.type) for x in op.outputs]
+        if op.type == "Placeholder" or not (is_known and _is_pure(op)):
+            continue
+        if needs.isdisjoint(of_the_element):
+            fixed.add(op)
+        else:
+            of_the_element.add(op)
+    costly = [tensor for op in of_the_element if _COSTLY.search(op.type) for tensor in op.outputs]
     if not costly:
         return set()
     return arguments | (set(needed_ops(graph, costly, with_checks=True)) & of_the_element)

@@ -8,16 +8,17 @@ import hashlib
 import inspect
 import os
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import is_fixed
+from tfra.common.types import Json, Nest
 from tfra.compat import functions
 from tfra.compat.building import local_variable
-from tfra.compat.functions import Function, operations_of
+from tfra.compat.functions import Function, operations_called_by, operations_of
 from tfra.execute.costs import never_fails
 from tfra.execute.direct import rows_at
 from tfra.execute.effects import changed_resources, changes_state
@@ -31,7 +32,7 @@ from tfra.plan.map import Map
 from tfra.plan.node import Node, derived, rebuilt, walk
 from tfra.plan.select import select
 from tfra.plan.source import Source
-from tfra.plan.stream import Stream, functions_of
+from tfra.plan.stream import Stream, functions_in_plan
 from tfra.sources.digests import digest_tensors
 
 Run = Callable[[Node], tf.data.Dataset]
@@ -39,11 +40,11 @@ Run = Callable[[Node], tf.data.Dataset]
 _SAMPLED = 8
 
 
-def content_key(plan: Node) -> list[Any]:
-    """JSON. Unlike the fingerprint, it changes with the files' times and the functions' code."""
-    key: list[Any] = [*exact_fingerprint(plan), captured_state(plan)]
+def content_key(plan: Node) -> list[Json]:
+    """Unlike the fingerprint, it changes with the files' times and the functions' code."""
+    key: list[Json] = [*exact_fingerprint(plan), captured_state(plan)]
     for node in walk(plan):
-        key += map(_code_digest, functions_of(node))
+        key += map(_code_digest, node.functions)
         if isinstance(node, Source):
             key.append(node.reader.state())
         elif isinstance(node, Group):
@@ -56,16 +57,16 @@ def content_key(plan: Node) -> list[Any]:
 def captured_state(plan: Node) -> list[str]:
     """Of the tensors, variables and tables that its functions use, and do not change."""
     changed = _changed_resources(plan)
-    return [
-        digest_tensors([_value_of(x, function) for x in function.captured if id(x) not in changed])
-        for node in walk(plan)
-        for function in functions_of(node)
-    ]
+    digests = []
+    for function in functions_in_plan(plan):
+        unchanged = [tensor for tensor in function.captured if id(tensor) not in changed]
+        digests.append(digest_tensors([_value_of(tensor, function) for tensor in unchanged]))
+    return digests
 
 
 @derived
 def _changed_resources(node: Node) -> frozenset[int]:
-    own = (id(x) for function in functions_of(node) for x in changed_resources(function))
+    own = (id(handle) for function in node.functions for handle in changed_resources(function))
     return frozenset(own).union(*map(_changed_resources, node.children))
 
 
@@ -79,9 +80,7 @@ def with_variables_copied(plan: Node) -> Node:
         return tensor if value is None else local_variable(value).handle
 
     def copied(argument: Any) -> Any:
-        if isinstance(argument, Function) and any(
-            x.dtype == tf.resource for x in argument.captured
-        ):
+        if isinstance(argument, Function) and argument.captures_resources:
             return argument.with_captured(list(map(copy_of, argument.captured)))
         return argument
 
@@ -96,18 +95,18 @@ def with_variables_copied(plan: Node) -> Node:
     return rebuilt(plan, with_copies)
 
 
-def observed(plan: Node, run: Run) -> list[Any]:
+def observed(plan: Node, run: Run) -> list[Json]:
     """What no hash of the steps can see: the files that they open, and a sample of the elements."""
-    if any(changes_state(function) for node in walk(plan) for function in functions_of(node)):
+    if any(map(changes_state, functions_in_plan(plan))):
         return ["A look would move its state"]
-    stamps = list(map(stamp_of, files_opened(plan, run)))
+    stamps = [stamp_of(names) for names in files_opened(plan, run)]
     sample = plan
     if plan.length:
-        sample = select(
-            AtEpoch(plan, 0), np.unique(np.linspace(0, plan.length - 1, _SAMPLED).astype(int))
-        )
+        positions = np.unique(np.linspace(0, plan.length - 1, _SAMPLED).astype(int))
+        sample = select(AtEpoch(plan, 0), positions)
     elements = run(sample).take(_SAMPLED).ignore_errors()
-    first, second = ([digest_tensors(tf.nest.flatten(x)) for x in elements] for _ in range(2))
+    first = [digest_tensors(tf.nest.flatten(element)) for element in elements]
+    second = [digest_tensors(tf.nest.flatten(element)) for element in elements]
     return [stamps, first if first == second else "Python draws random numbers"]
 
 
@@ -117,32 +116,33 @@ def files_opened(plan: Node, run: Run) -> list[np.ndarray]:
         _all_names(names, run)
         for node in walk(plan)
         if can_list_its_files(node)
-        for function in functions_of(node)
+        for function in node.functions
         for names in _names_opened(node, function, run)
     ]
 
 
 def _names_opened(node: Node, function: Function, run: Run) -> Iterator[Node]:
     """A plan for each string that names files which an op opens, or may open."""
-
-    def may_open(op: tf.Operation) -> bool:
-        inner = (
-            inner_op for graph in functions.called_graphs(op) for inner_op in operations_of(graph)
-        )
-        return any(
-            candidate.type == "ReadFile" or "PyFunc" in candidate.type for candidate in (op, *inner)
-        )
-
-    def names_a_file(names: Node) -> bool:
-        first = next(run(names).ignore_errors().as_numpy_iterator(), ())
-        return any(map(os.path.isfile, np.ravel(np.array(tf.nest.flatten(first), object))))
-
     for op in function.graph.get_operations():
         if known := file_names(op):
             yield from (tensors_of(node, function, [name]) for name in known)
-        elif may_open(op):
-            texts = (tensors_of(node, function, [x]) for x in op.inputs if x.dtype == tf.string)
-            yield from filter(names_a_file, texts)
+        elif _may_open_files(op):
+            strings = [tensor for tensor in op.inputs if tensor.dtype == tf.string]
+            for string in strings:
+                names = tensors_of(node, function, [string])
+                if _names_a_file(names, run):
+                    yield names
+
+
+def _may_open_files(op: tf.Operation) -> bool:
+    kinds = {inner.type for inner in (op, *operations_called_by(op))}
+    return any(kind == "ReadFile" or "PyFunc" in kind for kind in kinds)
+
+
+def _names_a_file(names: Node, run: Run) -> bool:
+    """By its first element."""
+    first = next(run(names).ignore_errors().as_numpy_iterator(), ())
+    return any(map(os.path.isfile, np.ravel(np.array(tf.nest.flatten(first), object))))
 
 
 def _all_names(names: Node, run: Run) -> np.ndarray:
@@ -186,7 +186,7 @@ def _code_digest(function: Function) -> str:
     return digest.hexdigest()
 
 
-def _python_content(value: Any, seen: set[int]) -> Any:
+def _python_content(value: Any, seen: set[int]) -> object:
     """Its code and constants, and those of the functions of its own module that it calls."""
     if isinstance(value, (np.ndarray, np.generic)):
         return digest_tensors(value)
@@ -195,7 +195,7 @@ def _python_content(value: Any, seen: set[int]) -> Any:
     if id(value) in seen:
         return None
     seen.add(id(value))
-    parts: Any = ()
+    parts: Sequence[object] = ()
     if type(value) in (tuple, list):
         parts = value
     elif type(value) is dict:
@@ -203,17 +203,18 @@ def _python_content(value: Any, seen: set[int]) -> Any:
     elif isinstance(value, types.CodeType):
         parts = [value.co_code, value.co_names, value.co_consts]
     elif inspect.isfunction(function := getattr(value, "__func__", inspect.unwrap(value))):
-        used = inspect.getclosurevars(function)
-        parts = [function.__code__, function.__defaults__, *used.nonlocals.values()]
-        parts += [
-            item
-            for item in used.globals.values()
-            if getattr(item, "__module__", function.__module__) == function.__module__
-        ]
+        parts = _parts_of_function(function)
     return [_python_content(part, seen) for part in parts]
 
 
-def _value_of(tensor: tf.Tensor, function: Function) -> Any:
+def _parts_of_function(function: types.FunctionType) -> list[object]:
+    used = inspect.getclosurevars(function)
+    module = function.__module__
+    own = [item for item in used.globals.values() if getattr(item, "__module__", module) == module]
+    return [function.__code__, function.__defaults__, *used.nonlocals.values(), *own]
+
+
+def _value_of(tensor: tf.Tensor, function: Function) -> Nest:
     if tensor.dtype == tf.variant:
         return None
     if tensor.dtype != tf.resource:
@@ -225,9 +226,8 @@ def _value_of(tensor: tf.Tensor, function: Function) -> Any:
 def _table_contents(handle: tf.Tensor, function: Function) -> Iterator[np.ndarray]:
     """A look-up may lie in a branch or a loop, so the resource is tried as each kind of table."""
     finds = (op for op in operations_of(function.graph) if op.type == "LookupTableFindV2")
-    for key_type, value_type in dict.fromkeys(
-        (x.inputs[1].dtype, x.outputs[0].dtype) for x in finds
-    ):
+    kinds = dict.fromkeys((find.inputs[1].dtype, find.outputs[0].dtype) for find in finds)
+    for key_type, value_type in kinds:
         with contextlib.suppress(tf.errors.OpError):
             keys, values = tf.raw_ops.LookupTableExportV2(
                 table_handle=handle, Tkeys=key_type, Tvalues=value_type

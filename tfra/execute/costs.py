@@ -1,19 +1,25 @@
-"""Passes that decide the shape of a plan's graph, by what its steps cost."""
+"""Passes that decide the shape of a plan's graph, by what its steps cost.
+
+A *stack* holds many elements in one tensor for each leaf, as a batch does.
+"""
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 import tensorflow as tf
 
-from tfra.common.specs import fixed_bytes, is_dense, is_fixed
-from tfra.compat.functions import Function, operations_of
+from tfra.common.specs import fixed_bytes, is_dense, is_fixed, is_plain
+from tfra.compat.functions import Function
 from tfra.execute.vectorizing.rewrite import LARGEST_BYTES, vectorized
 from tfra.plan.batch import Batch, Group
-from tfra.plan.epochs import Cache, is_filled
+from tfra.plan.cache import Cache
+from tfra.plan.counting import last_batches
 from tfra.plan.map import Map
-from tfra.plan.node import Choice, Node, Transform, derived, walk
-from tfra.plan.replicas import last_batches
-from tfra.plan.source import Sequence, Source
-from tfra.plan.stream import functions_of
+from tfra.plan.node import Choice, Node, Transform, derived, unknown_node, walk
+from tfra.plan.source import SequenceSource, Source
+from tfra.plan.stream import operations_in
 from tfra.plan.zip import Zip
 from tfra.sources.access import Access
 from tfra.sources.csv import CsvReader
@@ -54,43 +60,52 @@ def in_order(node: Node) -> ReadPlan | None:
 @derived
 def largest_read(node: Node) -> int:
     """Roughly, the most bytes that one element takes, here or at any step before."""
-    if isinstance(node, Source):
-        return node.reader.record_bytes
-    if isinstance(node, Cache) and node.is_filled:
-        return node.opened["element bytes"]
-    below = max(map(largest_read, node.children), default=0)
-    if isinstance(node, Group):
-        return below * node.longest_run
-    return max(below, fixed_bytes(node.spec) or 0) if isinstance(node, Map) else below
+    return node.bytes_from([largest_read(child) for child in node.children])
 
 
 @derived
 def request_size(node: Node) -> int:
     """How many positions are best asked for at once."""
     if reading := in_order(node):
-        if isinstance(node, Sequence):
-            return reading.threads or 1
-        fitting = max(1, min(_REQUEST_RECORDS, _REQUEST_BYTES // max(1, largest_read(node))))
-        one_by_one = reading.threads and not reading.in_bulk
-        return max(reading.threads or 1, min(8, fitting) if one_by_one else fitting)
-    if is_shelved(node):
+        return _request_size_of_source(node, reading)
+    if isinstance(node, Cache):
+        return _request_size_of_cache(node)
+    return node.request_size_from([request_size(child) for child in node.children])
+
+
+def _request_size_of_source(source: Node, reading: ReadPlan) -> int:
+    threads = reading.threads or 1
+    if isinstance(source, SequenceSource):
+        return threads
+    if reading.threads and not reading.in_bulk:  # Python reads them one by one.
+        return max(threads, min(8, _records_that_fit(source)))
+    return max(threads, _records_that_fit(source))
+
+
+def _request_size_of_cache(cache: Cache) -> int:
+    if is_shelved(cache):
         return _SHELVED_AT_ONCE
-    if is_filled(node):
-        return max(1, min(_REQUEST_RECORDS, _REQUEST_BYTES // max(1, largest_read(node))))
-    below = min(map(request_size, node.children), default=1)
-    if isinstance(node, Group):
-        return 1 if isinstance(node, Batch) else max(1, below // node.size)
-    if isinstance(node, Cache) and maps_by_record(node.child):
-        is_flat = all(isinstance(x, tf.TensorSpec) and x.shape.rank in (0, 1) for x in node.leaves)
-        return below if is_flat else min(below, _IMAGES_AT_ONCE)
+    if cache.is_filled:
+        return _records_that_fit(cache)
+    below = request_size(cache.child)
+    if maps_by_record(cache.child) and not all(map(_is_flat, cache.leaves)):
+        return min(below, _IMAGES_AT_ONCE)
     return below
+
+
+def _records_that_fit(node: Node) -> int:
+    return max(1, min(_REQUEST_RECORDS, _REQUEST_BYTES // max(1, largest_read(node))))
+
+
+def _is_flat(leaf: tf.TypeSpec) -> bool:
+    return isinstance(leaf, tf.TensorSpec) and leaf.shape.rank in (0, 1)
 
 
 def is_shelved(node: Node) -> bool:
     """Whether it is a cache that holds tensors. Small records are quicker to stack from a store."""
     if not (isinstance(node, Cache) and node.by_position) or node.filename or node.is_filled:
         return False
-    if node.is_automatic and not all(type(leaf) is tf.TensorSpec for leaf in node.leaves):
+    if node.is_automatic and not is_plain(node.spec):
         return False  # A shelf could not tell their size.
     if node.is_automatic and is_fixed(node.spec):
         return False  # A store fills a batch on several threads, and tf.data's `batch` on one.
@@ -106,8 +121,7 @@ def gains_from_a_cache(plan: Node) -> bool:
 def _parses(node: Node) -> bool:
     if isinstance(node, Source):
         return isinstance(node.reader, CsvReader)
-    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
-    return any(op.type.startswith(("Parse", "Resize", "String")) for op in ops)
+    return any(op.type.startswith(("Parse", "Resize", "String")) for op in operations_in(node))
 
 
 @derived
@@ -115,17 +129,37 @@ def stackable(node: Node) -> bool:
     """Whether many elements can come as one stack, which takes no work for each record."""
     if reading := in_order(node):
         return reading.record_from is None
-    if node.is_stream or isinstance(node, Batch) or is_shelved(node):
+    if node.is_stream or node.batch_size or is_shelved(node):
         return False
-    if isinstance(node, Cache) or not fits_a_graph(node):
+    if isinstance(node, Cache) or not fits_a_graph(node):  # It makes stacks of its own.
         return is_fixed(node.spec)
-    if not all(map(stackable, node.children)):
-        return False
-    if isinstance(node, Map):
-        return not isinstance(by_stack(node), str) or _threads_take_stacks(node)
-    if isinstance(node, Choice):
-        return all(child.spec == node.spec for child in node.children)
-    return not isinstance(node, Group) or is_fixed(node.child.spec)
+    return all(map(stackable, node.children)) and _passes_stacks_on(node)
+
+
+@functools.singledispatch
+def _passes_stacks_on(node: Any) -> bool:
+    raise unknown_node(node)
+
+
+@_passes_stacks_on.register(Transform)
+@_passes_stacks_on.register(Zip)
+def _picks_or_pairs(node: Node) -> bool:
+    return node.only_picks
+
+
+@_passes_stacks_on.register
+def _maps_stacks(node: Map) -> bool:
+    return is_vectorized(node) or _threads_take_stacks(node)
+
+
+@_passes_stacks_on.register
+def _stitches_stacks(node: Choice) -> bool:
+    return all(child.spec == node.spec for child in node.children)
+
+
+@_passes_stacks_on.register
+def _folds_stacks(node: Group) -> bool:
+    return is_fixed(node.child.spec)
 
 
 def _threads_take_stacks(node: Map) -> bool:
@@ -141,8 +175,9 @@ def reads_files(node: Node) -> bool:
     """Whether a map does. Their sizes are unknown, so no more than a batch is read at once."""
     if isinstance(node, Cache):
         return False
-    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
-    return any(op.type == "ReadFile" for op in ops) or any(map(reads_files, node.children))
+    if any(op.type == "ReadFile" for op in operations_in(node)):
+        return True
+    return any(map(reads_files, node.children))
 
 
 @derived
@@ -150,8 +185,7 @@ def never_fails(node: Node) -> bool:
     """Whether it only picks records, of which none can be bad."""
     if isinstance(node, Source):
         return not node.reader.may_have_bad_records
-    only_picks = isinstance(node, (Transform, Zip)) and not isinstance(node, (Cache, Group, Map))
-    return only_picks and all(map(never_fails, node.children))
+    return node.only_picks and all(map(never_fails, node.children))
 
 
 def reads_stacks(batch: Batch) -> bool:
@@ -169,13 +203,18 @@ def by_stack(node: Map) -> Function | str:
     return vectorized(node.function)
 
 
+def is_vectorized(node: Map) -> bool:
+    return isinstance(by_stack(node), Function)
+
+
 @derived
 def maps_by_record(node: Node) -> bool:
     """Whether a function of the user's is called for each record."""
     if isinstance(node, Cache):
         return False
-    is_one = isinstance(node, Map) and isinstance(by_stack(node), str)
-    return is_one or reads_files(node) or any(map(maps_by_record, node.children))
+    if isinstance(node, Map) and not is_vectorized(node):
+        return True
+    return reads_files(node) or any(map(maps_by_record, node.children))
 
 
 def runs_in_any_order(node: Map) -> bool:
@@ -189,5 +228,6 @@ def takes_turns(node: Node) -> bool:
     """Whether it has a step that two requests must not be in at once."""
     if reading := in_order(node):
         return bool(reading.threads)
-    is_one = isinstance(node, Map) and not runs_in_any_order(node)
-    return is_one or any(map(takes_turns, node.children))
+    if isinstance(node, Map) and not runs_in_any_order(node):
+        return True
+    return any(map(takes_turns, node.children))

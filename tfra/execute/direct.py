@@ -6,22 +6,28 @@ in tf.data's op here too, since a plain call of the same function may give other
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfra.common.specs import is_fixed
+from tfra.common.types import Element, Leaf, Spec
 from tfra.compat.building import bare_options, dataset_from, parsed, serialized
+from tfra.compat.functions import Function
 from tfra.execute import maps
-from tfra.execute.cache_stores import Stored
+from tfra.execute.cache_stores import Shelved, Stored
 from tfra.execute.collating import as_rows, collated_leaf
 from tfra.execute.costs import by_stack, dense_leaves, is_shelved
 from tfra.execute.routes import RoutedRequest, route
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, rows_of_part
-from tfra.plan.epochs import Cache, seeds_at
+from tfra.plan.cache import Cache
+from tfra.plan.epochs import seeds_at
 from tfra.plan.map import Map
 from tfra.plan.node import Choice, Node, Transform, unknown_node
 from tfra.plan.source import Source
@@ -37,131 +43,157 @@ def rows_at(plan: Node, asked: Request, arithmetic: Arithmetic) -> Rows:
             child.rows if len(child.requests) == 1 else [leaf[own] for leaf in child.rows]
             for child, own in routed.below
         ]
-        routed.rows = _assembled(routed, given)
+        routed.rows = _assembled(routed.node, routed, given)
     return parents_first[0].rows
 
 
-def as_tensor(value: Any, spec: Any) -> Any:
-    if value is None or not isinstance(value, (np.ndarray, np.generic, bytes)):
+def serialized_rows(plan: Node, asked: Request, arithmetic: Arithmetic) -> Rows:
+    """The same, with a string for each value of a leaf that is not dense."""
+    rows = list(rows_at(plan, asked, arithmetic))
+    for number, spec in enumerate(plan.leaves):
+        if not dense_leaves(plan)[number]:
+            texts = [serialized(as_tensor(value, spec), spec).numpy() for value in rows[number]]
+            rows[number] = objects(texts)
+    return rows
+
+
+def as_tensor(value: Leaf, spec: tf.TypeSpec) -> Leaf:
+    if not isinstance(value, (np.ndarray, np.generic, bytes)):
         return value
     return tf.constant(value, spec.dtype)
 
 
-def _assembled(routed: RoutedRequest, given: list[Rows]) -> Rows:
-    node = routed.node
-    if isinstance(node, Source):
-        reader = routed.arithmetic.opened.get(node) or node.reader
-        return reader.read(*node.arguments(routed.asked, routed.arithmetic))
-    if isinstance(node, Cache):
-        return _shelved(node, routed) if is_shelved(node) else _stored(node, routed)
-    if isinstance(node, Group):
-        return _grouped(node, routed, given[0])
-    if isinstance(node, Map):
-        return _mapped(node, routed, given[0])
-    if isinstance(node, Choice):
-        return _stitched(routed, given)
-    if isinstance(node, Zip):
-        return list(itertools.chain(*given))
-    if isinstance(node, Transform):
-        return given[0]
+@functools.singledispatch
+def _assembled(node: Any, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    """A node's rows, from those that its children have `given`."""
     raise unknown_node(node)
 
 
-def _stitched(routed: RoutedRequest, given: list[Rows]) -> Rows:
+@_assembled.register
+def _read(node: Source, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    reader = routed.arithmetic.opened.get(node) or node.reader
+    return reader.read(*node.arguments(routed.asked, routed.arithmetic))
+
+
+@_assembled.register
+def _picked(node: Transform, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    return given[0]
+
+
+@_assembled.register
+def _paired(node: Zip, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    return [leaf for side in given for leaf in side]
+
+
+@_assembled.register
+def _stitched(node: Choice, routed: RoutedRequest, given: list[Rows]) -> Rows:
     """Puts the rows that each child gave back in the order in which they were asked for."""
-    if len(given) == 1 and dense_leaves(routed.below[0][0].node) == dense_leaves(routed.node):
+    children = [child.node for child, _ in routed.below]
+    if len(children) == 1 and dense_leaves(children[0]) == dense_leaves(node):
         return given[0]
-    order = np.concatenate(routed.shares or [[0]]).argsort()
     stitched = []
-    for number, dense in enumerate(dense_leaves(routed.node)):
-        pieces = [
-            rows[number] if dense_leaves(child.node)[number] == dense else objects(rows[number])
-            for rows, (child, _) in zip(given, routed.below, strict=True)
-        ]
-        stitched.append(np.concatenate(pieces)[order])
+    for number, dense in enumerate(dense_leaves(node)):
+        pieces = []
+        for child, rows in zip(children, given, strict=True):
+            is_held_alike = dense_leaves(child)[number] == dense
+            pieces.append(rows[number] if is_held_alike else objects(rows[number]))
+        stitched.append(np.concatenate(pieces)[routed.places])
     return stitched
 
 
-def _grouped(group: Group, routed: RoutedRequest, rows: Rows) -> Rows:
-    how, ends = group.collate, routed.shares.cumsum().tolist()
-    cuts_after = isinstance(group, Batch) and how.needs_whole_batch and group.replicas
+@_assembled.register
+def _grouped(node: Group, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    how = node.collate
+    bounds = list(itertools.pairwise([0, *routed.sizes.cumsum().tolist()]))
+    # Into how many parts a batch is cut after it has been made.
+    parts = node.replicas if isinstance(node, Batch) and how.needs_whole_batch else None
 
-    def batch(number: int, spec: Any, at: int) -> Any:
-        own = rows[number][ends[at - 1] if at else 0 : ends[at]]
-        whole = collated_leaf(how, number, spec, own, dense_leaves(group.child)[number])
-        if not cuts_after:
-            return whole
-        return whole[slice(*rows_of_part(len(own), routed.asked.part[at], cuts_after))]
+    grouped = []
+    for number, spec in enumerate(tf.nest.flatten(how.row_spec)):
+        dense = dense_leaves(node.child)[number]
+        batches = []
+        for (start, stop), part in zip(bounds, routed.asked.part, strict=True):
+            batch = collated_leaf(how, number, spec, given[0][number][start:stop], dense)
+            if parts:
+                batch = batch[slice(*rows_of_part(stop - start, part, parts))]
+            batches.append(batch)
+        grouped.append(as_rows(batches, node.leaves[number]))
+    return grouped
 
-    return [
-        as_rows([batch(number, spec, at) for at in range(len(ends))], group.leaves[number])
-        for number, spec in enumerate(tf.nest.flatten(how.row_spec))
-    ]
 
-
-def _mapped(node: Map, routed: RoutedRequest, rows: Rows) -> Rows:
+@_assembled.register
+def _mapped(node: Map, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    (rows,) = given
     if node.random:
         rows = [*rows, np.stack(seeds_at(routed.asked, node.random, routed.arithmetic), axis=1)]
     spec = node.function.input_spec
 
-    def packed(values: Any) -> Any:
-        return tf.nest.pack_sequence_as(spec, list(map(as_tensor, values, tf.nest.flatten(spec))))
+    if isinstance(vectorized := by_stack(node), Function):
+        stack = tf.data.Dataset.from_tensors(_as_element(rows, spec))
+        return _rows_of_stack(vectorized.apply(stack, None, inline=True))
 
-    if not isinstance(vectorized := by_stack(node), str):
-        stacks = vectorized.apply(tf.data.Dataset.from_tensors(packed(rows)), None, inline=True)
+    if is_fixed(node.child.spec):
+        inputs = tf.data.Dataset.from_tensor_slices(_as_element(rows, spec))
     else:
-        if is_fixed(node.child.spec):
-            inputs = tf.data.Dataset.from_tensor_slices(packed(rows))
-        else:
-            inputs = dataset_from([packed(row) for row in zip(*rows, strict=True)], spec)
-        results = maps.over_elements(node, inputs)
-        if not is_fixed(node.spec):
-            elements = map(tf.nest.flatten, results.with_options(bare_options()))
-            return list(map(as_rows, map(list, zip(*elements, strict=True)), node.leaves))
-        stacks = results.batch(routed.count)
-    return [leaf.numpy() for leaf in tf.nest.flatten(stacks.get_single_element())]
+        inputs = dataset_from([_as_element(row, spec) for row in zip(*rows, strict=True)], spec)
+    results = maps.over_elements(node, inputs)
+    if is_fixed(node.spec):
+        return _rows_of_stack(results.batch(routed.count))
+    return _rows_of_elements(results.with_options(bare_options()), node)
+
+
+def _as_element(values: Iterable[Leaf], spec: Spec) -> Element:
+    pairs = zip(values, tf.nest.flatten(spec), strict=True)
+    return tf.nest.pack_sequence_as(spec, [as_tensor(value, leaf) for value, leaf in pairs])
+
+
+def _rows_of_stack(one_stack: tf.data.Dataset) -> Rows:
+    return [leaf.numpy() for leaf in tf.nest.flatten(one_stack.get_single_element())]
+
+
+def _rows_of_elements(elements: Iterable[Element], node: Node) -> Rows:
+    columns = zip(*(tf.nest.flatten(element) for element in elements), strict=True)
+    return [as_rows(list(column), leaf) for column, leaf in zip(columns, node.leaves, strict=True)]
+
+
+@_assembled.register
+def _cached(node: Cache, routed: RoutedRequest, given: list[Rows]) -> Rows:
+    """It asks its child by itself, and only for what it lacks."""
+    return _shelved(node, routed) if is_shelved(node) else _stored(node, routed)
 
 
 def _shelved(node: Cache, routed: RoutedRequest) -> Rows:
-    shelved, arithmetic = routed.arithmetic.opened[node], routed.arithmetic.outside_the_pass()
+    shelved: Shelved = routed.arithmetic.opened[node]
     slots, back = np.unique(shelved.slots(routed.asked), return_inverse=True)
     absent = slots[shelved.shelf.find_absent(tf.constant(slots)).numpy() == 1]
-    rows = rows_at(shelved.child, shelved.request(absent), arithmetic) if len(absent) else []
     made = {}
-    for slot, values in zip(absent.tolist(), zip(*rows, strict=True), strict=True):
-        element = tf.nest.pack_sequence_as(node.spec, list(map(as_tensor, values, node.leaves)))
-        made[slot] = shelved.keep(slot, element)
+    if len(absent):
+        rows = rows_at(shelved.child, shelved.request(absent), routed.arithmetic.below(node))
+        for slot, values in zip(absent.tolist(), zip(*rows, strict=True), strict=True):
+            made[slot] = shelved.keep(slot, _as_element(values, node.spec))
     elements = [made[slot] if slot in made else shelved.give(slot) for slot in slots.tolist()]
-    columns = zip(*(tf.nest.flatten(elements[at]) for at in back), strict=True)
-    return list(map(as_rows, map(list, columns), node.leaves))
+    return _rows_of_elements((elements[at] for at in back), node)
 
 
 def _stored(node: Cache, routed: RoutedRequest) -> Rows:
-    kept, arithmetic = routed.arithmetic.opened[node], routed.arithmetic.outside_the_pass()
+    kept: Stored = routed.arithmetic.opened[node]
     slots = kept.slots(routed.asked)
-    kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
-    stacks = (
-        kept.store.read_tensors(slots) if node.is_filled else _completed(kept, slots, arithmetic)
-    )
+    if node.is_filled:
+        stacks = kept.store.read_tensors(slots)
+    else:
+        stacks = _completed(kept, slots, routed.arithmetic.below(node))
     return [
         stack.numpy() if dense else as_rows([parsed(text, leaf) for text in stack], leaf)
-        for stack, (leaf, dense) in zip(stacks, kinds, strict=True)
+        for stack, leaf, dense in zip(stacks, node.leaves, dense_leaves(node), strict=True)
     ]
 
 
 def _completed(kept: Stored, slots: np.ndarray, arithmetic: Arithmetic) -> list[tf.Tensor]:
-    node, missing = kept.child, kept.store.missing(slots)
-    kinds = list(zip(node.leaves, dense_leaves(node), strict=True))
-    given = [np.empty(0) for _ in kinds]
+    """The stacks at `slots`, after the store has been given those that it lacked."""
+    missing = kept.store.missing(slots)
+    columns: Sequence[ArrayLike] = [[] for _ in kept.fields]
     if len(missing):
-        given = rows_at(kept.child, kept.request(missing), arithmetic)
-    for number, (leaf, dense) in enumerate(kinds):
-        if not dense:
-            given[number] = objects(
-                [serialized(as_tensor(x, leaf), leaf).numpy() for x in given[number]]
-            )
-    tensors = [
-        tf.constant(values if len(missing) else [], field.dtype)
-        for values, field in zip(given, kept.fields, strict=True)
-    ]
+        columns = serialized_rows(kept.child, kept.request(missing), arithmetic)
+    pairs = zip(columns, kept.fields, strict=True)
+    tensors = [tf.constant(values, field.dtype) for values, field in pairs]
     return kept.store.completed(slots, missing, tensors)

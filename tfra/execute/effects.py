@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -40,7 +40,8 @@ def changes_state(function: Function) -> bool:
 
 def changed_resources(function: Function) -> list[tf.Tensor]:
     """Of those that it has captured, all that it may change."""
-    changed = [x for one in operations(function) if _changes_state(one) for x in one.resources]
+    changing = filter(_changes_state, operations(function))
+    changed = [handle for operation in changing for handle in operation.resources]
     if any(handle is None for handle in changed):
         return [tensor for tensor in function.captured if tensor.dtype == tf.resource]
     return changed
@@ -70,7 +71,7 @@ def is_a_function_of_its_inputs(op: tf.Operation) -> bool:
     """Apart from the files that it reads, and the functions that it calls."""
     if "PyFunc" in op.type or op.type in _PYTHON.split() or is_random_dataset(op):
         return False
-    has_resources = any(x.dtype == tf.resource for x in (*op.inputs, *op.outputs))
+    has_resources = any(tensor.dtype == tf.resource for tensor in (*op.inputs, *op.outputs))
     return not has_resources and (not op.op_def.is_stateful or op.type in _HARMLESS)
 
 
@@ -97,11 +98,11 @@ def with_those_it_calls(operation: Operation) -> Iterator[Operation]:
             yield from with_those_it_calls(inner)
 
 
-def _operations_in(graph: Any, handles: Sequence[tf.Tensor | None]) -> Iterator[Operation]:
+def _operations_in(graph: tf.Graph, handles: Sequence[tf.Tensor | None]) -> Iterator[Operation]:
     arguments = [tensor.name for tensor in graph.inputs if tensor.dtype == tf.resource]
     known = dict(zip(arguments, handles, strict=True)) if len(arguments) == len(handles) else {}
     for op in graph.get_operations():
-        resources = [known.get(x.name) for x in op.inputs if x.dtype == tf.resource]
+        resources = [known.get(tensor.name) for tensor in op.inputs if tensor.dtype == tf.resource]
         if op.type == "Identity" and resources:
             known[op.outputs[0].name] = resources[0]
         yield Operation(op, resources)
@@ -122,6 +123,10 @@ def draws(operation: Operation) -> bool:
     return functions.is_generator_state(resources[0]) and op.type == "RngReadAndSkip"
 
 
+def draws_in(function: Function) -> list[Operation]:
+    return [operation for operation in operations(function) if draws(operation)]
+
+
 def is_random_dataset(op: tf.Operation) -> bool:
     """A `shuffle` or a `random` that a function makes."""
     return "Dataset" in op.type and any(given.name == "seed2" for given in op.op_def.input_arg)
@@ -132,7 +137,9 @@ def seed_of_draw(operation: Operation) -> Hashable | None:
     op, resources = operation
     if resources:
         return generator_seed(resources[0])
-    return None if has_automatic_seeds(op) or not any(seeds_of(op)) else ("op", *seeds_of(op))
+    if has_automatic_seeds(op) or not any(seeds_of(op)):
+        return None
+    return "op", *seeds_of(op)
 
 
 def automatic_seed_of(op: tf.Operation) -> Hashable | None:
@@ -157,8 +164,12 @@ def seeds_of(op: tf.Operation) -> tuple[int | None, int | None]:
         seed2 = seed2.op.inputs[2]
         if tf.get_static_value(seed) == tf.get_static_value(seed2) == 0:
             return 0, tf.int32.max
-    first, second = (tf.get_static_value(tensor) for tensor in (seed, seed2))
-    return None if first is None else int(first), None if second is None else int(second)
+    return _constant(seed), _constant(seed2)
+
+
+def _constant(tensor: tf.Tensor) -> int | None:
+    value = tf.get_static_value(tensor)
+    return None if value is None else int(value)
 
 
 def has_automatic_seeds(op: tf.Operation) -> bool:
@@ -167,7 +178,8 @@ def has_automatic_seeds(op: tf.Operation) -> bool:
     if seeds[1] is None or seeds == (0, 0):
         return False
     number = 0 if seeds == (0, tf.int32.max) else seeds[1]  # as TensorFlow writes (0, 0)
+    if number >= functions.automatic_seeds(op.graph):
+        return False
+    # TensorFlow gives no number twice, so one that two ops have is the user's.
     others = (other for other in op.graph.get_operations() if other is not op)
-    return number < functions.automatic_seeds(op.graph) and not any(
-        "seed2" in other.node_def.attr and seeds_of(other) == seeds for other in others
-    )
+    return not any("seed2" in other.node_def.attr and seeds_of(other) == seeds for other in others)

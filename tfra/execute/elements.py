@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tfra.common.machine import cores
+from tfra.common.rounding import divided_up
 from tfra.common.specs import is_fixed, map_tensors, zeros_of
+from tfra.common.types import Element, Integers
 from tfra.compat.building import batched_spec, no_autograph
 from tfra.execute import costs, maps
 from tfra.execute.cache_stores import Shelved, Stored
@@ -30,13 +32,14 @@ from tfra.execute.graph import (
 from tfra.execute.python_stacks import PythonStacks
 from tfra.execute.requests import Requests, requests_for
 from tfra.plan.arithmetic import Request
-from tfra.plan.batch import Batch, ragged
+from tfra.plan.batch import Batch
+from tfra.plan.cache import Cache
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import Cache, seeds_at
+from tfra.plan.counting import last_batches
+from tfra.plan.epochs import seeds_at
 from tfra.plan.hints import Hint, Prefetch
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Choice, Node, Transform, unknown_node
-from tfra.plan.replicas import last_batches
+from tfra.plan.node import Aligned, Choice, Node, Transform, ragged, unknown_node
 from tfra.plan.slice import Slice
 from tfra.plan.source import Source
 from tfra.plan.windows import Windows
@@ -53,12 +56,12 @@ _WAITING_READS = 3  # one keeps the disk's queue full while the others copy
 _SEPARATED_BYTES = 16 << 20  # of a stack that is read only to be taken apart
 
 
-def positions_of(
+def elements_between(
     node: Node,
     arithmetic: TensorArithmetic,
-    epoch: Any = 0,
-    start: Any = 0,
-    stop: Any = None,
+    epoch: Integers = 0,
+    start: Integers = 0,
+    stop: Integers = None,
     parts: Sequence[int] = (0,),
 ) -> Dataset:
     """Some elements at the index level; of a split plan, the given `parts` of each."""
@@ -153,16 +156,15 @@ def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
         # stacks are handed on while it is there.
         runs = indices.window(run).prefetch(max(2, ahead // run))  # Indices never fail.
         return interleaved(runs, lambda run_indices: mapped(run_indices, read), cores(), run)
-    ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, -(-reading.records_ahead // requests.size)))
+    ahead = max(ahead, min(_MOST_REQUESTS_AHEAD, divided_up(reading.records_ahead, requests.size)))
     indices = indices.prefetch(max(1, int(min(ahead, reading.most_records_ahead / requests.size))))
     if reading.waits_for_disk:
         wait = no_autograph(lambda asked: mapped(Dataset.from_tensors(asked), read))
         return indices.interleave(wait, _WAITING_READS, 1, _WAITING_READS, deterministic=True)
     if request_bytes <= reading.parallel_above_bytes:
         return mapped(indices, read).prefetch(2)
-    return mapped(
-        indices, read, max(2, min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32))
-    )
+    threads = max(2, min(_DECODED_AHEAD_BYTES // request_bytes, 2 * cores(), 32))
+    return mapped(indices, read, threads)
 
 
 def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
@@ -209,7 +211,7 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
         stored = mapped(slots, lambda own: kept.shaped(store.read_tensors(own)), max(2, cores()))
         return with_spec(stored, stack_spec)
 
-    def look_up(slots: tf.Tensor) -> Any:
+    def look_up(slots: tf.Tensor) -> Element:
         tensors, found = store.try_reading(slots)
         return slots, kept.shaped(tensors), tf.reshape(found, [])
 
@@ -219,20 +221,22 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
         if costs.stackable(child) and is_fixed(child.spec):
             return mapped(stacks(child, asked), lambda stack: tuple(tf.nest.flatten(stack)))
         rows, count = elements(child, asked), tf.size(missing, tf.int64)
-        rows = (
-            with_spec(rows, kept.stored_spec) if is_fixed(child.spec) else mapped(rows, kept.stored)
-        )
+        if is_fixed(child.spec):
+            rows = with_spec(rows, kept.stored_spec)
+        else:
+            rows = mapped(rows, kept.stored)
         size = tf.maximum(count, 1)
         nothing = Dataset.from_tensors(zeros_of(spec, unknown=0)).take(size - count)
-        return with_spec(all_or_none(rows, size).batch(size), spec).concatenate(
-            with_spec(nothing, spec)
-        )
+        stack = all_or_none(rows, size).batch(size)
+        return with_spec(stack, spec).concatenate(with_spec(nothing, spec))
 
     def filled(slots: tf.Tensor) -> Dataset:
         missing = tf.reshape(store.find_missing(slots), [-1])
-        return mapped(computed(missing), lambda x: kept.shaped(store.completed(slots, missing, x)))
+        return mapped(
+            computed(missing), lambda stacks: kept.shaped(store.completed(slots, missing, stacks))
+        )
 
-    def stack(looked_up: Any) -> Dataset:
+    def stack(looked_up: Element) -> Dataset:
         slots, tensors, found = looked_up
         return either(found > 0, lambda: Dataset.from_tensors(tensors), lambda: filled(slots), spec)
 
@@ -309,7 +313,7 @@ def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
     return Dataset.choose_from_datasets(streams, choices.unbatch())
 
 
-def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
+def _stitch(choices_and_stacks: tuple[Element, ...]) -> Element:
     """Puts the rows that each child gave back in the order in which they were asked for."""
     choices, *given = choices_and_stacks
     rows = tf.dynamic_partition(tf.range(tf.size(choices)), tf.cast(choices, tf.int32), len(given))
@@ -320,9 +324,8 @@ def _stitch(choices_and_stacks: tuple[Any, ...]) -> Any:
 @_pipeline_of.register
 def _windows(node: Windows, requests: Requests, stacked: bool) -> Dataset:
     def expand(asked: Request) -> Request:
-        positions = node.runs(asked, requests.arithmetic)[0][:, None] + run_of(
-            node.size, step=node.stride
-        )
+        firsts, _ = node.runs(asked, requests.arithmetic)
+        positions = firsts[:, None] + run_of(node.size, step=node.stride)
         offsets = tf.repeat(asked.epoch_offset, node.size)
         return Request(tf.reshape(positions, [-1]), offsets, tf.zeros_like(offsets))
 
@@ -355,7 +358,7 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
         return request_at(run_of(size, first, node.stride), batch.epoch_offset)
 
     parts = node.parts_read
-    most = -(-max(node.size, node.last_size) // parts)
+    most = divided_up(max(node.size, node.last_size), parts)
     records = requests.then(expand, size=min(most, node.child.length or most), single=False)
     records = records.but(ascending=records.ascending and node.stride == 1)
     if costs.reads_stacks(node):
@@ -369,9 +372,17 @@ def _batches(node: Batch, requests: Requests) -> Dataset:
     if all_alike or comes_last:
         return collated(node, all_or_none(rows, most) if requests.paired else rows, most)
 
-    # A short batch may come anywhere, so each element carries the size of its own.
-    sizes = records.map(lambda asked: tf.fill([n := tf.size(asked.position, tf.int64)], n))
-    return Dataset.zip((sizes.unbatch(), rows)).group_by_window(
+    return _grouped_by_size(node, records, rows, most)
+
+
+def _grouped_by_size(node: Batch, records: Requests, rows: Dataset, most: int) -> Dataset:
+    """A short batch may come anywhere, so each element carries the size of its own."""
+
+    def sizes_of(asked: Request) -> tf.Tensor:
+        size = tf.size(asked.position, tf.int64)
+        return tf.fill([size], size)
+
+    return Dataset.zip((records.map(sizes_of).unbatch(), rows)).group_by_window(
         key_func=no_autograph(lambda size, _: size),
         reduce_func=no_autograph(
             lambda _, window: collated(node, mapped(window, lambda pair: pair[1]), most)
@@ -388,7 +399,7 @@ def _filled_up_and_cut(node: Batch, records: Requests) -> Dataset:
         rows = tf.minimum(run_of(most), tf.size(asked.position, tf.int64) - 1)
         return Request(*(tf.gather(field, rows) for field in asked))
 
-    def cut(pair: tuple[tf.Tensor, Any]) -> Any:
+    def cut(pair: tuple[tf.Tensor, Element]) -> Element:
         size, batch = pair
         return map_tensors(lambda leaf: first_rows(leaf, size), batch)
 

@@ -7,11 +7,12 @@ ignores errors, at any later step, must lose only the bad record.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tfra.common.specs import zeros_of
+from tfra.common.types import Element
 from tfra.compat.building import batched_spec, unbatched_spec
 from tfra.execute.graph import flat_mapped, int64, scanned, with_spec
 from tfra.execute.requests import Requests
@@ -37,7 +38,7 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
     both = [with_spec(dataset, (_LABEL_SPEC, spec)) for dataset in (made, asked)]
     by_turns = Dataset.choose_from_datasets(both, Dataset.range(2).repeat()).ignore_errors()
 
-    def keep_if_failed(follows_a_stack: tf.Tensor, element: Any) -> Any:
+    def keep_if_failed(follows_a_stack: tf.Tensor, element: Element) -> Element:
         (is_stack, request), stack = element
         span = {"begin": int64([0]), "size": tf.where(follows_a_stack, int64([0]), int64([-1]))}
         return is_stack, (Request(*(tf.slice(field, **span) for field in request)), stack)
@@ -45,7 +46,7 @@ def retried_singly(stacks_for: Callable[[Requests], Dataset], requests: Requests
     def one_by_one(failed: Request) -> Dataset:
         return with_spec(stacks_for(requests.each_of(Dataset.from_tensor_slices(failed))), spec)
 
-    def with_retries(outcome: tuple[Request, Any]) -> Dataset:
+    def with_retries(outcome: tuple[Request, Element]) -> Dataset:
         failed, stack = outcome
         if_any_failed = Dataset.from_tensors(failed).take(tf.size(failed.position, tf.int64))
         retries = flat_mapped(if_any_failed, one_by_one)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 import tempfile
 import threading
 import weakref
@@ -25,7 +26,9 @@ from tfra.storage.diskcache.entries import Entry, digest
 from tfra.storage.diskcache.leases import LOCAL_CACHE
 from tfra.storage.locks import locked
 
-_FIRST_SLOTS, _GROWTH = 1 << 20, 16  # The table of a store takes room only where it is used.
+_FIRST_SLOTS = 1 << 20  # The table of a store takes room only where it is used.
+_GROWTH = 16
+_MOST_SLOTS = 1 << 41
 _STACK_BYTES, _MOST_IN_A_STACK, _OF_UNKNOWN_SIZE = 4 << 20, 1024, 16
 
 Elements = Callable[[], tf.data.Dataset]
@@ -34,6 +37,10 @@ Elements = Callable[[], tf.data.Dataset]
 class Filled(NamedTuple):
     stored: Stored
     length: int
+
+    @property
+    def bytes_held(self) -> int:
+        return self.stored.bytes_held
 
 
 def in_memory(stream: Node, elements: Elements) -> Filled:
@@ -78,13 +85,13 @@ def in_an_entry(stream: Node, elements: Elements, entry: Entry) -> Filled:
             filled = _repairing(Filled(new_store(slots), length), elements)
     for smaller in _sizes_below(slots):
         _entry_with(smaller, entry).remove()
-    vars(filled.stored)["lease"] = lease
+    filled.stored.held = lease
     return filled
 
 
 def entries_of(entry: Entry) -> set[Entry]:
     """All that `in_an_entry` may use."""
-    return {entry, *(_entry_with(slots, entry) for slots in _sizes_below(2**41))}
+    return {entry, *(_entry_with(slots, entry) for slots in _sizes_below(_MOST_SLOTS))}
 
 
 def _entry_with(slots: int, entry: Entry) -> Entry:
@@ -104,10 +111,10 @@ def _slots_for(length: int) -> int:
 
 def _counts_in(note: str) -> tuple[int, int]:
     """The slots, and the elements or -1. A note that is damaged counts as none."""
-    for slots in _sizes_below(2**41):
-        length = note.removeprefix(f"{slots} ").removesuffix("\n")
-        if note == f"{slots} {length}\n" and (length.isdecimal() or length == "-1"):
-            return (slots, int(length)) if int(length) <= slots else (_FIRST_SLOTS, -1)
+    if numbers := re.fullmatch(r"(\d{1,19}) (-1|\d{1,19})\n", note):
+        slots, length = map(int, numbers.groups())
+        if slots in _sizes_below(_MOST_SLOTS) and length <= slots:
+            return slots, length
     return _FIRST_SLOTS, -1
 
 
@@ -135,11 +142,9 @@ def _filled(
 
 def _stack_size(stored: Stored) -> int:
     size = fixed_bytes(stored.stored_spec)
-    return (
-        int(np.clip(_STACK_BYTES // max(1, size), 1, _MOST_IN_A_STACK))
-        if size
-        else _OF_UNKNOWN_SIZE
-    )
+    if not size:
+        return _OF_UNKNOWN_SIZE
+    return int(np.clip(_STACK_BYTES // size, 1, _MOST_IN_A_STACK))
 
 
 def _stacks(stored: Stored, elements: Elements) -> tf.data.Dataset:

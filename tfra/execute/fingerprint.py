@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import re
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import describe_spec
+from tfra.common.types import Leaf
 from tfra.execute.routes import route
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.node import Node, walk
+from tfra.plan.node import Node, walk, walk_down_to
 from tfra.plan.patches import Patches
 from tfra.plan.randomness import Randomness
 from tfra.plan.select import Select
@@ -36,6 +38,23 @@ _WHOLE_BYTES, _SAMPLE_BYTES = 4 << 20, 64 << 20
 _CONTENT: weakref.WeakKeyDictionary[Node, dict[bool, str]] = weakref.WeakKeyDictionary()
 
 
+class Line(NamedTuple):
+    """A line of a fingerprint, taken apart again."""
+
+    kind: str
+    fields: dict[str, str]
+
+    def with_fields(self, changed: dict[str, str]) -> Line:
+        return Line(self.kind, self.fields | changed)
+
+
+def parsed_line(text: str) -> Line:
+    kind, _, rest = text.removesuffix(")").partition("(")
+    # A value may have commas, but never an equals sign.
+    pairs = (field.partition("=") for field in re.split(r", (?=\w+=)", rest) if field)
+    return Line(kind, {name: value for name, _, value in pairs})
+
+
 def fingerprint(plan: Node, version: int = VERSION) -> list[str]:
     """A line for each node, after those of its children."""
     return _lines(plan, as_given=version < _FIRST_WITHOUT_MADE_UP_ORDERS)
@@ -47,28 +66,35 @@ def exact_fingerprint(plan: Node) -> list[str]:
 
 
 def _lines(plan: Node, as_given: bool) -> list[str]:
-    def picks(node: Node) -> bool:
+    def is_sampled_through(node: Node) -> bool:
         """What lies below such a node is sampled through it, so that no more is read."""
         if isinstance(node, Select):
             return as_given or node.arrangement is None
         return isinstance(node, Patches)
 
-    sampled = set(walk(plan, below=lambda node: () if picks(node) else node.children))
+    sampled = set(walk_down_to(is_sampled_through, plan))
+
+    def has_content(node: Node) -> bool:
+        if isinstance(node, Source):
+            return node in sampled or isinstance(node.reader, MemoryReader)
+        return node in sampled and is_sampled_through(node)
+
     lines: list[str] = []
-    numbers: dict[Node, int] = {}
+    line_numbers: dict[Node, int] = {}
     for node in walk(plan):
-        if not (identity := node.identity()):
-            numbers[node] = numbers[node.children[0]]
+        identity = node.identity()
+        if identity is None:
+            line_numbers[node] = line_numbers[node.children[0]]
             continue
         given = identity.fields if as_given else _without_made_up_orders(node, identity.fields)
         fields = {name: in_words(name, value) for name, value in given.items()}
-        in_memory = isinstance(node, Source) and isinstance(node.reader, MemoryReader)
-        if in_memory or (node in sampled and (isinstance(node, Source) or picks(node))):
+        if has_content(node):
             fields["content"] = _content(node, as_given)
-        if (back := [len(lines) - numbers[child] for child in node.children]) not in ([], [1]):
-            fields["lines_back"] = back
+        lines_back = [len(lines) - line_numbers[child] for child in node.children]
+        if lines_back not in ([], [1]):
+            fields["lines_back"] = lines_back
         shown = (f"{name}={value}" for name, value in fields.items() if value is not False)
-        numbers[node] = len(lines)
+        line_numbers[node] = len(lines)
         lines.append(f"{identity.kind}({', '.join(shown)})")
     return lines
 
@@ -79,12 +105,13 @@ def _without_made_up_orders(node: Node, fields: dict[str, Any]) -> dict[str, Any
         fields = fields | {"inner_seeds": node.inner_seeds}
     if isinstance(node, Stream) and node.inner_orders:
         fields = fields | {"inner_orders": list(node.inner_orders)}
-    if getattr(node, "arrangement", None) or any(order.is_translated for order in node.random):
-        return {k: v for k, v in fields.items() if k not in ("seed", "seeds", "positions")}
+    if node.arrangement or any(order.is_translated for order in node.random):
+        made_up = "seed", "seeds", "positions"
+        return {name: value for name, value in fields.items() if name not in made_up}
     return fields
 
 
-def in_words(name: str, value: Any) -> Any:
+def in_words(name: str, value: object) -> object:
     if isinstance(value, np.ndarray):
         return hashlib.blake2b(np.ascontiguousarray(value).data, digest_size=6).hexdigest()
     return describe_spec(value) if name in ("spec", "to") else value
@@ -106,24 +133,30 @@ def _content(node: Node, as_given: bool) -> str:
     """Of records, not of paths or times, so that it survives a move or a copy."""
     known = _CONTENT.setdefault(node, {})
     if as_given not in known:
-        if isinstance(node, Source) and isinstance(node.reader, MemoryReader):
-            listing = node.sorted_by or (None if as_given else node.arrangement)
-            rows = listing.rows_by_name.values if listing else None
-            known[as_given] = digest_tensors(node.reader.tensors, rows)
-        else:
-            starts = getattr(getattr(node, "reader", None), "starts", None)
-            known[as_given] = _digest_of_files(node, starts, _SameEverywhere(as_given=as_given))
+        known[as_given] = _digest_of_records(node, as_given)
     return known[as_given]
+
+
+def _digest_of_records(node: Node, as_given: bool) -> str:
+    arithmetic = _SameEverywhere(as_given=as_given)
+    if not isinstance(node, Source):
+        return _digest_of_files(node, None, arithmetic)
+    if not isinstance(node.reader, MemoryReader):
+        return _digest_of_files(node, getattr(node.reader, "starts", None), arithmetic)
+    listing = node.sorted_by
+    if listing is None and not as_given:
+        listing = node.arrangement
+    return digest_tensors(node.reader.tensors, listing.rows_by_name.values if listing else None)
 
 
 def _digest_of_files(node: Node, starts: np.ndarray | None, arithmetic: Arithmetic) -> str:
     digest = hashlib.sha256(b"" if starts is None else starts.tobytes())
     if length := node.length:
-        first_look = _spread(length, 4)
-        size = sum(map(len, _stored_bytes(node, first_look, arithmetic))) // len(first_look)
-        sample = sample_of(
-            length, max(1, size), _spread(length, 1024) if starts is None else starts
-        )
+        few = _spread(length, 4)
+        record_bytes = sum(map(len, _stored_bytes(node, few, arithmetic))) // len(few)
+        if starts is None:
+            starts = _spread(length, 1024)
+        sample = sample_of(length, max(1, record_bytes), starts)
         for piece in _stored_bytes(node, sample, arithmetic):
             digest.update(piece)
     return digest.hexdigest()[:12]
@@ -141,7 +174,7 @@ class _SameEverywhere(Arithmetic):
 
 
 def _stored_bytes(node: Node, positions: np.ndarray, arithmetic: Arithmetic) -> Iterator[bytes]:
-    for routed in route(node, Request.at(positions), arithmetic, True):
+    for routed in route(node, Request.at(positions), arithmetic, past_caches=True):
         if isinstance(routed.node, Source) and isinstance(routed.node.reader, FileReader):
             (indices,) = routed.node.arguments(routed.asked, routed.arithmetic)
             yield from _readable_bytes(routed.node.reader, indices)
@@ -160,7 +193,7 @@ def _readable_bytes(reader: FileReader, indices: np.ndarray) -> Iterator[bytes]:
             yield from _bytes_of(leaf)
 
 
-def _bytes_of(value: Any) -> Iterator[bytes]:
+def _bytes_of(value: Leaf) -> Iterator[bytes]:
     if isinstance(value, tf.RaggedTensor):
         value = np.asarray(value.numpy())
     if not isinstance(value, np.ndarray):

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 import tensorflow as tf
 
-from tfra.execute.fingerprint import in_words, sample_of
-from tfra.plan.node import Node
+from tfra.execute.fingerprint import Line, in_words, sample_of
+from tfra.plan.node import Identity, Node
 from tfra.plan.source import Source
 from tfra.sources.access import Access
 from tfra.sources.columns import ColumnType
 from tfra.sources.digests import digest_tensors
 from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
+from tfra.sources.reader import Reader
 from tfra.sources.tfrecord import TFRecordReader
 
 _DRAW = "{kind}(seed={seed}, {records} records, labels {labels}, shares {shares})"
@@ -45,19 +47,37 @@ def fingerprint_1(plan: Node, most: int) -> list[str]:
     lines: list[str] = []
     waiting = [plan]
     while waiting and len(lines) <= most:
-        waiting += (node := waiting.pop()).children
+        node = waiting.pop()
+        waiting += node.children
         if identity := node.identity():
-            kind, fields = identity.kind, {k: in_words(k, v) for k, v in identity.fields.items()}
-            fields |= {"kind": kind, "one_order": ", one order" if fields.get("one_order") else ""}
-            reader = node.reader if isinstance(node, Source) else None
-            line = _DRAW if "shares" in fields else _LINES.get(kind, kind)
-            lines.append(line.format(**fields, content=_content(reader)))
+            lines.append(_line_of(node, identity))
     return lines[::-1]
 
 
-def _content(reader: object) -> str:
+def _line_of(node: Node, identity: Identity) -> str:
+    fields = {name: in_words(name, value) for name, value in identity.fields.items()}
+    fields["kind"] = identity.kind
+    fields["one_order"] = ", one order" if fields.get("one_order") else ""
+    fields["content"] = _content(node.reader) if isinstance(node, Source) else ""
+    if "shares" in fields:
+        return _DRAW.format(**fields)
+    return _LINES.get(identity.kind, identity.kind).format(**fields)
+
+
+def parsed_line_1(text: str) -> Line:
+    """By the template that it was made from. Any other line has no fields."""
+    for kind, template in _LINES.items():
+        literal = re.escape(template.replace("{kind}", kind))
+        if fields := re.fullmatch(re.sub(r"\\{(\w+)\\}", r"(?P<\1>.*?)", literal), text):
+            return Line(kind, fields.groupdict())
+    return Line(text, {})
+
+
+def _content(reader: Reader) -> str:
+    if isinstance(reader, MemoryReader):
+        return digest_tensors(reader.tensors)
     if not isinstance(reader, FileReader):
-        return digest_tensors(reader.tensors) if isinstance(reader, MemoryReader) else ""
+        return ""
     if isinstance(reader, TFRecordReader):
         size = reader.stored_bytes // max(1, reader.length)
     else:

@@ -19,27 +19,27 @@ from tfra.plan.node import Node
 from tfra.plan.source import sources_in
 from tfra.sources.file_reader import FileReader
 
-_ELEMENTS_BETWEEN_LOOKS = 1024
-_PAUSE_BY_LOOK = 100  # So looking takes a hundredth of the time at most.
+_ELEMENTS_BETWEEN_CHECKS = 1024
+_PAUSE_FACTOR = 100  # So checking takes a hundredth of the time at most.
 
 
 def ignoring_errors(elements: tf.data.Dataset, plan: Node, log_warning: bool) -> tf.data.Dataset:
     """`elements` is a pass over `plan`. It ends with an error soon after a file is lost."""
     readers = [source.reader for source in sources_in(plan)]
-    watch = _Watch([reader for reader in readers if isinstance(reader, FileReader)])
-    if not watch.readers:
+    checker = _FileChecker([reader for reader in readers if isinstance(reader, FileReader)])
+    if not checker.readers:
         return elements.ignore_errors(log_warning)
 
     def may_go_on(number: np.ndarray) -> np.ndarray:
-        return np.array(watch.seems_well())
+        return np.array(checker.seems_well())
 
     def require_files(number: np.ndarray) -> np.ndarray:
-        watch.require_files()
+        checker.require_files()
         return np.array(False)
 
     # Each attempt at an element takes a turn, whether it fails or not.
     rounds = tf.data.Dataset.range(MAX_LENGTH).take_while(_asking(may_go_on))
-    turns = flat_mapped(rounds, lambda _: tf.data.Dataset.range(1).repeat(_ELEMENTS_BETWEEN_LOOKS))
+    turns = flat_mapped(rounds, lambda _: tf.data.Dataset.range(1).repeat(_ELEMENTS_BETWEEN_CHECKS))
     kept = tf.data.Dataset.choose_from_datasets([elements], turns).ignore_errors(log_warning)
     check = tf.data.Dataset.range(1).filter(_asking(require_files))
     nothing = flat_mapped(check, lambda _: elements.take(0))
@@ -49,12 +49,17 @@ def ignoring_errors(elements: tf.data.Dataset, plan: Node, log_warning: bool) ->
 def _asking(question: Callable[[np.ndarray], np.ndarray]) -> Callable[[tf.Tensor], tf.Tensor]:
     # The graph must hold the function, of which TensorFlow keeps only a weak reference.
     tf.compat.v1.add_to_collection("tfra_callbacks", question)
-    return no_autograph(lambda n: tf.reshape(call_python(question, [n], [tf.bool])[0], []))
+
+    def ask(number: tf.Tensor) -> tf.Tensor:
+        (answer,) = call_python(question, [number], [tf.bool])
+        return tf.reshape(answer, [])
+
+    return no_autograph(ask)
 
 
-class _Watch:
+class _FileChecker:
     def __init__(self, readers: list[FileReader]) -> None:
-        self.readers, self._next_look = readers, 0.0
+        self.readers, self._next_check = readers, 0.0
 
     def require_files(self) -> None:
         for reader in self.readers:
@@ -62,11 +67,11 @@ class _Watch:
 
     def seems_well(self) -> bool:
         start = time.monotonic()
-        if start < self._next_look:
+        if start < self._next_check:
             return True
         try:
             self.require_files()
         except OSError:
             return False
-        self._next_look = start + _PAUSE_BY_LOOK * (time.monotonic() - start)
+        self._next_check = start + _PAUSE_FACTOR * (time.monotonic() - start)
         return True

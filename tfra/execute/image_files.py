@@ -16,7 +16,9 @@ _SIGNATURES = [b"\xff\xd8", b"\x89P", b"GI", b"BM", b"RI", b"\xff\x0a", b"\0\0"]
 def naming_bad_images(function: Function) -> Function:
     if not any(map(_reads_an_image, function.graph.get_operations())):
         return function
-    return Function.own(lambda x: function.inline(x, _checked), function.input_spec, function)
+    return Function.own(
+        lambda element: function.inline(element, _checked), function.input_spec, function
+    )
 
 
 def _reads_an_image(op: tf.Operation) -> bool:

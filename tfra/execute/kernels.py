@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from tfra.compat.functions import CALLS, Function, called_graphs, replay
 from tfra.native import images
@@ -33,7 +34,7 @@ def with_faster_kernels(function: Function) -> Function:
     return _REWRITTEN[function]
 
 
-def _gains(graph: Any) -> bool:
+def _gains(graph: tf.Graph) -> bool:
     return any(_kernel_for(op) or _is_a_call_that_gains(op) for op in graph.get_operations())
 
 
@@ -64,12 +65,14 @@ def _warp(interpolation: str, fill_mode: str) -> Kernel | None:
         return None
     modes = {"interpolation": interpolation, "fill_mode": fill_mode}
     transforms = np.array([[0.9, -0.4, 2, 0.5, 1.3, -3, 0, 0], [7, 1, -60, 2, 5, -9, 0.01, -0.02]])
-    sample: dict[str, Any] = {"images": _sample(), "transforms": transforms.astype(np.float32)}
+    sample: dict[str, ArrayLike] = {
+        "images": _sample(),
+        "transforms": transforms.astype(np.float32),
+    }
     sample |= {"output_shape": np.array([19, 21], np.int32), "fill_value": np.float32(0.7)}
     kernel = functools.partial(images.warp, **modes)
-    return _if_same(
-        kernel, functools.partial(tf.raw_ops.ImageProjectiveTransformV3, **modes), sample
-    )
+    op = functools.partial(tf.raw_ops.ImageProjectiveTransformV3, **modes)
+    return _if_same(kernel, op, sample)
 
 
 @functools.cache
@@ -77,7 +80,7 @@ def _resize(align_corners: bool, half_pixel_centers: bool) -> Kernel | None:
     if align_corners and half_pixel_centers:  # TensorFlow's op has the error for that.
         return None
     modes = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
-    sample = {"images": _sample(), "size": np.array([9, 40], np.int32)}
+    sample: dict[str, ArrayLike] = {"images": _sample(), "size": np.array([9, 40], np.int32)}
     kernel = functools.partial(images.resize, **modes)
     return _if_same(kernel, functools.partial(tf.raw_ops.ResizeBilinear, **modes), sample)
 
@@ -85,9 +88,10 @@ def _resize(align_corners: bool, half_pixel_centers: bool) -> Kernel | None:
 @functools.cache
 def _flip(axis: int) -> Kernel | None:
     def kernel(condition: tf.Tensor, t: tf.Tensor, e: tf.Tensor) -> tf.Tensor:
+        """With SelectV2's names: `t` has the flipped images, and `e` the original ones."""
         return images.flip(e, axis, tf.broadcast_to(tf.reshape(condition, [-1]), tf.shape(e)[:1]))
 
-    sample = {
+    sample: dict[str, ArrayLike] = {
         "condition": np.array([True, False]).reshape(2, 1, 1, 1),
         "t": np.flip(_sample(), axis),
     }
@@ -113,7 +117,7 @@ def _sample() -> np.ndarray:
     return np.random.default_rng(0).uniform(0, 255, (2, 17, 23, 3)).astype(np.float32)
 
 
-def _if_same(kernel: Kernel, op: Kernel, sample: dict[str, Any]) -> Kernel | None:
+def _if_same(kernel: Kernel, op: Kernel, sample: dict[str, ArrayLike]) -> Kernel | None:
     with tf.init_scope(), tf.device("CPU:0"):
         tensors = {name: tf.constant(value) for name, value in sample.items()}
         is_same = kernel(**tensors).numpy().tobytes() == op(**tensors).numpy().tobytes()

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfra.common.specs import is_fixed
+from tfra.common.specs import is_fixed, is_plain
+from tfra.common.types import Element
 from tfra.compat.functions import Function, flat_tensors, needed_ops, replay
-from tfra.plan.batch import Batch, Group, stacking
-from tfra.plan.epochs import Cache
+from tfra.plan.batch import Batch, stacking
 from tfra.plan.map import Map
 from tfra.plan.node import Node, Transform
 from tfra.plan.source import Source
@@ -22,68 +23,96 @@ from tfra.sources.file_reader import FileReader
 
 def narrowed(plan: Node, leaves: Sequence[int]) -> Node:
     """Its elements with just these leaves, which are in order, in a structure of any kind."""
-    if isinstance(plan, Source) and len(leaves) == len(plan.leaves):
-        return plan
-    if isinstance(plan, Source) and isinstance(plan.reader, FileReader):
-        return dataclasses.replace(plan, reader=plan.reader.narrowed(leaves))
-    if isinstance(plan, Map) and _is_plain(plan.spec):
-        return tensors_of(plan, plan.function, [plan.function.graph.outputs[n] for n in leaves])
-    if isinstance(plan, Transform) and not isinstance(plan, (Cache, Group, Map)):
-        return plan.with_children(narrowed(plan.child, leaves))
-    if isinstance(plan, Batch) and _only_stacks(plan, leaves):
-        records = narrowed(plan.child, leaves)
-        return dataclasses.replace(plan, child=records, collate=stacking(records))
-    if isinstance(plan, Zip):
-        sides, first = [], 0
-        for child in plan.children:
-            own = [n - first for n in leaves if 0 <= n - first < len(child.leaves)]
-            if own:
-                sides.append(narrowed(child, own))
-            first += len(child.leaves)
-        return zip_plans(tuple(sides))
+    if narrower := _reading_less(plan, leaves):
+        return narrower
     return _mapped(plan, lambda element: tuple(tf.nest.flatten(element)[n] for n in leaves))
 
 
-def _only_stacks(batch: Batch, leaves: Sequence[int]) -> bool:
-    rows, records = tf.nest.flatten(batch.collate.row_spec), batch.child.leaves
-    return all(is_fixed(records[n]) and records[n] == rows[n] for n in leaves)
+@functools.singledispatch
+def _reading_less(node: Any, leaves: Sequence[int]) -> Node | None:
+    """None is always right: the node is then computed whole."""
+    return None
+
+
+@_reading_less.register
+def _source(node: Source, leaves: Sequence[int]) -> Node | None:
+    if len(leaves) == len(node.leaves):
+        return node
+    if isinstance(node.reader, FileReader):
+        return dataclasses.replace(node, reader=node.reader.narrowed(leaves))
+    return None
+
+
+@_reading_less.register
+def _transform(node: Transform, leaves: Sequence[int]) -> Node | None:
+    return node.with_children(narrowed(node.child, leaves)) if node.only_picks else None
+
+
+@_reading_less.register
+def _map(node: Map, leaves: Sequence[int]) -> Node | None:
+    if not is_plain(node.spec):
+        return None
+    return tensors_of(node, node.function, [node.function.graph.outputs[n] for n in leaves])
+
+
+@_reading_less.register
+def _zip(node: Zip, leaves: Sequence[int]) -> Node:
+    sides = []
+    first = 0
+    for child in node.children:
+        own = [n - first for n in leaves if 0 <= n - first < len(child.leaves)]
+        if own:
+            sides.append(narrowed(child, own))
+        first += len(child.leaves)
+    return zip_plans(tuple(sides))
+
+
+@_reading_less.register
+def _batch(node: Batch, leaves: Sequence[int]) -> Node | None:
+    rows = tf.nest.flatten(node.collate.row_spec)
+    records = node.child.leaves
+    if not all(is_fixed(records[n]) and records[n] == rows[n] for n in leaves):
+        return None
+    child = narrowed(node.child, leaves)
+    return dataclasses.replace(node, child=child, collate=stacking(child))
 
 
 def tensors_of(node: Node, function: Function, tensors: Sequence[tf.Tensor]) -> Node:
     """`node` as a map that gives these tensors of its function."""
-    graph, (child, *_) = function.graph, node.children
-    if node.random or node.is_stream or not _is_plain(child.spec):
+    graph = function.graph
+    child = node.children[0]
+    if node.random or node.is_stream or not is_plain(child.spec):
+        return _from_whole_elements(node, function, tensors)
 
-        def whole(element: Any) -> Any:
-            inputs = [*flat_tensors(function.input_spec, element), *function.captured]
-            return tuple(replay(graph, inputs, tensors))
-
-        pruned = Function.own(whole, function.input_spec, function)
-        if isinstance(node, Stream):
-            changes = {"arguments": {"map_func": pruned}, "element_spec": pruned.output_spec}
-            return dataclasses.replace(node, method="map", **changes)
-        return dataclasses.replace(node, function=pruned)  # type: ignore[call-arg]
     needed = set(needed_ops(graph, tensors))
     used = [n for n in range(len(child.leaves)) if graph.inputs[n].op in needed] or [0]
-
     if [graph.inputs[n].name for n in used] == [tensor.name for tensor in tensors]:
         return narrowed(child, used)
 
-    def compute(element: Any) -> Any:
+    def compute(element: Element) -> Element:
         given = dict(zip(used, tf.nest.flatten(element), strict=True))
-        inputs = [*map(given.get, range(len(child.leaves))), *function.captured]
-        return tuple(replay(graph, inputs, tensors))
+        inputs = [given.get(n) for n in range(len(child.leaves))]
+        return tuple(replay(graph, [*inputs, *function.captured], tensors))
 
     return _mapped(narrowed(child, used), compute, function)
 
 
-def _mapped(plan: Node, body: Callable[[Any], Any], origin: Function | None = None) -> Node:
+def _from_whole_elements(node: Node, function: Function, tensors: Sequence[tf.Tensor]) -> Node:
+    def compute(element: Element) -> Element:
+        inputs = [*flat_tensors(function.input_spec, element), *function.captured]
+        return tuple(replay(function.graph, inputs, tensors))
+
+    pruned = Function.own(compute, function.input_spec, function)
+    if isinstance(node, Stream):
+        return dataclasses.replace(
+            node, method="map", arguments={"map_func": pruned}, element_spec=pruned.output_spec
+        )
+    assert isinstance(node, Map)
+    return dataclasses.replace(node, function=pruned)
+
+
+def _mapped(plan: Node, body: Callable[[Element], Element], origin: Function | None = None) -> Node:
     function = Function.own(body, plan.spec, origin)
     if plan.is_stream:
         return Stream("map", (plan,), {"map_func": function}, function.output_spec)
     return Map(plan, function, function)
-
-
-def _is_plain(spec: Any) -> bool:
-    """Whether each leaf is one tensor of a function's graph."""
-    return all(type(leaf) is tf.TensorSpec for leaf in tf.nest.flatten(spec))

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfra.compat.functions import Function, called_graphs
 from tfra.plan.node import Node
-from tfra.plan.stream import is_step, treats_each_alone
+from tfra.plan.stream import is_step
 
 _READERS = """ReadFile CSVDataset CSVDatasetV2 FixedLengthRecordDataset FixedLengthRecordDatasetV2
     TextLineDataset TFRecordDataset TFRecordDatasetV2"""
@@ -35,4 +35,4 @@ def opens_no_files(function: Function) -> bool:
 
 def can_list_its_files(node: Node) -> bool:
     """Its function takes one element, so a map in its place can give the names."""
-    return treats_each_alone(node) or is_step(node, "flat_map", "interleave")
+    return node.treats_each_alone or is_step(node, "flat_map", "interleave")

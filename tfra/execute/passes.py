@@ -9,28 +9,25 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import call_python
+from tfra.common.stamps import FileStamp
+from tfra.common.types import Integers
 from tfra.compat.building import no_autograph, traced_even_in_debug_mode
 from tfra.execute import costs
 from tfra.execute.caches import open_plan
-from tfra.execute.elements import comes_from_a_buffer, positions_of
+from tfra.execute.elements import comes_from_a_buffer, elements_between
 from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, with_spec
 from tfra.execute.rewriting import as_executed
 from tfra.execute.sources import originals_of, require_whole_files
 from tfra.execute.streams import pass_over
 from tfra.plan.batch import Batch
-from tfra.plan.epochs import (
-    Cache,
-    epoch_leaders,
-    epochs_a_pass,
-    has_unseeded_arrangement,
-    unseeded_order,
-)
+from tfra.plan.cache import Cache
+from tfra.plan.epochs import epoch_leaders, epochs_a_pass, has_unseeded_arrangement, unseeded_orders
 from tfra.plan.hints import WithOptions
 from tfra.plan.node import Node, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.stream import ENDLESS, FOREIGN, UNKNOWN, cardinality, foreign_nodes, is_step
 
-StartPass = Callable[[Randomness, int], Any]
+StartPass = Callable[[Randomness, int], Integers]
 """A transform's key and first epoch, for a pass that uses so many epochs."""
 
 _MOST_COUNTERS_IN_A_GRAPH = 32
@@ -59,55 +56,68 @@ def as_pipeline(
     """
     require_whole_files(plan)
     plan = as_executed(plan)
-    counted, leaders = epochs_a_pass(plan), epoch_leaders(plan)
     opened = open_plan(plan, may_stage=not peeking)
-    originals = originals_of(plan, opened)
-
-    def check_originals() -> np.ndarray:
-        for stamp in originals:
-            stamp.check()
-        return np.array(start, np.int64)
-
-    def start_all() -> list[Any]:
-        states = {
-            randomness: start_pass(randomness, epochs) for randomness, epochs in counted.items()
-        }
-        return [states[leaders[randomness]] for randomness in counted]
-
-    def open_pass(_: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if len(counted) <= _MOST_COUNTERS_IN_A_GRAPH:
-            states = tf.convert_to_tensor(start_all(), tf.int64)
-        else:
-            (states,) = call_python(start_all_in_python, [], [tf.int64], True)
-            states.set_shape([len(counted), 2])
-        (first,) = call_python(check_originals, [], [tf.int64], True) if originals else [start]
-        return states, int64(first)
-
-    def start_all_in_python() -> list[np.ndarray]:
-        return [np.array(start_all(), np.int64)]
+    starter = _PassStarter(plan, start, start_pass, originals_of(plan, opened))
+    rows = {randomness: row for row, randomness in enumerate(starter.epochs)}
 
     def one_pass(begun: tuple[tf.Tensor, tf.Tensor]) -> tf.data.Dataset:
         states, first = begun
         # Taken apart now, and not for every batch.
-        apart = list(map(tf.unstack, tf.unstack(states, axis=1))) if counted else []
-        arithmetic = TensorArithmetic(
-            {randomness: n for n, randomness in enumerate(counted)}, apart, peeking, opened
-        )
+        apart = [tf.unstack(column) for column in tf.unstack(states, axis=1)] if rows else []
+        arithmetic = TensorArithmetic(rows, apart, peeking, opened)
         if plan.is_stream:
             return pass_over(plan, arithmetic).skip(first)
-        return positions_of(plan, arithmetic, start=first, parts=parts)
+        return elements_between(plan, arithmetic, start=first, parts=parts)
 
     with tf.init_scope(), traced_even_in_debug_mode():
         # So the epochs are taken once, and only when the first element is pulled.
         once = tf.data.Dataset.range(1, name=_NEEDS_A_SEED if _has_own_order(plan) else None)
-        needs_placing = counted and not beside_counters
-        begun = once.map(no_autograph(open_pass)) if needs_placing else mapped(once, open_pass)
-        held = plan, opened, check_originals, start_all_in_python
-        given = with_spec(flat_mapped(begun, one_pass), plan.spec, *held)
+        if rows and not beside_counters:  # TensorFlow then has to place the ops.
+            begun = once.map(no_autograph(lambda _: starter.start()))
+        else:
+            begun = mapped(once, lambda _: starter.start())
+        given = with_spec(flat_mapped(begun, one_pass), plan.spec, plan, opened, starter)
         count = cardinality(plan)
         if count >= 0:
             count = max(0, count - start) * len(parts)
         return _with_cardinality(plan, given, count).with_options(_options(plan))
+
+
+class _PassStarter:
+    """What a pipeline does before its first element: it takes its epochs, and checks its files."""
+
+    def __init__(
+        self, plan: Node, first: int, start_pass: StartPass, originals: list[FileStamp]
+    ) -> None:
+        self.epochs = epochs_a_pass(plan)
+        self._leaders = epoch_leaders(plan)
+        self._first = first
+        self._start_pass = start_pass
+        self._originals = originals
+
+    def start(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """In a graph: a row with the key and the epoch of each transform, and the position."""
+        if len(self.epochs) <= _MOST_COUNTERS_IN_A_GRAPH:
+            states = tf.convert_to_tensor(self._states(), tf.int64)
+        else:
+            (states,) = call_python(self._states_in_numpy, [], [tf.int64], stateful=True)
+            states.set_shape([len(self.epochs), 2])
+        if not self._originals:
+            return states, int64(self._first)
+        (first,) = call_python(self._first_after_checks, [], [tf.int64], stateful=True)
+        return states, first
+
+    def _states(self) -> list[Integers]:
+        own = {order: self._start_pass(order, count) for order, count in self.epochs.items()}
+        return [own[self._leaders[order]] for order in self.epochs]
+
+    def _states_in_numpy(self) -> list[np.ndarray]:
+        return [np.array(self._states(), np.int64)]
+
+    def _first_after_checks(self) -> np.ndarray:
+        for stamp in self._originals:
+            stamp.check()
+        return np.array(self._first, np.int64)
 
 
 def pipeline_for_iterator(plan: Node, **options: Any) -> tf.data.Dataset:
@@ -137,10 +147,13 @@ def _gains_from_rewrites(plan: Node) -> bool:
     """tf.data's rewrites speed up its own `batch`, and take most of an iterator's start."""
     if foreign_nodes(plan):  # whose random orders depend on them
         return True
-    return len(plan.leaves) <= _MOST_TENSORS_TO_OPTIMIZE and any(
-        not costs.reads_stacks(node) if isinstance(node, Batch) else costs.maps_by_record(node)
-        for node in walk(plan)
-    )
+    return len(plan.leaves) <= _MOST_TENSORS_TO_OPTIMIZE and any(map(_goes_by_record, walk(plan)))
+
+
+def _goes_by_record(node: Node) -> bool:
+    if isinstance(node, Batch):
+        return not costs.reads_stacks(node)
+    return costs.maps_by_record(node)
 
 
 def _with_cardinality(plan: Node, given: tf.data.Dataset, count: int) -> tf.data.Dataset:
@@ -163,7 +176,7 @@ def _acts_at_its_end(node: Node) -> bool:
 
 
 def _has_own_order(plan: Node) -> bool:
-    return bool(unseeded_order(plan, lambda order: order.is_own)) or has_unseeded_arrangement(plan)
+    return any(order.is_own for order in unseeded_orders(plan)) or has_unseeded_arrangement(plan)
 
 
 def _options(plan: Node) -> tf.data.Options:

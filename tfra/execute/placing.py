@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfra.execute import costs
 from tfra.execute.constants import halves_of, is_constant, is_pure
@@ -19,14 +19,15 @@ from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.arrangements import Listing
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.buffer_shuffle import BufferShuffle
+from tfra.plan.cache import Cache
+from tfra.plan.counting import last_batches
 from tfra.plan.draw import Draw
-from tfra.plan.epochs import AtEpoch, Cache, FromEpoch
+from tfra.plan.epochs import AtEpoch, FromEpoch
 from tfra.plan.hints import Caching, Hint, WantsCaches
 from tfra.plan.interleave import Interleave, Runs
 from tfra.plan.map import Map
 from tfra.plan.node import Node, Transform, allow_recursion, derived, rebuilt
 from tfra.plan.repeat import Repeat
-from tfra.plan.replicas import last_batches
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
@@ -42,7 +43,7 @@ PICKS = (*_SHUFFLES, AtEpoch, FromEpoch, Hint, Repeat, Runs, Select, Slice)
 class AsListed(Transform):
     """The child has a loader's records by name, so that one cache serves any order of its list."""
 
-    arrangement: Listing
+    arrangement: Listing = field(kw_only=True)
 
     def identity(self) -> None:
         return None
@@ -59,8 +60,9 @@ def with_caches_placed(plan: Node) -> Node:
 
 @derived
 def _asks_for_caches(node: Node) -> bool:
-    is_one = isinstance(node, WantsCaches)
-    return not isinstance(node, Cache) and (is_one or any(map(_asks_for_caches, node.children)))
+    if isinstance(node, Cache):
+        return False
+    return isinstance(node, WantsCaches) or any(map(_asks_for_caches, node.children))
 
 
 def _as_asked(node: Node) -> Node:
@@ -114,18 +116,21 @@ def _cached(records: Node, chain: list[Node], caching: Caching) -> Node:
             break
     if not costs.gains_from_a_cache(once):
         return _applied(chain, records)
-    cache = caching.made.setdefault(_key_of(once), Cache(once, caching.folder, True, {}, True))
-    return _applied(later, AsListed(cache, listing) if listing else cache)
+    new_cache = Cache(once, caching.folder, by_position=True, is_automatic=True)
+    cache = caching.caches.setdefault(_key_of(once), new_cache)
+    return _applied(later, AsListed(cache, arrangement=listing) if listing else cache)
 
 
 def _with_its_first_half(plan: Node, step: Map, caching: Caching) -> tuple[Node, Node]:
     """And the map that does the rest."""
-    if step.function not in caching.made:
-        caching.made[step.function] = halves_of(step.function, plan.spec, bool(step.random))
-    if not (halves := caching.made[step.function]):
+    if step.function not in caching.halves:
+        caching.halves[step.function] = halves_of(step.function, plan.spec, bool(step.random))
+    halves = caching.halves[step.function]
+    if halves is None:
         return plan, step
-    first = Map(plan, halves.first, halves.first, step.parallel_calls, step.attributes)
-    return first, dataclasses.replace(step, function=halves.second, function_of_parts=halves.second)
+    first, second = halves
+    early = Map(plan, first, first, step.parallel_calls, step.attributes)
+    return early, dataclasses.replace(step, function=second, function_of_parts=second)
 
 
 @derived

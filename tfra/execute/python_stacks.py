@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.python_calls import call_python
-from tfra.compat.building import parsed, serialized
+from tfra.common.types import Element
+from tfra.compat.building import parsed
 from tfra.execute.costs import dense_leaves
-from tfra.execute.direct import as_tensor, rows_at
+from tfra.execute.direct import serialized_rows
 from tfra.execute.requests import Requests
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Node
@@ -30,42 +28,38 @@ class PythonStacks:
             self._groups.setdefault(leaf if dense else _TEXT, []).append(number)
 
     def stacks(self, requests: Requests) -> tf.data.Dataset:
-        arithmetic = Arithmetic(
-            requests.arithmetic.rows, None, requests.arithmetic.peeking, requests.arithmetic.opened
-        )
-        shapes = [[len(numbers), *spec.shape] for spec, numbers in self._groups.items()]
-        types = [spec.dtype for spec in self._groups]
-        states = tf.convert_to_tensor(requests.arithmetic.states, tf.int64)
+        in_graph = requests.arithmetic
+        states = tf.convert_to_tensor(in_graph.states, tf.int64)
+        # Of one element's share of each tensor.
+        specs = [
+            tf.TensorSpec([len(numbers), *spec.shape], spec.dtype)
+            for spec, numbers in self._groups.items()
+        ]
 
         def compute(states: np.ndarray, *asked: np.ndarray) -> list[np.ndarray]:
-            if len(asked[0]):
-                return self._packed(Request(*asked), dataclasses.replace(arithmetic, states=states))
-            return [np.empty((0, *s), t.as_numpy_dtype) for s, t in zip(shapes, types, strict=True)]
+            if not len(asked[0]):
+                return [np.empty((0, *spec.shape), spec.dtype.as_numpy_dtype) for spec in specs]
+            arithmetic = Arithmetic(in_graph.rows, states, in_graph.peeking, in_graph.opened)
+            rows = serialized_rows(self._node, Request(*asked), arithmetic)
+            return [
+                np.stack([rows[n] for n in numbers], axis=1) for numbers in self._groups.values()
+            ]
 
         def call(asked: Request) -> tuple[tf.Tensor, ...]:
+            types = [spec.dtype for spec in specs]
             tensors = call_python(compute, (states, *asked), types, stateful=True)
-            return tuple(
-                tf.ensure_shape(x, [None, *s]) for x, s in zip(tensors, shapes, strict=True)
-            )
+            pairs = zip(tensors, specs, strict=True)
+            return tuple(tf.ensure_shape(tensor, [None, *spec.shape]) for tensor, spec in pairs)
 
         return requests.map(call).prefetch(2)
 
-    def unpacked_stack(self, packed: tuple[tf.Tensor, ...], axis: int = 1) -> Any:
+    def unpacked_stack(self, packed: tuple[tf.Tensor, ...], axis: int = 1) -> Element:
         node, leaves = self._node, {}
         for tensor, numbers in zip(packed, self._groups.values(), strict=True):
             for number, leaf in zip(numbers, tf.unstack(tensor, axis=axis), strict=True):
-                leaves[number] = (
-                    leaf if dense_leaves(node)[number] else parsed(leaf, node.leaves[number])
-                )
+                is_dense = dense_leaves(node)[number]
+                leaves[number] = leaf if is_dense else parsed(leaf, node.leaves[number])
         return tf.nest.pack_sequence_as(node.spec, [leaves[n] for n in range(len(leaves))])
 
-    def unpacked_element(self, packed: tuple[tf.Tensor, ...]) -> Any:
+    def unpacked_element(self, packed: tuple[tf.Tensor, ...]) -> Element:
         return self.unpacked_stack(packed, axis=0)
-
-    def _packed(self, asked: Request, arithmetic: Arithmetic) -> list[np.ndarray]:
-        rows = rows_at(self._node, asked, arithmetic)
-        for number, spec in enumerate(self._node.leaves):
-            if not dense_leaves(self._node)[number]:
-                texts = [serialized(as_tensor(value, spec), spec).numpy() for value in rows[number]]
-                rows[number] = np.array(texts, object)
-        return [np.stack([rows[n] for n in numbers], axis=1) for numbers in self._groups.values()]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from tfra.compat.functions import Function, operations_of
+from tfra.compat.functions import Function
 from tfra.execute import effects
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.map import Map
 from tfra.plan.node import Node, walk
-from tfra.plan.stream import Stream, functions_of
+from tfra.plan.stream import Stream, functions_in_plan, has_steps_in_order, operations_in
 
 RESTORED_METHODS = """assert_cardinality batch choose_from_datasets concatenate filter flat_map
     group_by_window ignore_errors interleave map padded_batch ragged_batch random rebatch repeat
@@ -30,8 +30,7 @@ def not_restored(plan: Node) -> str | None:
         if isinstance(node, Stream):
             if node.method not in RESTORED_METHODS.split():
                 return node.label()
-            ops = (op for function in functions_of(node) for op in operations_of(function.graph))
-            for op in filter(_makes_a_dataset, ops):
+            for op in filter(_makes_a_dataset, operations_in(node)):
                 if op.type not in RESTORED_OPS.split():
                     return f"{op.type} in {node.label()}"
     return None
@@ -43,20 +42,15 @@ def _makes_a_dataset(op: tf.Operation) -> bool:
 
 def has_state_in_its_functions(plan: Node) -> bool:
     """Which the state of an iterator leaves out, but which a replay may make again."""
-    return any(
-        (isinstance(node, Stream) and node.in_order) or any(map(_draws, functions_of(node)))
-        for node in walk(plan)
-    )
-
-
-def _draws(function: Function) -> bool:
-    return any(map(effects.draws, effects.operations(function)))
+    return has_steps_in_order(plan) or any(map(effects.draws_in, functions_in_plan(plan)))
 
 
 def why_no_replay(plan: Node) -> str | None:
     """In words, with the cure."""
-    functions = [(node, function) for node in walk(plan) for function in functions_of(node)]
-    changed = {id(x) for _, function in functions for x in effects.changed_resources(function)}
+    functions = [(node, function) for node in walk(plan) for function in node.functions]
+    changed = {
+        id(handle) for _, function in functions for handle in effects.changed_resources(function)
+    }
     for node, function in functions:
         if effects.result_depends_on(function, changed):
             return (
@@ -72,7 +66,7 @@ def why_no_replay(plan: Node) -> str | None:
 
 
 def _uses_a_generator(function: Function) -> bool:
-    return any(one.resources for one in filter(effects.draws, effects.operations(function)))
+    return any(draw.resources for draw in effects.draws_in(function))
 
 
 def _is_lost(operation: effects.Operation, node: Node) -> bool:

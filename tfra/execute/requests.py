@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.common.limits import MAX_LENGTH
+from tfra.common.types import Element, Integers
 from tfra.compat.functions import taking_whole_elements
 from tfra.execute.costs import request_size
 from tfra.execute.graph import TensorArithmetic, flat_mapped, int64, mapped, request_at, run_of
@@ -28,7 +29,7 @@ class Requests:
     """
 
     origin: tf.data.Dataset
-    make: Callable[[Any], Request]
+    make: Callable[[Element], Request]
     arithmetic: TensorArithmetic
     size: int  # the most positions in one request
     single: bool = False  # every request has exactly one position
@@ -44,13 +45,9 @@ class Requests:
         return dataclasses.replace(self, **changes)
 
     def below(self, node: Node) -> Requests:
-        return (
-            self.but(arithmetic=self.arithmetic.outside_the_pass())
-            if node.epochs_a_pass is None
-            else self
-        )
+        return self.but(arithmetic=self.arithmetic.below(node))
 
-    def map(self, function: Callable[[Request], Any]) -> tf.data.Dataset:
+    def map(self, function: Callable[[Request], Element]) -> tf.data.Dataset:
         return mapped(self.origin, lambda element: function(self.make(element)))
 
     def singles(self) -> Requests:
@@ -73,8 +70,9 @@ class Requests:
             starts = tf.data.Dataset.range(0, tf.maximum(tf.size(request[0], tf.int64), 1), size)
             return tf.data.Dataset.zip((starts, tf.data.Dataset.from_tensors(request).repeat()))
 
-        def cut(piece: tuple[tf.Tensor, Any]) -> Request:
-            return Request(*(field[piece[0] : piece[0] + size] for field in piece[1]))
+        def cut(piece: tuple[tf.Tensor, tuple[tf.Tensor, ...]]) -> Request:
+            start, request = piece
+            return Request(*(field[start : start + size] for field in request))
 
         return self.but(origin=flat_mapped(self.map(tuple), pieces), make=cut, size=size)
 
@@ -90,22 +88,19 @@ class Requests:
         if position is None or not self.ascending:
             return self
 
-        def may_go_on(element: Any) -> tf.Tensor:
+        def may_go_on(element: Element) -> tf.Tensor:
             return tf.reduce_all(self.make(element).position[:1] < position)
 
-        return self.but(
-            origin=self.origin.take_while(
-                taking_whole_elements(self.origin.element_spec, may_go_on)
-            )
-        )
+        predicate = taking_whole_elements(self.origin.element_spec, may_go_on)
+        return self.but(origin=self.origin.take_while(predicate))
 
 
 def requests_for(
     node: Node,
     arithmetic: TensorArithmetic,
-    epoch: Any,
-    start: Any = 0,
-    stop: Any = None,
+    epoch: Integers,
+    start: Integers = 0,
+    stop: Integers = None,
     parts: Sequence[int] = (0,),
 ) -> Requests:
     """For the positions from `start` to `stop`; of a split plan, for the given `parts` of each."""
@@ -120,6 +115,8 @@ def requests_for(
             return request_at(tf.stack([first]), epoch, parts[0])
         return request_at(run_of(tf.minimum(int64(size), stop - first), first), epoch, parts[0])
 
-    step, most = (1, len(parts)) if len(parts) > 1 else (size, size)
+    step = most = size
+    if len(parts) > 1:  # A request is then for the parts of one position.
+        step, most = 1, len(parts)
     origin = tf.data.Dataset.range(start, stop, step)
     return Requests(origin, ask, arithmetic, most, single=most == 1, ascending=True)

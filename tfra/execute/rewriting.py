@@ -6,7 +6,7 @@ import dataclasses
 
 from tfra.execute.costs import fits_a_graph
 from tfra.execute.placing import PICKS, with_caches_placed
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.node import Node, derived, rebuilt, split_off_last_steps
 from tfra.plan.source import Source
 from tfra.plan.stream import Stream, is_step
@@ -25,8 +25,9 @@ def as_executed(plan: Node) -> Node:
 
 @derived
 def _ignores_errors(node: Node) -> bool:
-    is_one = is_step(node, "ignore_errors")
-    return not isinstance(node, Cache) and (is_one or any(map(_ignores_errors, node.children)))
+    if isinstance(node, Cache):
+        return False
+    return is_step(node, "ignore_errors") or any(map(_ignores_errors, node.children))
 
 
 def _skipping_bad_rows(node: Node) -> Node:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Group
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.node import Choice, Node, Transform, unknown_node
 from tfra.plan.source import Source
 from tfra.plan.zip import Zip
@@ -18,17 +19,17 @@ from tfra.plan.zip import Zip
 class RoutedRequest:
     """All that is asked of one node, by however many parents."""
 
-    __slots__ = ("arithmetic", "asked", "below", "count", "node", "requests", "rows", "shares")
-
     def __init__(self, node: Node, arithmetic: Arithmetic) -> None:
-        self.node, self.arithmetic, self.count = node, arithmetic, 0
-        self.requests: list[Request] = []
-        self.below: list[
-            tuple[RoutedRequest, slice]
-        ] = []  # which of each child's elements are its own
-        self.shares: Any = None  # a choice's entries for each child; a group's sizes
-        self.asked: Request
-        self.rows: Any
+        self.node = node
+        self.arithmetic = arithmetic
+        self.requests: list[Request] = []  # one from each parent
+        self.count = 0  # of the positions in those
+        self.asked: Request  # all of them, end to end
+
+        self.below: list[tuple[RoutedRequest, slice]] = []  # which entries of each child it gets
+        self.sizes: np.ndarray  # of a group: how many of those each of its elements has
+        self.places: np.ndarray  # of a choice: where each of its elements lies among those
+        self.rows: Any  # for the caller's answer
 
 
 def route(
@@ -39,55 +40,72 @@ def route(
     waiting: list[tuple[int, int, RoutedRequest]] = []
 
     def ask(node: Node, request: Request, arithmetic: Arithmetic) -> tuple[RoutedRequest, slice]:
-        if not (routed := found.get((node, not arithmetic.rows))):
-            routed = found[node, not arithmetic.rows] = RoutedRequest(node, arithmetic)
-            heapq.heappush(waiting, (-node.depth, len(found), routed))
+        key = node, bool(arithmetic.rows)
+        if key not in found:
+            found[key] = RoutedRequest(node, arithmetic)
+            heapq.heappush(waiting, (-node.depth, len(found), found[key]))
+        routed = found[key]
         routed.requests.append(request)
-        start, routed.count = routed.count, routed.count + len(request.position)
+        start = routed.count
+        routed.count += len(request.position)
         return routed, slice(start, routed.count)
 
     ask(plan, asked, arithmetic)
     done = []
     while waiting:
-        done.append(routed := heapq.heappop(waiting)[2])
-        node, requests = routed.node, routed.requests
-        routed.asked = (
-            Request(*map(np.concatenate, zip(*requests, strict=True)))
-            if requests[1:]
-            else requests[0]
-        )
-        arithmetic = (
-            routed.arithmetic.outside_the_pass()
-            if node.epochs_a_pass is None
-            else routed.arithmetic
-        )
+        _, _, routed = heapq.heappop(waiting)
+        done.append(routed)
+        node = routed.node
+        routed.asked = _end_to_end(routed.requests)
+        arithmetic = routed.arithmetic.below(node)
         if not isinstance(node, Cache) or (past_caches and not node.is_filled):
             routed.below = [
-                ask(child, request, arithmetic) for child, request in _passed_on(routed)
+                ask(child, request, arithmetic) for child, request in _passed_on(node, routed)
             ]
     return done
 
 
-def _passed_on(routed: RoutedRequest) -> list[tuple[Node, Request]]:
-    node, asked, arithmetic = routed.node, routed.asked, routed.arithmetic
-    if isinstance(node, Group):
-        firsts, sizes = node.runs(asked, arithmetic)
-        routed.shares = sizes = np.zeros_like(firsts) + sizes
-        within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
-        positions = firsts.repeat(sizes) + within * node.stride
-        return [(node.child, Request(positions, asked.epoch_offset.repeat(sizes), within * 0))]
-    if isinstance(node, Transform):
-        return [(node.child, node.locate(asked, arithmetic))]
-    if isinstance(node, (Source, Zip)):
-        return [(child, asked) for child in node.children]
-    if not isinstance(node, Choice):
-        raise unknown_node(node)
-    chosen, passed_on = node.locate(asked, arithmetic)
-    if len(chosen) == 1:
-        return [(node.children[chosen[0]], passed_on)]
+def _end_to_end(requests: list[Request]) -> Request:
+    if len(requests) == 1:
+        return requests[0]
+    return Request(*(np.concatenate(field) for field in zip(*requests, strict=True)))
+
+
+Passed = list[tuple[Node, Request]]
+
+
+@functools.singledispatch
+def _passed_on(node: Any, routed: RoutedRequest) -> Passed:
+    raise unknown_node(node)
+
+
+@_passed_on.register(Source)
+@_passed_on.register(Zip)
+def _to_every_child(node: Node, routed: RoutedRequest) -> Passed:
+    return [(child, routed.asked) for child in node.children]
+
+
+@_passed_on.register
+def _located(node: Transform, routed: RoutedRequest) -> Passed:
+    return [(node.child, node.locate(routed.asked, routed.arithmetic))]
+
+
+@_passed_on.register
+def _as_runs(node: Group, routed: RoutedRequest) -> Passed:
+    firsts, size = node.runs(routed.asked, routed.arithmetic)
+    routed.sizes = sizes = np.zeros_like(firsts) + size
+    within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+    positions = firsts.repeat(sizes) + within * node.stride
+    return [(node.child, Request(positions, routed.asked.epoch_offset.repeat(sizes), within * 0))]
+
+
+@_passed_on.register
+def _shared_out(node: Choice, routed: RoutedRequest) -> Passed:
+    chosen, located = node.locate(routed.asked, routed.arithmetic)
+    if len(chosen) == 1:  # as for `ds[i]`, which should be quick
+        routed.places = np.zeros(1, np.int64)
+        return [(node.children[chosen[0]], located)]
     order = chosen.argsort(kind="stable")
-    routed.shares = np.split(order, np.flatnonzero(np.diff(chosen[order])) + 1)
-    return [
-        (node.children[chosen[which[0]]], Request(*(field[which] for field in passed_on)))
-        for which in routed.shares
-    ]
+    routed.places = order.argsort()
+    by_child = np.split(order, np.flatnonzero(np.diff(chosen[order])) + 1)
+    return [(node.children[chosen[own[0]]], located.at_entries(own)) for own in by_child]

@@ -1,12 +1,13 @@
 """Rewrites a function that draws random numbers into one that takes its seeds as an argument.
 
-TensorFlow's random ops become their stateless twins, and the variables of Keras's and TensorFlow's
+TensorFlow's random ops become stateless ones, and the variables of Keras's and TensorFlow's
 generators are never touched. The values are a stored format, version 1.
 """
 
 from __future__ import annotations
 
 import collections
+import functools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfra.common.scramble import FIRST, wrapped
+from tfra.common.types import Element
 from tfra.compat import functions
 from tfra.compat.building import dataset_of, flat_arguments, no_autograph
 from tfra.compat.functions import Function, called_graphs, named_inputs, operations_of, replay
@@ -55,24 +57,19 @@ class Seeder:
     def seeded(self, function: Function) -> Function:
         """If it draws, it then takes an element and two numbers for each of `draws`."""
         changed = set(map(id, effects.changed_resources(function)))
-        captured = [x if id(x) in changed else self._captured(x) for x in function.captured]
+        captured = [
+            tensor if id(tensor) in changed else self._captured(tensor)
+            for tensor in function.captured
+        ]
         if not (_needs_rewriting(function.graph) or _has_generators(captured)):
             return function
         original = function.with_captured(captured)
 
-        def rewritten(element: Any, seeds: tf.Tensor) -> Any:
-            numbers: dict[Hashable, int] = {}
-
-            def seed_for(identity: Hashable, count: int) -> tf.Tensor:
-                if self._of_random_map:
-                    return seeds + numbers.setdefault((identity, count), len(numbers)) * _STEP
-                if identity not in self._keys:
-                    seed = self._seed_of_unseeded(function) if identity == _UNSEEDED else identity
-                    self._keys[identity] = Randomness(DRAWS, seed, upstream=0)
-                    self._keys[identity].generator = self._generators.get(identity)
-                place = 2 * list(self._keys).index(identity)
-                return tf.gather(seeds, [place, place + 1]) + count * _STEP
-
+        def rewritten(element: Element, seeds: tf.Tensor | None) -> Element:
+            if self._of_random_map:
+                seed_for = functools.partial(_derived_seed, seeds, {})
+            else:
+                seed_for = functools.partial(self._seed_of_key, function, seeds)
             rule = _Rewriter(seed_for, collections.Counter(), None, self._counts_global_seed)
             return original.inline(element, rule)
 
@@ -80,7 +77,20 @@ class Seeder:
         if self._of_random_map:
             return Function.own(lambda pair: rewritten(pair, pair[1]), spec, function)
         seeded = Function.own(lambda pair: rewritten(*pair), (spec, _SEEDS), function)
-        return seeded if self._keys else Function.own(lambda x: rewritten(x, None), spec, function)
+        if self._keys:
+            return seeded
+        return Function.own(lambda element: rewritten(element, None), spec, function)
+
+    def _seed_of_key(
+        self, function: Function, seeds: tf.Tensor, identity: Hashable, count: int
+    ) -> tf.Tensor:
+        """Draws of one identity share a key, which is made when the first of them is met."""
+        if identity not in self._keys:
+            seed = self._seed_of_unseeded(function) if identity == _UNSEEDED else identity
+            self._keys[identity] = Randomness(DRAWS, seed, upstream=0)
+            self._keys[identity].generator = self._generators.get(identity)
+        place = 2 * list(self._keys).index(identity)
+        return tf.gather(seeds, [place, place + 1]) + count * _STEP
 
     def _seed_of_unseeded(self, function: Function) -> Hashable | None:
         if not self._counts_global_seed:
@@ -88,7 +98,7 @@ class Seeder:
         seeds = map(effects.automatic_seed_of, operations_of(function.graph))
         return next(filter(None, seeds), None)
 
-    def _captured(self, tensor: tf.Tensor) -> Any:
+    def _captured(self, tensor: tf.Tensor) -> tf.Tensor | _Generator:
         if tensor.dtype != tf.resource or tf.is_symbolic_tensor(tensor):
             return tensor
         if not (functions.is_keras_seed(tensor) or functions.is_generator_state(tensor)):
@@ -97,6 +107,13 @@ class Seeder:
         identity = *effects.generator_seed(tensor), generator_uses(self._before)[id(tensor)]
         self._generators[identity] = id(tensor)
         return _Generator(id(tensor), identity)
+
+
+def _derived_seed(
+    seed: tf.Tensor, numbers: dict[Hashable, int], identity: Hashable, count: int
+) -> tf.Tensor:
+    """From the one seed of a `random_map`. `numbers` counts the draws as they are met."""
+    return seed + numbers.setdefault((identity, count), len(numbers)) * _STEP
 
 
 @derived
@@ -113,22 +130,22 @@ def generator_uses(node: Node) -> collections.Counter[int]:
 
 def draws_with_state(function: Function) -> bool:
     """Whether it still has a draw that a new pass does not repeat."""
-    drawing = filter(effects.draws, effects.operations(function))
-    return any(one.resources or not any(effects.seeds_of(one.op)) for one in drawing)
+    draws = effects.draws_in(function)
+    return any(draw.resources or not any(effects.seeds_of(draw.op)) for draw in draws)
 
 
 def _lets_elements_overtake(op: tf.Operation) -> bool:
     return "deterministic" in op.node_def.attr and op.get_attr("deterministic") == b"false"
 
 
-def _needs_rewriting(graph: Any) -> bool:
+def _needs_rewriting(graph: tf.Graph) -> bool:
     return any(
-        op.type in _TWINS or op.type in _SHUFFLES or _lets_elements_overtake(op)
+        op.type in _STATELESS_OPS or op.type in _SHUFFLES or _lets_elements_overtake(op)
         for op in operations_of(graph)
     )
 
 
-def _has_generators(values: Sequence[Any]) -> bool:
+def _has_generators(values: Sequence[object]) -> bool:
     return any(isinstance(value, _Generator) for value in values)
 
 
@@ -138,7 +155,7 @@ class _Rewriter:
     def __init__(
         self,
         seed_for: Callable[[Hashable, int], tf.Tensor],
-        counts: Any,
+        counts: collections.Counter[Hashable],
         turn: tf.Tensor | None,
         counts_global_seed: bool,
     ) -> None:
@@ -147,8 +164,8 @@ class _Rewriter:
         self._read: set[int] = set()
 
     def __call__(self, op: tf.Operation, inputs: list[Any]) -> Sequence[Any] | None:
-        if op.type in _TWINS:
-            return tf.nest.flatten(_TWINS[op.type](op, self._seed_of(op), *inputs))
+        if op.type in _STATELESS_OPS:
+            return tf.nest.flatten(_STATELESS_OPS[op.type](op, self._seed_of(op), *inputs))
         if op.type in _SHUFFLES and not self._keeps_its_seeds(op):
             named = named_inputs(op, inputs)
             named["seed"], named["seed2"] = tf.unstack(self._seed_of(op), 2)
@@ -198,17 +215,26 @@ class _Rewriter:
         seed = self._seed(generator.identity, count)
         if op.type == "RngReadAndSkip":  # a counter of two words, and a key
             return [tf.stack([tf.zeros_like(seed[0]), seed[0], seed[1]])]
-        self._read.add(id(seed := tf.cast(seed, op.outputs[0].dtype)))
+        seed = tf.cast(seed, op.outputs[0].dtype)
+        self._read.add(id(seed))
         return [seed]
 
-    def _inside(self, graph: Any, inputs: Sequence[Any], turn: Any = None) -> list[Any]:
-        if turn is not None:
-            turn = (turn + 1 if self._turn is None else turn + 1 + self._turn) * wrapped(FIRST)
-        turn = self._turn if turn is None else turn
+    def _inside(
+        self, graph: tf.Graph, inputs: Sequence[Any], turn: tf.Tensor | None = None
+    ) -> list[Any]:
+        """Copies a function that an op calls, once or in every `turn` of a loop."""
+        if turn is None:
+            turn = self._turn
+        elif self._turn is None:
+            turn = (turn + 1) * wrapped(FIRST)
+        else:
+            turn = (turn + 1 + self._turn) * wrapped(FIRST)
         rule = _Rewriter(self._seed_for, self._counts, turn, self._counts_global_seed)
         return replay(graph, inputs, rule=rule)
 
-    def _with_functions(self, op: tf.Operation, graphs: list[Any], inputs: list[Any]) -> Any:
+    def _with_functions(
+        self, op: tf.Operation, graphs: list[tf.Graph], inputs: list[Any]
+    ) -> Sequence[Any] | None:
         kind = op.type.removeprefix("Stateless")
         if kind in functions.CALLS:
             return self._inside(graphs[0], inputs)
@@ -228,7 +254,9 @@ class _Rewriter:
             )
         return None
 
-    def _loop(self, op: tf.Operation, condition: Any, body: Any, inputs: list[Any]) -> list[Any]:
+    def _loop(
+        self, op: tf.Operation, condition: tf.Graph, body: tf.Graph, inputs: list[Any]
+    ) -> list[Any]:
         varying = [n for n, tensor in enumerate(op.inputs) if tensor.dtype != tf.resource]
 
         def all_of(values: Sequence[Any]) -> list[Any]:
@@ -246,27 +274,20 @@ class _Rewriter:
         shapes = [tf.TensorShape([]), *(body.inputs[n].shape for n in varying)]
         return all_of(tf.while_loop(goes_on, step, start, shapes)[1:])
 
-    def _for_each_element(self, op: tf.Operation, graph: Any, inputs: list[Any]) -> tf.Tensor:
+    def _for_each_element(self, op: tf.Operation, graph: tf.Graph, inputs: list[Any]) -> tf.Tensor:
         """A step of a dataset that the function makes. Its elements are numbered as turns are."""
         named, is_filter = named_inputs(op, inputs), "Filter" in op.type
         captured = named["other_arguments"]
         given = graph.inputs[: len(graph.inputs) - len(captured)]
         source = dataset_of(named["input_dataset"], tuple(map(tf.TensorSpec.from_tensor, given)))
 
-        def call(pair: tuple[tf.Tensor, Any]) -> Any:
+        def call(pair: tuple[tf.Tensor, Element]) -> Element:
             results = self._inside(graph, [*pair[1], *captured], pair[0])
             return (*results, *pair[1]) if is_filter else tuple(results)
 
         numbered = source.enumerate()
         if not _is_opened_once(op):  # Each iterator then needs other numbers.
-            numbers = tf.raw_ops.RandomDatasetV2(
-                **dict(zip(("seed", "seed2"), tf.unstack(self._unseeded(), 2), strict=True)),
-                seed_generator=tf.raw_ops.DummySeedGenerator(),
-                rerandomize_each_iteration=True,
-                **flat_arguments(_NUMBER),
-            )
-            turns = dataset_of(numbers, _NUMBER).batch(2).map(no_autograph(_as_one_number))
-            numbered = tf.data.Dataset.zip(turns, source)
+            numbered = tf.data.Dataset.zip(_new_for_each_iterator(self._unseeded()), source)
         results = Function.own(call, numbered.element_spec).apply(numbered, None)
         if is_filter:
             results = results.filter(lambda keep, *_: keep).map(lambda _, *rest: rest)
@@ -281,7 +302,8 @@ class _Rewriter:
 def _is_opened_once(op: tf.Operation) -> bool:
     """Whether the dataset that it makes has one iterator for each call of its function."""
     while consumers := op.outputs[0].consumers():
-        (op, *others), given = consumers, op.outputs[0]
+        given = op.outputs[0]
+        op, *others = consumers
         is_input = op.inputs[0] is given or op.type in ("ConcatenateDataset", "ZipDataset")
         is_twice = sum(tensor is given for tensor in op.inputs) > 1
         if others or is_twice or not is_input or "Repeat" in op.type:
@@ -291,17 +313,30 @@ def _is_opened_once(op: tf.Operation) -> bool:
     return True
 
 
+def _new_for_each_iterator(seeds: tf.Tensor) -> tf.data.Dataset:
+    """Random numbers, without end."""
+    seed, seed2 = tf.unstack(seeds, 2)
+    halves = tf.raw_ops.RandomDatasetV2(
+        seed=seed,
+        seed2=seed2,
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        rerandomize_each_iteration=True,
+        **flat_arguments(_NUMBER),
+    )
+    return dataset_of(halves, _NUMBER).batch(2).map(no_autograph(_as_one_number))
+
+
 def _as_one_number(halves: tf.Tensor) -> tf.Tensor:
     return halves[0] * 2**31 + halves[1]
 
 
-# The epoch_leaders
+# The stateless op for each of TensorFlow's random ones
 
 
-def _same_arguments(twin: str, *attributes: str) -> Callable[..., Any]:
+def _same_arguments(stateless: str, *attributes: str) -> Callable[..., Any]:
     def draw(op: tf.Operation, seed: tf.Tensor, *inputs: Any) -> Any:
         kept = {name: op.get_attr(name) for name in attributes}
-        return getattr(tf.raw_ops, twin)(**named_inputs(op, inputs), seed=seed, **kept)
+        return getattr(tf.raw_ops, stateless)(**named_inputs(op, inputs), seed=seed, **kept)
 
     return draw
 
@@ -311,7 +346,7 @@ def _samples_of(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
 
 
 def _truncated(op: tf.Operation, seed: tf.Tensor, shape: tf.Tensor, *parameters: Any) -> tf.Tensor:
-    """The stateful op has a parameter for each row, where its twin broadcasts."""
+    """The stateful op has a parameter for each row, where the stateless one broadcasts."""
     rows = tf.concat([[-1], tf.ones_like(shape[1:], tf.int32)], 0)
     return tf.random.stateless_parameterized_truncated_normal(
         shape,
@@ -327,7 +362,7 @@ def _shuffled(op: tf.Operation, seed: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return tf.gather(value, tf.argsort(chances))
 
 
-_TWINS: dict[str, Callable[..., Any]] = {
+_STATELESS_OPS: dict[str, Callable[..., Any]] = {
     "Multinomial": _same_arguments("StatelessMultinomial", "output_dtype"),
     "ParameterizedTruncatedNormal": _truncated,
     "RandomGamma": lambda op, seed, shape, alpha: tf.raw_ops.StatelessRandomGammaV2(

@@ -8,8 +8,8 @@ from tfra.common.messages import warn
 from tfra.common.stamps import FileStamp
 from tfra.execute.costs import in_order
 from tfra.plan.access import accesses
-from tfra.plan.epochs import Cache
-from tfra.plan.node import Node, walk
+from tfra.plan.cache import Cache
+from tfra.plan.node import Node, walk, walk_down_to
 from tfra.plan.source import Source, sources_in
 from tfra.plan.stream import is_step
 from tfra.sources.file_reader import FileReader
@@ -43,7 +43,7 @@ def originals_of(plan: Node, opened: dict[Node, Any]) -> list[FileStamp]:
 
 def require_whole_files(plan: Node) -> None:
     """Of those that no `ignore_errors` stands behind."""
-    for node in walk(plan, below=lambda x: () if is_step(x, "ignore_errors") else x.children):
+    for node in walk_down_to(lambda step: is_step(step, "ignore_errors"), plan):
         if isinstance(node, Source) and node.reader.problems:
             problem = node.reader.problems[0]
             raise ValueError(f"{problem} For the records before that one, call `ignore_errors()`.")

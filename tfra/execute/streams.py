@@ -10,12 +10,13 @@ import tensorflow as tf
 from tfra.common.machine import cores
 from tfra.common.scramble import wrapped
 from tfra.common.specs import is_fixed
+from tfra.common.types import Element, Integers
 from tfra.compat.building import bare_options, finalized, no_autograph
 from tfra.compat.functions import Function, taking_whole_elements
 from tfra.compat.orders import random_numbers, shuffled
 from tfra.compat.steps import notes_on
 from tfra.execute.costs import maps_by_record, stackable
-from tfra.execute.elements import good_stacks, positions_of
+from tfra.execute.elements import elements_between, good_stacks
 from tfra.execute.forgiving import ignoring_errors
 from tfra.execute.graph import (
     TensorArithmetic,
@@ -28,20 +29,21 @@ from tfra.execute.graph import (
 )
 from tfra.execute.kernels import with_faster_kernels
 from tfra.execute.requests import NEVER, requests_for
-from tfra.plan.arithmetic import Request
+from tfra.plan.arithmetic import Locate, Request
 from tfra.plan.buffer_shuffle import StockRandomness
-from tfra.plan.epochs import Cache, epochs_a_pass, seeds_at
+from tfra.plan.cache import Cache
+from tfra.plan.epochs import epochs_a_pass, seeds_at
 from tfra.plan.hints import Hint, Prefetch
 from tfra.plan.node import Node, Transform, allow_recursion, unknown_node
-from tfra.plan.stream import FOREIGN, Stream, foreign_steps, functions_of, has_steps_in_order
+from tfra.plan.stream import FOREIGN, Stream, foreign_steps, has_steps_in_order
 
 Dataset: TypeAlias = tf.data.Dataset
 
 
-def pass_over(node: Node, arithmetic: TensorArithmetic, epoch: Any = 0) -> Dataset:
+def pass_over(node: Node, arithmetic: TensorArithmetic, epoch: Integers = 0) -> Dataset:
     """`epoch` counts from the first of the pass that `arithmetic` belongs to."""
     if not node.is_stream:
-        return positions_of(node, arithmetic, epoch)
+        return elements_between(node, arithmetic, epoch)
     allow_recursion(node)
     if isinstance(node, Stream):
         return with_spec(_applied(node, arithmetic, epoch), node.spec)
@@ -53,34 +55,30 @@ def pass_over(node: Node, arithmetic: TensorArithmetic, epoch: Any = 0) -> Datas
     if not isinstance(node, Transform):
         raise unknown_node(node)
     epoch = only(node.locate(_at(0, epoch), arithmetic).epoch_offset)
-    return pass_over(
-        node.child, arithmetic if node.epochs_a_pass else arithmetic.outside_the_pass(), epoch
-    )
+    return pass_over(node.child, arithmetic.below(node), epoch)
 
 
-def _at(position: Any, epoch: Any) -> Request:
+def _at(position: Integers, epoch: Integers) -> Request:
     return request_at(tf.stack([int64(position)]), epoch)
 
 
-def _applied(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
+def _applied(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset:
     method, arguments = node.method, dict(node.arguments)
     if method == FOREIGN:
-        notes = notes_on(arguments["dataset"])
-        if "finalized" not in notes:  # Once, since the state of its random ops starts there.
-            notes["finalized"] = finalized(arguments["dataset"])
-        return notes["finalized"]
+        return _as_tf_data_runs_it(arguments["dataset"])
     if method == "repeat":
         return _repeated(node, arithmetic, epoch)
-    if (
-        method == "batch"
-        and (stacks := _forgiving_stacks(node.inputs[0], arithmetic, epoch)) is not None
-    ):
-        return stacks.rebatch(arguments["batch_size"], arguments["drop_remainder"])
+    if method == "batch":
+        stacks = _forgiving_stacks(node.inputs[0], arithmetic, epoch)
+        if stacks is not None:
+            return stacks.rebatch(arguments["batch_size"], arguments["drop_remainder"])
     if node.draws or node.captures:
         return _with_positions(node, arithmetic, epoch)
     inputs = [pass_over(child, arithmetic, epoch) for child in node.inputs]
-    if method in ("shuffle", "random"):
-        return _seeded(node, inputs, arithmetic, epoch)
+    if method == "random":
+        return random_numbers(_seeds_of(node, arithmetic, epoch))
+    if method == "shuffle":
+        return shuffled(inputs[0], arguments["buffer_size"], _seeds_of(node, arithmetic, epoch))
     if method == "zip":
         return Dataset.zip(tf.nest.pack_sequence_as(arguments["structure"], inputs))
     if method == "choose_from_datasets":
@@ -93,7 +91,14 @@ def _applied(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
     return _called(method, inputs, arguments)
 
 
-def _forgiving_stacks(node: Node, arithmetic: TensorArithmetic, epoch: Any) -> Dataset | None:
+def _as_tf_data_runs_it(dataset: Dataset) -> Dataset:
+    notes = notes_on(dataset)
+    if "finalized" not in notes:  # Once, since the state of its random ops starts there.
+        notes["finalized"] = finalized(dataset)
+    return notes["finalized"]
+
+
+def _forgiving_stacks(node: Node, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset | None:
     """Of an `ignore_errors`, so that its records need not be taken apart only to be batched."""
     if not (isinstance(node, Stream) and node.method == "ignore_errors"):
         return None
@@ -119,28 +124,23 @@ def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Da
     return getattr(Dataset, method)(*inputs, **arguments)
 
 
-def _seeded(
-    node: Stream, inputs: list[Dataset], arithmetic: TensorArithmetic, epoch: Any
-) -> Dataset:
-    order, asked = node.randomness, _at(0, epoch)
+def _seeds_of(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> list[Integers]:
+    """The two that its `shuffle` or `random` has in this epoch."""
+    order = node.randomness
     if node.arrangement:
-        seeds = list(node.arrangement.seeds)
-    elif isinstance(order, StockRandomness):
+        return list(node.arrangement.seeds)
+    if not isinstance(order, StockRandomness):
+        return [only(half) for half in seeds_at(_at(0, epoch), node.random, arithmetic)]
 
-        def seeds_in(state: tuple[int, int]) -> Any:
-            return np.array(order.seeds(*state)).__getitem__
+    def as_an_order(state: tuple[int, int]) -> Locate:
+        return np.array(order.seeds(*state)).__getitem__
 
-        seeds = tf.unstack(
-            arithmetic.by_epoch(seeds_in, [order], request_at(int64([0, 1]), epoch)), 2
-        )
-    else:
-        seeds = list(map(only, seeds_at(asked, node.random, arithmetic)))
-    if node.method == "random":
-        return random_numbers(seeds)
-    return shuffled(inputs[0], node.arguments["buffer_size"], seeds)
+    return tf.unstack(
+        arithmetic.by_epoch(as_an_order, [order], request_at(int64([0, 1]), epoch)), 2
+    )
 
 
-def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
+def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset:
     (child,), count = node.inputs, node.arguments["count"]
     if not epochs_a_pass(child):
         return pass_over(child, arithmetic).repeat(count)
@@ -156,11 +156,8 @@ def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset
 
         def counted(_: tf.Tensor) -> Dataset:
             numbers = iter(Dataset.range(NEVER).with_options(bare_options()))
-            return (
-                Dataset.range(1)
-                .flat_map(no_autograph(lambda _: repetition(next(numbers))))
-                .repeat()
-            )
+            next_repetition = no_autograph(lambda _: repetition(next(numbers)))
+            return Dataset.range(1).flat_map(next_repetition).repeat()
 
         return Dataset.range(1).flat_map(no_autograph(counted))
     opened = Function.own(repetition, tf.TensorSpec([], tf.int64), as_is=True)
@@ -171,13 +168,13 @@ def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset
     return flat_mapped(repetitions(1).take(1), lambda _: repetitions(NEVER))
 
 
-def _with_positions(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> Dataset:
+def _with_positions(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset:
     """A function that draws, or that opens a tfra dataset, does so by its element's position."""
-    (function,) = functions_of(node)
+    (function,) = node.functions
     first = int64(epoch) * wrapped(node.epochs_a_pass)
     numbered = Dataset.zip((Dataset.range(NEVER), pass_over(node.inputs[0], arithmetic, first)))
 
-    def call(pair: tuple[tf.Tensor, Any]) -> Any:
+    def call(pair: tuple[tf.Tensor, Element]) -> Element:
         position, element = pair
         captured = list(function.captured)
         for place, number in node.captures.items():
@@ -188,6 +185,8 @@ def _with_positions(node: Stream, arithmetic: TensorArithmetic, epoch: Any) -> D
         return function.with_captured(captured).inline(element)
 
     positional = Function.own(call, numbered.element_spec, function)
-    arguments = {k: positional if v is function else v for k, v in node.arguments.items()}
+    arguments = {
+        name: positional if value is function else value for name, value in node.arguments.items()
+    }
     given = _called(node.method, [numbered], arguments)
     return mapped(given, lambda pair: pair[1]) if "predicate" in arguments else given

@@ -7,12 +7,13 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfra.common.stamps import FileStamp
 from tfra.common.tiling import Tiling
+from tfra.common.types import Integers
 
 VERSION = 6
 MAX_CHUNK_BYTES = 2**32 - 1
@@ -57,6 +58,24 @@ class Format(NamedTuple):
     record: Sequence[int]
     filters: Sequence[tuple[int, Sequence[int]]] = ()
     fill: str = ""  # hexadecimal; empty for zeros
+
+    @classmethod
+    def of_strings(cls, storage: Storage, encoding: Encoding, size: int) -> Format:
+        """One string a record. Its `size` counts only if the storage is contiguous."""
+        return cls(
+            storage=storage,
+            shape=[0],
+            chunk=[0],
+            axis=0,
+            item_bytes=size,
+            field_offset=0,
+            field_bytes=size,
+            encoding=encoding,
+            value_bytes=size,
+            number_bytes=0,
+            swap_bytes=0,
+            record=[],
+        )
 
     @property
     def record_bytes(self) -> int:
@@ -121,15 +140,11 @@ class Layout:
     def words(self) -> np.ndarray:
         return np.concatenate([np.asarray(part, np.int64).ravel() for part in self._parts()])
 
-    def _parts(self) -> Iterator[Any]:
+    def _parts(self) -> Iterator[Integers]:
         files = list(self.files)
         if self.tables_on_disk:
-            files.append(
-                (
-                    self.tables_on_disk[0],
-                    f"{self.tables_on_disk[0].path} (an index in tfra's cache)",
-                )
-            )
+            index_file, _ = self.tables_on_disk
+            files.append((index_file, f"{index_file.path} (an index in tfra's cache)"))
         yield [VERSION, len(files)]
         for stamp, name in files:
             yield _text(os.fsencode(stamp.path))
@@ -152,12 +167,17 @@ class Layout:
             yield _text(column.name.encode(errors="replace"))
             yield [column.variable_shape, column.in_runs, column.is_mask, len(column.segments)]
             yield column.segments
-            yield [True, *column.csv.words(), column.skips_bad_rows] if column.csv else False
+            yield bool(column.csv)
+            if column.csv:
+                yield [*column.csv.words(), column.skips_bad_rows]
         yield [len(self.tables), bool(self.tables_on_disk)]
-        yield [len(files) - 1, self.tables_on_disk[1]] if self.tables_on_disk else self.tables
+        if self.tables_on_disk:
+            yield [len(files) - 1, self.tables_on_disk[1]]
+        else:
+            yield self.tables
 
 
-def swap_bytes(dtype: np.dtype[Any]) -> int:
+def swap_bytes(dtype: np.dtype) -> int:
     """How many bytes to reverse at a time to make numbers of `dtype` native; 0 for none."""
     if dtype.isnative:
         return 0

@@ -8,6 +8,7 @@ import importlib
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from tfra.common import machine
@@ -62,7 +63,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 
 
 class Library(NamedTuple):
-    ops: Any
+    ops: ModuleType
     functions: ctypes.CDLL
 
 

@@ -8,11 +8,12 @@ import hashlib
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.types import Integers
 from tfra.native import library
 from tfra.native.layout import Layout
 
@@ -32,7 +33,7 @@ def loaded() -> library.Library:
 
 
 def arrays_from(
-    function: Callable[..., int], numbers: np.ndarray, types: Sequence[np.dtype[Any]] = ()
+    function: Callable[..., int], numbers: np.ndarray, types: Sequence[np.dtype] = ()
 ) -> list[np.ndarray]:
     """Calls one of the library's functions that take int64s and give flat arrays."""
     slots: dict[int, np.ndarray] = {}
@@ -57,7 +58,7 @@ def permute(
     return loaded().ops.tfra_permute(positions, lengths, key, epochs)
 
 
-def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> np.ndarray:
+def permute_now(positions: np.ndarray, lengths: Integers, key: int, epochs: Integers) -> np.ndarray:
     """The same with no graph."""
     parts = [np.asarray(vector, np.int64) for vector in (positions, lengths, epochs)]
     places = (ctypes.c_int64 * len(positions))()
@@ -67,7 +68,7 @@ def permute_now(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> n
     return np.frombuffer(memoryview(places), np.int64)
 
 
-def can_densify(dtype: np.dtype[Any]) -> bool:
+def can_densify(dtype: np.dtype) -> bool:
     return bool(library.load()) and (dtype.kind in "iu" or dtype in (np.float32, np.float64))
 
 
@@ -147,7 +148,7 @@ class CompiledReader:
 
     def read_in_bulk(self, indices: np.ndarray) -> list[np.ndarray]:
         """`read`, but that it first asks the disk or the server for all that it will need."""
-        fetching: list[Any] = [self._fetch]
+        fetching = _Fetching(self._fetch)
         callback = _fetch if self._fetch else library.FETCH()
         read = functools.partial(
             loaded().functions.tfra_read_in_bulk, *self._named, callback, fetching
@@ -155,23 +156,30 @@ class CompiledReader:
         try:
             return arrays_from(read, indices, self._numpy_types)
         except tf.errors.FailedPreconditionError as error:
-            raise fetching[1] if fetching[1:] else error from None
+            raise (fetching.error or error) from None
+
+
+@dataclass
+class _Fetching:
+    """An exception cannot pass through the library, so the callback leaves it here."""
+
+    fetch: Fetch | None
+    error: BaseException | None = None
 
 
 @library.FETCH
-def _fetch(fetching: list[Any], ranges: int, count: int) -> bool:
-    """`fetching` has the function, and gains its error."""
+def _fetch(fetching: _Fetching, ranges: int, count: int) -> bool:
     try:
+        assert fetching.fetch
         rows = np.frombuffer(ctypes.string_at(ranges, 32 * count), np.int64).reshape(count, 4)
-        fetching[0](
-            [
-                (file, offset, memoryview(_MEMORY.from_address(to)).cast("B")[:size])
-                for file, offset, size, to in rows.tolist()
-            ]
-        )
+        pieces = [
+            (file, offset, memoryview(_MEMORY.from_address(address)).cast("B")[:size])
+            for file, offset, size, address in rows.tolist()
+        ]
+        fetching.fetch(pieces)
     except BaseException as error:
-        fetching.append(error)
-    return not fetching[1:]
+        fetching.error = fetching.error or error
+    return fetching.error is None
 
 
 @library.ALLOCATE

@@ -14,12 +14,15 @@ import secrets
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike, DTypeLike
 
 from tfra.common.python_calls import counted
+from tfra.common.rounding import divided_up
+from tfra.common.types import Array
 from tfra.native import library, ops
 
 VERSION = 1
@@ -92,7 +95,9 @@ class Store:
     def find_missing(self, indices: tf.Tensor) -> tf.Tensor:
         return ops.loaded().ops.tfra_find_missing(indices, np.int64(self._id))
 
-    def completed(self, indices: Any, missing: Any, given: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    def completed(
+        self, indices: Array, missing: Array, given: Sequence[tf.Tensor]
+    ) -> list[tf.Tensor]:
         """The records at `indices`. It keeps those that were `missing`, if there is room."""
         return ops.loaded().ops.tfra_fill_store(indices, np.int64(self._id), missing, given)
 
@@ -153,17 +158,19 @@ class Store:
         views = [(buffer.ctypes.data, buffer.nbytes) for buffer in held]
         return np.array(views, np.uint64).tobytes(), held
 
-    def _call(self, name: str, numbers: np.ndarray, types: list[Any], *first: Any) -> list[Any]:
+    def _call(
+        self, name: str, numbers: np.ndarray, types: list[DTypeLike], *first: bytes
+    ) -> list[np.ndarray]:
         call = functools.partial(getattr(self._functions, f"tfra_{name}"), self._id, *first)
-        return ops.arrays_from(call, numbers, list(map(np.dtype, types)))
+        return ops.arrays_from(call, numbers, [np.dtype(dtype) for dtype in types])
 
 
 def overhead_bytes(length: int) -> int:
     """Of the header and the table."""
-    return _PAGE + -(-length * COUNT_BYTES // _PAGE) * _PAGE
+    return _PAGE + divided_up(length * COUNT_BYTES, _PAGE) * _PAGE
 
 
-def _integers(values: Any) -> np.ndarray:
+def _integers(values: ArrayLike) -> np.ndarray:
     return np.ascontiguousarray(values, np.int64)
 
 

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tfra.common.lookup import Lookup
+from tfra.common.types import Integers
 from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
 
-Vector = Any
+if TYPE_CHECKING:
+    from tfra.plan.node import Node
+
+Vector: TypeAlias = Any
 """Of int64: a NumPy array, or a tensor in a graph."""
 
-Kind = TypeVar("Kind", bound="Arithmetic")
+Locate = Callable[[np.ndarray], np.ndarray]
+"""From positions in a node to those in its child."""
+
+SameArithmetic = TypeVar("SameArithmetic", bound="Arithmetic")
 
 
 class Request(NamedTuple):
@@ -33,24 +40,33 @@ class Request(NamedTuple):
     def moved(self, position: Vector) -> Request:
         return Request(position, self.epoch_offset, self.part)
 
+    def at_entries(self, entries: np.ndarray) -> Request:
+        return Request(self.position[entries], self.epoch_offset[entries], self.part[entries])
+
 
 @dataclasses.dataclass(frozen=True)
 class Arithmetic:
     """In NumPy. tfra/execute/graph.py has the same in TensorFlow."""
 
     rows: Mapping[Randomness, int] = dataclasses.field(default_factory=dict)
-    states: Any = None
+    states: Sequence[Vector] | np.ndarray = ()
     """The keys, and the first epochs in this pass, at `rows`. Others start at epoch 0."""
     peeking: bool = False  # a look at some elements, which is no pass
-    opened: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
+    opened: Mapping[Node, Any] = dataclasses.field(default_factory=dict)
     """What execution reads each source and each cache through."""
 
-    def outside_the_pass(self: Kind) -> Kind:
+    def outside_the_pass(self: SameArithmetic) -> SameArithmetic:
         """For the children of a node that sets their epochs itself."""
         return dataclasses.replace(self, rows={}) if self.rows else self
 
-    def key(self, randomness: Randomness) -> Any:
-        return self.states[0][self.rows[randomness]] if randomness in self.rows else randomness.key
+    def below(self: SameArithmetic, node: Node) -> SameArithmetic:
+        """For the node's children."""
+        return self.outside_the_pass() if node.epochs_a_pass is None else self
+
+    def key(self, randomness: Randomness) -> Integers:
+        if randomness not in self.rows:
+            return randomness.key
+        return self.states[0][self.rows[randomness]]
 
     def epochs(self, randomness: Randomness, asked: Request) -> Vector:
         if not randomness.by_epoch:
@@ -60,13 +76,13 @@ class Arithmetic:
         return asked.epoch_offset + self.states[1][self.rows[randomness]]
 
     def permute(
-        self, randomness: Randomness, positions: Vector, lengths: Any, epochs: Any
+        self, randomness: Randomness, positions: Vector, lengths: Integers, epochs: Integers
     ) -> Vector:
         """Each position's place. `lengths` and `epochs` are one for all or one for each."""
         return permute(positions, lengths, int(self.key(randomness)), epochs)
 
     def by_epoch(
-        self, order: Callable[..., Any], transforms: Sequence[Randomness], asked: Request
+        self, order: Callable[..., Locate], transforms: Sequence[Randomness], asked: Request
     ) -> Vector:
         """For an order that takes tables.
 
@@ -77,16 +93,17 @@ class Arithmetic:
             keys, epochs = states[: len(transforms)], states[len(transforms) :]
             found = np.empty_like(positions)
             for first in np.unique(offsets, return_index=True)[1]:
-                own = [(int(k), int(e[first])) for k, e in zip(keys, epochs, strict=True)]
+                pairs = zip(keys, epochs, strict=True)
+                own = [(int(key), int(epoch[first])) for key, epoch in pairs]
                 same = offsets == offsets[first]
                 found[same] = order(*own)(positions[same])
             return found
 
         keys = map(self.key, transforms)
-        epochs = (asked.position * 0 + self.epochs(one, asked) for one in transforms)
+        epochs = (asked.position * 0 + self.epochs(random, asked) for random in transforms)
         return self.call(locate, asked.position, asked.epoch_offset, *keys, *epochs)
 
-    def call(self, function: Callable[..., np.ndarray], *arguments: Any) -> Vector:
+    def call(self, function: Callable[..., np.ndarray], *arguments: Integers) -> Vector:
         return function(*arguments)
 
     def take(self, table: Lookup, positions: Vector) -> Vector:

@@ -10,13 +10,11 @@ import tensorflow as tf
 
 from tfra.common import limits
 from tfra.common.specs import on_leaves
+from tfra.common.types import Integers, Spec
 from tfra.compat.building import batched_spec, unbatched_spec
-from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.map import Map
-from tfra.plan.node import Identity, Node, Transform, derived
-from tfra.plan.source import Source
-from tfra.plan.stream import Stream
-from tfra.plan.zip import Zip
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.node import Identity, Node, Ragged, Transform, ragged, records_an_element
+from tfra.plan.spans import Span
 from tfra.sources.access import Access, Blocks
 
 
@@ -24,7 +22,7 @@ class Collate(NamedTuple):
     """How elements become a batch. tfra/execute/collating.py carries it out."""
 
     kind: Literal["batch", "padded_batch", "ragged_batch", "join"]
-    row_spec: Any  # of one row of a batch
+    row_spec: Spec  # of one row of a batch
     arguments: tuple[Any, ...] = ()  # of tf.data's method, after the size
     only_stacks: bool = False  # so a source's own stacks will do
     needs_whole_batch: bool = False  # a row depends on the others
@@ -41,13 +39,29 @@ class Group(Transform):
         most = limits.MAX_RECORDS_AN_ELEMENT
         limits.require_within(records_an_element(self), most, "records in an element")
 
-    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Integers]:
         """Where each element's run starts in the child, and its size, which may be one for all."""
         raise NotImplementedError
 
     @property
     def longest_run(self) -> int:
         return self.size if self.child.length is None else min(self.size, self.child.length)
+
+    @property
+    def only_picks(self) -> bool:
+        return False
+
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        return (False,) * len(self.leaves)
+
+    def records_from(self, below: list[int]) -> int:
+        return below[0] * self.longest_run
+
+    def bytes_from(self, below: list[int]) -> int:
+        return below[0] * self.longest_run
+
+    def request_size_from(self, below: list[int]) -> int:
+        return max(1, below[0] // self.size)
 
     def access_of_children(self, access: Access) -> Access:
         return Access(access.pattern, *(amount * self.size for amount in access[1:]))
@@ -67,6 +81,10 @@ class Batch(Group):
     is_translated: bool = False  # from a pipeline of tf.data's, whose user may not reach beneath it
 
     @property
+    def batch_size(self) -> int:
+        return self.size
+
+    @property
     def remainder(self) -> int:
         return 0 if self.drop_remainder else (self.child.length or 0) % self.size
 
@@ -77,7 +95,9 @@ class Batch(Group):
 
     @cached_property
     def last_size(self) -> int:
-        return self.size + self.remainder if self.merges else self.remainder or self.size
+        if self.merges:
+            return self.size + self.remainder
+        return self.remainder or self.size
 
     @property
     def parts_read(self) -> int:
@@ -88,10 +108,11 @@ class Batch(Group):
     def length(self) -> int | None:
         if self.child.length is None:
             return None
-        return self.child.length // self.size + (self.remainder > 0 and not self.merges)
+        has_a_short_batch = self.remainder > 0 and not self.merges
+        return self.child.length // self.size + has_a_short_batch
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         static = self.drop_remainder and self.replicas is None
         return batched_spec(self.collate.row_spec, self.size if static else None)
 
@@ -100,7 +121,13 @@ class Batch(Group):
             self.collate.kind, {"size": self.size, "drop_remainder": self.drop_remainder}
         )
 
-    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
+    def span_of_children(self, span: Span) -> Span:
+        return span.scaled(self.size)
+
+    def request_size_from(self, below: list[int]) -> int:
+        return 1
+
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Integers]:
         first, size = asked.position * self.size, self.size
         if self.length and self.last_size != size:
             size = arithmetic.where(asked.position == self.length - 1, self.last_size, size)
@@ -112,7 +139,7 @@ class Batch(Group):
         return first + start, stop - start
 
 
-def rows_of_part(size: Any, part: Any, replicas: int) -> tuple[Any, Any]:
+def rows_of_part(size: Integers, part: Integers, replicas: int) -> tuple[Integers, Integers]:
     """Where a replica's part of a batch starts and ends. Parts differ by one row at most."""
     return size * part // replicas, size * (part + 1) // replicas
 
@@ -125,23 +152,3 @@ def stacking(plan: Node) -> Collate:
 def joining(plan: Node) -> Collate:
     """Puts batches end to end. Where their other dimensions differ, it pads them with zeros."""
     return Collate("join", unbatched_spec(plan.spec))
-
-
-@derived
-def ragged(node: Node) -> tuple[bool, ...]:
-    """For each tensor of an element, whether `batch` makes it ragged."""
-    if isinstance(node, Source):
-        return node.reader.ragged
-    if isinstance(node, (Group, Map, Stream)):
-        return (False,) * len(node.leaves)
-    if isinstance(node, Zip):
-        return tuple(leaf for child in node.children for leaf in ragged(child))
-    return tuple(map(any, zip(*map(ragged, node.children), strict=True)))
-
-
-@derived
-def records_an_element(node: Node) -> int:
-    below = list(map(records_an_element, node.children))
-    if isinstance(node, Group):
-        return below[0] * node.longest_run
-    return sum(below) if isinstance(node, Zip) else max(below, default=1)

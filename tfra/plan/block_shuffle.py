@@ -19,6 +19,7 @@ from functools import cached_property
 import numpy as np
 
 from tfra.common.lookup import Lookup
+from tfra.common.rounding import divided_up
 from tfra.common.scramble import STEP, wrapped
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Identity, Node, Transform
@@ -43,42 +44,57 @@ class BlockShuffle(Transform):
         return Identity("block_shuffle", fields | {"files": runs})
 
     def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
-        epochs, length = arithmetic.epochs(self.randomness, asked), self.length or 0
+        epochs = arithmetic.epochs(self.randomness, asked)
+        length = self.length or 0
         if length <= self.size * self.window:
             return asked.moved(arithmetic.permute(self.randomness, asked.position, length, epochs))
+
         epochs = epochs * wrapped(STEP)  # which leaves room for an order for each lane and part
         place = self._within_windows(asked.position, epochs, arithmetic)
-        slot, whole = place // self.size, length // self.size
-        is_whole = arithmetic.where(slot < whole, 1, 0)
-        block = self._block_in(slot * is_whole, epochs, arithmetic) * is_whole + whole * (
-            1 - is_whole
-        )
-        numbered = block * self.size + place % self.size
-        run = arithmetic.group_of(self._runs[0], numbered)
-        return asked.moved(
-            numbered - arithmetic.take(self._runs[0], run) + arithmetic.take(self._runs[1], run)
-        )
+
+        # What is left after the whole blocks stays at the end.
+        slot = place // self.size
+        whole_blocks = length // self.size
+        is_whole = arithmetic.where(slot < whole_blocks, 1, 0)
+        drawn = self._block_in(slot * is_whole, epochs, arithmetic)
+        block = drawn * is_whole + whole_blocks * (1 - is_whole)
+        return asked.moved(self._in_the_child(block * self.size + place % self.size, arithmetic))
+
+    def _in_the_child(self, numbered: Vector, arithmetic: Arithmetic) -> Vector:
+        """From the numbering in which the whole blocks of all files come first."""
+        numbered_starts, starts_in_child = self._runs
+        run = arithmetic.group_of(numbered_starts, numbered)
+        within = numbered - arithmetic.take(numbered_starts, run)
+        return within + arithmetic.take(starts_in_child, run)
 
     def _within_windows(self, position: Vector, epochs: Vector, arithmetic: Arithmetic) -> Vector:
-        """The last two windows share what is left evenly, so that neither is very small."""
-        span, length = self.size * self.window, self.length or 0
-        last_but_one = (-(-length // span) - 2) * span
-        last = last_but_one + -(-(length - last_but_one) // (2 * self.size)) * self.size
-        stage = arithmetic.where(position >= last_but_one, 1, 0) + arithmetic.where(
-            position >= last, 1, 0
-        )
-        start = (position // span * span) * arithmetic.where(stage < 1, 1, 0)
-        start += arithmetic.take(Lookup([0, last_but_one, last]), stage)
-        records = arithmetic.take(Lookup([span, last - last_but_one, length - last]), stage)
-
+        start, records = self._window_at(position, arithmetic)
         lanes = 16 if self.window % 16 == 0 and self.window >= 64 else 8
-        lane, shortest, longer = (position - start) % lanes, records // lanes, records % lanes
-        is_longer = arithmetic.where(lane < longer, 1, 0)
-        lane_start = start + lane * shortest + lane * is_longer + longer * (1 - is_longer)
+        lane = (position - start) % lanes
         turn = (position - start) // lanes
-        return lane_start + arithmetic.permute(
+
+        # The first lanes have one record more than the others.
+        shortest = records // lanes
+        longer_lanes = records % lanes
+        is_longer = arithmetic.where(lane < longer_lanes, 1, 0)
+        lane_start = start + lane * shortest + lane * is_longer + longer_lanes * (1 - is_longer)
+        within = arithmetic.permute(
             self.randomness, turn, shortest + is_longer, epochs + lane_start
         )
+        return lane_start + within
+
+    def _window_at(self, position: Vector, arithmetic: Arithmetic) -> tuple[Vector, Vector]:
+        """Its start and its length. The last two share what is left, so that neither is tiny."""
+        span = self.size * self.window
+        length = self.length or 0
+        last_but_one = (divided_up(length, span) - 2) * span
+        last = last_but_one + divided_up(length - last_but_one, 2 * self.size) * self.size
+
+        stage = arithmetic.where(position >= last_but_one, 1, 0)
+        stage += arithmetic.where(position >= last, 1, 0)
+        start = (position // span * span) * arithmetic.where(stage < 1, 1, 0)
+        start += arithmetic.take(Lookup([0, last_but_one, last]), stage)
+        return start, arithmetic.take(Lookup([span, last - last_but_one, length - last]), stage)
 
     def _block_in(self, slot: Vector, epochs: Vector, arithmetic: Arithmetic) -> Vector:
         turn = slot // self.window
@@ -120,8 +136,10 @@ def block_shuffle(
     plan: Node, randomness: Randomness, natural: Blocks, size: int | None, window: int | None
 ) -> Node:
     size = size or natural.rows
-    blocks = max(1, -(-(plan.length or 0) // size))
-    window = min(window or min(128, max(16, blocks // 20 // 8 * 8)), blocks)
+    blocks = max(1, divided_up(plan.length or 0, size))
+    if window is None:  # A twentieth of the blocks, as a multiple of the lanes.
+        window = min(128, max(16, blocks // 20 // 8 * 8))
+    window = min(window, blocks)
     if window == blocks:  # One window, which needs no tables.
         size, window = max(1, plan.length or 0), 1
     if window > MAX_WINDOW:

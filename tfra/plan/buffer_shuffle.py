@@ -36,7 +36,7 @@ class StockRandomness(TranslatedRandomness):
 
     def seeds(self, key: int, epoch: int) -> Seeds:
         """A part of a split keeps to the first use, even in a graph that was built before."""
-        given = key % 2**64 >> 32, key % 2**32
+        given = divmod(key % 2**64, 2**32)
         use = 0 if self.split else (self.way + self.ways * epoch) % 2**64
         self.last_use_read = max(use, self.last_use_read or 0)
         return seeds_of_use(given, use) if self._reshuffles else given

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from tfra.common.lookup import Lookup
 PIECE = 1 << 20
 """How many labels are looked at together."""
 
+Label: TypeAlias = Any
+"""A whole number, a string or bytes."""
+
 
 class Classes(NamedTuple):
-    labels: list[Any]  # sorted
+    labels: list[Label]  # sorted
     sizes: np.ndarray
     members: Lookup  # the positions of the first class, then of the second, and so on
 

@@ -6,11 +6,11 @@ import functools
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from tfra.common.lookup import Lookup
+from tfra.common.types import Spec
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.node import Choice, Identity, Node, covering_spec
 from tfra.sources.access import Blocks
@@ -38,8 +38,13 @@ class Concatenate(Choice):
 
     @cached_property
     def depth(self) -> int:
-        is_joined = isinstance(self.first, Concatenate)
-        return max(self.first.depth if is_joined else self.first.depth + 1, self.last.depth + 1)
+        if isinstance(self.first, Concatenate):  # whose children are its own
+            return max(self.first.depth, self.last.depth + 1)
+        return max(self.first.depth, self.last.depth) + 1
+
+    @property
+    def keeps_order(self) -> bool:
+        return True
 
     @cached_property
     def length(self) -> int | None:
@@ -53,7 +58,7 @@ class Concatenate(Choice):
         return Lookup([0, *itertools.accumulate(child.length or 0 for child in finite)])
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return covering_spec(self.first.spec, self.last.spec)
 
     def identity(self) -> Identity:
@@ -64,7 +69,8 @@ class Concatenate(Choice):
         return children, asked.moved(asked.position - arithmetic.take(self.starts, children))
 
     def end_of(self, child: int) -> int | None:
-        return next(map(int, self.starts.values[child + 1 :]), None)
+        ends = self.starts.values[1:]
+        return int(ends[child]) if child < len(ends) else None
 
     def blocks_from(self, below: list[Blocks]) -> Blocks:
         pairs = zip(below, self.starts.values, strict=False)

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
-from tfra.plan.classes import Classes
+from tfra.plan.classes import Classes, Label
 from tfra.plan.epochs import new_randomness
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.randomness import Randomness
@@ -61,7 +61,7 @@ class Draw(Transform):
 
 
 def balance(
-    plan: Node, classes: Classes, weights: Mapping[Any, float] | None, seed: int | None
+    plan: Node, classes: Classes, weights: Mapping[Label, float] | None, seed: int | None
 ) -> Node:
     shares = [1.0] * len(classes.labels) if weights is None else _by_class(weights, classes.labels)
     quotas = np.array(apportion(int(classes.sizes.sum()), shares), np.int64)
@@ -78,15 +78,16 @@ def split(
     if classes is None:
         mixed = Shuffle(plan, randomness)
         cuts = itertools.accumulate(apportion(plan.length or 0, shares), initial=0)
-        return [part(mixed, a, b) for a, b in itertools.pairwise(cuts)]
+        return [part(mixed, start, stop) for start, stop in itertools.pairwise(cuts)]
     # Rounding the running totals keeps each part's size right, however small the classes are.
     ends = np.cumsum([0, *classes.sizes])
     bounds = np.diff(np.floor(np.outer(np.cumsum([0, *shares]) / sum(shares), ends) + 0.5))
     bounds = np.minimum(np.maximum.accumulate(bounds.astype(np.int64)), classes.sizes)
-    return [Draw(plan, classes, b - a, a, randomness) for a, b in itertools.pairwise(bounds)]
+    spans = itertools.pairwise(bounds)
+    return [Draw(plan, classes, stops - firsts, firsts, randomness) for firsts, stops in spans]
 
 
-def checked_weights(weights: Any, name: str) -> list[float]:
+def checked_weights(weights: ArrayLike, name: str) -> list[float]:
     values = np.asarray(weights, np.float64)
     if values.ndim != 1 or not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
         raise ValueError(
@@ -102,8 +103,8 @@ def apportion(count: int, weights: Sequence[float]) -> list[int]:
     return [stop - start for start, stop in itertools.pairwise(cuts)]
 
 
-def _by_class(weights: Mapping[Any, float], labels: list[Any]) -> list[float]:
-    def plain(label: Any) -> Any:
+def _by_class(weights: Mapping[Label, float], labels: list[Label]) -> list[float]:
+    def plain(label: Label) -> Label:
         return label.encode() if isinstance(label, str) else label
 
     if not isinstance(weights, Mapping):

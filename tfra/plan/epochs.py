@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.arrangements import Arrangement, FrozenOrder
 from tfra.plan.hints import has_note
 from tfra.plan.node import Aligned, Identity, Node, walk
 from tfra.plan.randomness import DRAWS, Randomness
-from tfra.sources.access import Access, Blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,52 +54,6 @@ class FromEpoch(Aligned):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Cache(Aligned):
-    """The child's epoch 0, of which each element is kept once it has been computed."""
-
-    filename: str
-    by_position: bool  # If not, it is tf.data's cache, which is read in order.
-    opened: dict[Any, Any]  # what execution keeps for it
-    is_automatic: bool = False  # tfra has placed it, and `filename` is its folder.
-    count: int | None = None  # of the elements of a stream that has filled it
-
-    @property
-    def is_filled(self) -> bool:
-        return self.count is not None
-
-    @cached_property
-    def is_stream(self) -> bool:
-        return not self.by_position
-
-    @cached_property
-    def length(self) -> int | None:
-        if self.is_filled:
-            return self.count
-        return self.child.length if self.by_position else None
-
-    @property
-    def epochs_a_pass(self) -> None:
-        return None
-
-    def identity(self) -> Identity:
-        return Identity("cache", {"count": self.count} if self.is_filled else {})
-
-    def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
-        return Request(asked.position, asked.position * 0, asked.part)
-
-    def access_of_children(self, access: Access) -> Access:
-        return Access() if self.is_filled else access
-
-    def blocks_from(self, below: list[Blocks]) -> Blocks:
-        return self._even_blocks(below[0].rows) if self.is_filled else below[0]
-
-
-def is_filled(node: Node) -> bool:
-    """Whether it is a cache whose positions are its own, since its child is a stream."""
-    return isinstance(node, Cache) and node.is_filled
-
-
 def randomness_in(plan: Node) -> list[Randomness]:
     """Each random transform once. Backups store their states in this order."""
     return list(dict.fromkeys(randomness for node in walk(plan) for randomness in node.random))
@@ -109,8 +61,7 @@ def randomness_in(plan: Node) -> list[Randomness]:
 
 def arrangements_in(plan: Node) -> list[Arrangement]:
     """Each once. Backups store their states in this order."""
-    found = (getattr(node, "arrangement", None) for node in walk(plan))
-    return list(dict.fromkeys(filter(None, found)))
+    return list(dict.fromkeys(node.arrangement for node in walk(plan) if node.arrangement))
 
 
 def choices_in(plan: Node) -> list[int | str]:
@@ -165,13 +116,10 @@ def reorders_by_epoch(plan: Node) -> bool:
     return any(node.reorders for node in counted_nodes(plan))
 
 
-def unseeded_order(plan: Node, counts: Callable[[Randomness], bool]) -> Randomness | None:
-    """The first transform that picks or orders records with no seed, of those that `counts`."""
-    orders = (randomness for node in walk(plan) if node.reorders for randomness in node.random)
-    return next(
-        (randomness for randomness in orders if randomness.seed is None and counts(randomness)),
-        None,
-    )
+def unseeded_orders(plan: Node) -> list[Randomness]:
+    """The transforms that pick or order records with no seed."""
+    orders = [randomness for node in walk(plan) if node.reorders for randomness in node.random]
+    return [randomness for randomness in orders if randomness.seed is None]
 
 
 def epoch_leaders(plan: Node) -> dict[Randomness, Randomness]:
@@ -179,12 +127,13 @@ def epoch_leaders(plan: Node) -> dict[Randomness, Randomness]:
 
     So equal seeds still pair in a `zip` after one of its inputs has been read alone.
     """
-    first: dict[object, Randomness] = {}
-    return {
-        randomness: first.setdefault((randomness.key, node.length, count), randomness)
-        for node, count in counted_nodes(plan).items()
-        for randomness in node.random
-    }
+    first_of_its_kind: dict[Hashable, Randomness] = {}
+    leaders = {}
+    for node, count in counted_nodes(plan).items():
+        for randomness in node.random:
+            kind = randomness.key, node.length, count
+            leaders[randomness] = first_of_its_kind.setdefault(kind, randomness)
+    return leaders
 
 
 def seeds_at(asked: Request, keys: tuple[Randomness, ...], arithmetic: Arithmetic) -> list[Vector]:

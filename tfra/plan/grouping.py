@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,32 +22,66 @@ def parts_of_groups(
     records have. Then single groups are moved or swapped while that brings the sizes nearer.
     """
     sizes = np.bincount(groups)
+    cells = _cells(groups, classes)
     order = permute(np.arange(len(sizes)), len(sizes), key, 0)
-    width = 1 if classes is None else int(classes.max()) + 1
-    cells, counts = np.unique(
-        groups * width + (0 if classes is None else classes), return_counts=True
-    )
-    group, label = np.divmod(cells, width)
-    commonest = label[np.lexsort((counts, group))][np.cumsum(np.bincount(group)) - 1]
 
     parts = np.empty(len(sizes), np.int64)
-    for common in np.unique(commonest):
-        own = order[commonest[order] == common]
+    commonest = cells.commonest_labels()
+    for label in np.unique(commonest):
+        own = order[commonest[order] == label]
         parts[own] = cut_in_order(sizes[own], shares)
-    for empty in np.flatnonzero(
-        (np.bincount(parts, minlength=len(shares)) == 0) & (np.array(shares) > 0)
-    ):
-        parts[order[parts[order] == np.bincount(parts).argmax()][0]] = empty
+    _fill_empty_parts(parts, order, shares)
 
-    excess = -np.array([apportion(int(n), shares) for n in np.bincount(label, counts)]).T
-    np.add.at(excess, (parts[group], label), counts)
     tried = np.sort(permute(np.arange(min(len(sizes), _GROUPS_TRIED)), len(sizes), key, 1))
-    table, held = np.zeros((len(tried), width), np.int64), np.isin(group, tried)
-    table[tried.searchsorted(group[held]), label[held]] = counts[held]
-    parts[tried] = _exchanged(
-        table, parts[tried], excess, np.bincount(parts, minlength=len(shares))
-    )
+    held = np.bincount(parts, minlength=len(shares))
+    parts[tried] = _exchanged(cells.table(tried), parts[tried], cells.excess(parts, shares), held)
     return parts
+
+
+class _Cells(NamedTuple):
+    """A sparse table of how many records each group has of each class, sorted by group."""
+
+    groups: np.ndarray
+    labels: np.ndarray
+    counts: np.ndarray
+    classes: int
+
+    def commonest_labels(self) -> np.ndarray:
+        """For each group."""
+        by_count = np.lexsort((self.counts, self.groups))
+        last_cells = np.cumsum(np.bincount(self.groups)) - 1
+        return self.labels[by_count][last_cells]
+
+    def excess(self, parts: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+        """By how many records each part is over its share of each class."""
+        class_sizes = np.bincount(self.labels, self.counts)
+        excess = -np.array([apportion(int(size), shares) for size in class_sizes]).T
+        np.add.at(excess, (parts[self.groups], self.labels), self.counts)
+        return excess
+
+    def table(self, wanted: np.ndarray) -> np.ndarray:
+        """A dense row for each of these groups, which are sorted."""
+        table = np.zeros((len(wanted), self.classes), np.int64)
+        own = np.isin(self.groups, wanted)
+        table[wanted.searchsorted(self.groups[own]), self.labels[own]] = self.counts[own]
+        return table
+
+
+def _cells(groups: np.ndarray, classes: np.ndarray | None) -> _Cells:
+    width = 1
+    if classes is not None:
+        width = int(classes.max()) + 1
+        groups = groups * width + classes
+    numbers, counts = np.unique(groups, return_counts=True)
+    return _Cells(numbers // width, numbers % width, counts, width)
+
+
+def _fill_empty_parts(parts: np.ndarray, order: np.ndarray, shares: Sequence[float]) -> None:
+    """Each that has a share takes one group from the part that has the most."""
+    is_empty = np.bincount(parts, minlength=len(shares)) == 0
+    for empty in np.flatnonzero(is_empty & (np.array(shares) > 0)):
+        fullest = np.bincount(parts).argmax()
+        parts[order[parts[order] == fullest][0]] = empty
 
 
 def cut_in_order(sizes: np.ndarray, shares: Sequence[float]) -> np.ndarray:

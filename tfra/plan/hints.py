@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import tensorflow as tf
 
+from tfra.compat.functions import Function
 from tfra.plan.node import Aligned, Node, walk
 
 Note = Literal["unseeded", "one name"]
@@ -19,8 +21,9 @@ class Hint(Aligned):
     def identity(self) -> None:
         return None
 
-    def label(self) -> str:
-        return ""
+    @property
+    def treats_each_alone(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,10 +55,11 @@ class Noted(Hint):
 
 @dataclass(frozen=True, eq=False)
 class Caching:
-    """What `from_dataset(cache=…)` asks for."""
+    """What `from_dataset(cache=…)` asks for, and what execution has made for it so far."""
 
     folder: str  # or "" for memory
-    made: dict[Any, Any] = field(default_factory=dict)  # by execution, to be shared
+    caches: dict[Hashable, Node] = field(default_factory=dict)  # by the steps before them
+    halves: dict[Function, tuple[Function, Function] | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

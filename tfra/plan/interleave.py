@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfra.common.lookup import Lookup
-from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.common.rounding import divided_up
+from tfra.plan.arithmetic import Arithmetic, Locate, Request
 from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.node import Identity, Node, Transform
 from tfra.plan.permutation import permute
 from tfra.plan.randomness import Randomness
 from tfra.sources.access import Access, Blocks
-
-Locate = Callable[[np.ndarray], np.ndarray]
 
 _MOST_COLUMNS = 32
 
@@ -157,7 +156,7 @@ class _Team:
         self._firsts = firsts
         last_rounds = opens + lengths // block
         self._rounds = np.unique(np.concatenate([[0], opens, last_rounds, last_rounds + 1]))
-        slots_a_column = -(-(slots[-1] - slots[0] + 1) // _MOST_COLUMNS)
+        slots_a_column = divided_up(slots[-1] - slots[0] + 1, _MOST_COLUMNS)
         columns = (slots - slots[0]) // slots_a_column
         self._columns = int(columns[-1]) + 1
         sizes = np.zeros((len(self._rounds), self._columns), np.int64)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
+from tfra.common.specs import fixed_bytes
+from tfra.common.types import Spec
 from tfra.compat.functions import Function
-from tfra.plan.node import Aligned, Identity
+from tfra.plan.node import Aligned, Identity, Ragged
 from tfra.plan.randomness import Randomness
 
 
@@ -28,8 +29,26 @@ class Map(Aligned):
     def reorders(self) -> bool:
         return False
 
+    @property
+    def functions(self) -> list[Function]:
+        return [self.function]
+
+    @property
+    def only_picks(self) -> bool:
+        return False
+
+    @property
+    def treats_each_alone(self) -> bool:
+        return True
+
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        return (False,) * len(self.leaves)
+
+    def bytes_from(self, below: list[int]) -> int:
+        return max(below[0], fixed_bytes(self.spec) or 0)
+
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return self.function.output_spec
 
     def identity(self) -> Identity:
@@ -38,4 +57,5 @@ class Map(Aligned):
         return Identity("map", {"to": self.spec})
 
     def label(self) -> str:
-        return f"{'random_map' if self.randomness else 'map'}({self.function.name})"
+        method = "random_map" if self.randomness else "map"
+        return f"{method}({self.function.name})"

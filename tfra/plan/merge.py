@@ -10,17 +10,16 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.limits import MAX_LENGTH
+from tfra.common.types import Integers
 from tfra.compat.functions import Function
 from tfra.compat.orders import ListedOrders, Seeds, random_numbers
-from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.arithmetic import Arithmetic, Locate, Request, Vector
 from tfra.plan.buffer_shuffle import StockRandomness
-from tfra.plan.interleave import Locate
 from tfra.plan.node import Choice, Identity, Node
 from tfra.plan.randomness import Randomness
 from tfra.sources.access import Access
@@ -69,10 +68,10 @@ def sampled(
     inputs: Sequence[Node], weights: np.ndarray, stops: bool, randomness: Randomness
 ) -> Merge | None:
     """Independent picks by weight. None where the length would depend on them."""
-    lengths: list[Any] = [child.length for child in inputs]
-    if set(lengths) == {None}:
+    lengths = [child.length for child in inputs if child.length is not None]
+    if not lengths:
         count, order = None, functools.partial(_endless_picks, weights / weights.sum())
-    elif None in lengths or stops or not weights.all() or sum(lengths) > MOST_LISTED:
+    elif len(lengths) < len(inputs) or stops or not weights.all() or sum(lengths) > MOST_LISTED:
         return None
     else:
         count, order = sum(lengths), functools.partial(_finite_picks, weights, lengths)
@@ -122,11 +121,13 @@ def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: boo
         choices = np.tile(choices, times)
     listed = _numbered(choices, width)
     exists = is_endless[choices] | (listed // width < ends[choices])
-    listed = listed[np.logical_and.accumulate(exists) if stops else exists]
+    if stops:  # at the first that does not exist
+        exists = np.logical_and.accumulate(exists)
+    listed = listed[exists]
     return Merge(tuple(inputs), len(listed), lambda: listed.__getitem__, call)
 
 
-def _numbered(choices: np.ndarray, width: int, before: Any = 0) -> np.ndarray:
+def _numbered(choices: np.ndarray, width: int, before: Integers = 0) -> np.ndarray:
     """As `Merge.order` gives them, where each input has given so many `before`."""
     counts = np.bincount(choices, minlength=width)
     places = np.empty(len(choices), np.int64)
@@ -142,8 +143,12 @@ def _generator(*numbers: int) -> np.random.RandomState:
 def _finite_picks(weights: np.ndarray, lengths: list[int], state: tuple[int, int]) -> Locate:
     """Each input gives its next element after an exponential wait, which is a pick by weight."""
     generator = _generator(*state)
-    waits = zip(weights, lengths, strict=True)
-    times = np.concatenate([generator.standard_exponential(n).cumsum() / w for w, n in waits])
+    times = np.concatenate(
+        [
+            generator.standard_exponential(length).cumsum() / weight
+            for weight, length in zip(weights, lengths, strict=True)
+        ]
+    )
     choices = np.arange(len(lengths)).repeat(lengths)[times.argsort(kind="stable")]
     return _numbered(choices, len(lengths)).__getitem__
 

@@ -43,8 +43,8 @@ class Mix(Choice):
 
     @cached_property
     def _tables(self) -> list[Lookup]:
-        lengths = [child.length for child in self.inputs]
-        return list(map(Lookup, (np.cumsum([0, *self.quotas]), self.quotas, lengths)))
+        lengths = [child.length or 0 for child in self.inputs]
+        return [Lookup(np.cumsum([0, *self.quotas])), Lookup(self.quotas), Lookup(lengths)]
 
     def identity(self) -> Identity:
         return Identity("mix", {"quotas": list(self.quotas), "seed": self.randomness.seed})
@@ -72,7 +72,8 @@ def mix(inputs: Sequence[Node], weights: Sequence[float], seed: int | None) -> N
                 f"Dataset {number} of `mix` is empty. Leave it out or give it weight 0."
             )
     quotas = apportion(sum(plan.length or 0 for plan in inputs), shares)
-    if unused := [n for n, share in enumerate(shares) if share and not quotas[n]]:
+    unused = [number for number, share in enumerate(shares) if share and not quotas[number]]
+    if unused:
         raise ValueError(
             f"`mix` would never draw from datasets {unused}, since their share of an epoch rounds "
             "to 0. Raise their weights, or make them 0."

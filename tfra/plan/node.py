@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,11 +15,16 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common import limits
+from tfra.common.types import Spec
+from tfra.compat.functions import Function
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
+from tfra.plan.arrangements import Arrangement
 from tfra.plan.randomness import Randomness
+from tfra.plan.spans import Span
 from tfra.sources.access import Access, Blocks, Pattern
 
-Value = TypeVar("Value")
+Answer = TypeVar("Answer")
+Ragged = tuple[bool, ...]  # one for each leaf
 
 _SHALLOW, _FRAMES_A_NODE = 100, 5
 
@@ -33,7 +38,12 @@ class Identity(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """A sequence of elements, any of which can be asked for by position, unless it is a stream."""
+    """A sequence of elements, any of which can be asked for by position, unless it is a stream.
+
+    Passes ask it the questions below. Where a subclass says nothing, it gets the safe answer.
+    """
+
+    arrangement: Arrangement | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         # Asking now, while the children's answers are at hand, keeps later questions shallow.
@@ -58,10 +68,16 @@ class Node:
         raise NotImplementedError
 
     def label(self) -> str:
-        """For people."""
-        kind, fields = self.identity() or (type(self).__name__.lower(), {})
-        shown = (f"{k}={v}" for k, v in fields.items() if type(v) in (int, bool) and v is not False)
-        return f"{kind}({', '.join(shown)})"
+        """For people. It is empty if the node changes no element."""
+        identity = self.identity()
+        if identity is None:
+            return ""
+        shown = [
+            f"{name}={value}"
+            for name, value in identity.fields.items()
+            if type(value) is int or value is True
+        ]
+        return f"{identity.kind}({', '.join(shown)})"
 
     @cached_property
     def length(self) -> int | None:
@@ -73,11 +89,11 @@ class Node:
         return any(child.is_stream for child in self.children)
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return self.children[0].spec
 
     @cached_property
-    def leaves(self) -> list[Any]:
+    def leaves(self) -> list[tf.TypeSpec]:
         return tf.nest.flatten(self.spec)
 
     @cached_property
@@ -86,9 +102,39 @@ class Node:
 
     @property
     def random(self) -> tuple[Randomness, ...]:
-        """Its own keys: that of its order, and those that its function draws from."""
+        """Its own keys. A field `randomness` holds that of its order, and a field `draws` those
+        that its function draws from."""
         own = getattr(self, "randomness", None), *getattr(self, "draws", ())
         return tuple(filter(None, own))
+
+    @property
+    def functions(self) -> list[Function]:
+        """The traced functions that it calls."""
+        return []
+
+    @property
+    def only_picks(self) -> bool:
+        """Whether it hands its children's elements on as they are, and computes and keeps none."""
+        return False
+
+    @property
+    def treats_each_alone(self) -> bool:
+        """Whether a shuffle gives the same distribution before it as after it."""
+        return False
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether its children's elements come one after another, with none left out between."""
+        return False
+
+    @property
+    def is_repeat(self) -> bool:
+        return False
+
+    @property
+    def batch_size(self) -> int | None:
+        """If it is a `batch`, a `padded_batch` or a `ragged_batch`."""
+        return None
 
     @property
     def reorders(self) -> bool:
@@ -106,6 +152,26 @@ class Node:
             return access
         reach = math.inf if self.random[0].by_epoch else access.reach
         return access._replace(pattern=Pattern.AT_RANDOM, reach=reach)
+
+    def span_of_children(self, span: Span) -> Span:
+        """Which of its children's positions are read, if `span` of its own are."""
+        return span
+
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        """Given its children's, which of its own tensors `batch` makes ragged."""
+        return tuple(any(same_leaf) for same_leaf in zip(*below, strict=True))
+
+    def records_from(self, below: list[int]) -> int:
+        """Given its children's, the most records that one of its elements is made of."""
+        return max(below, default=1)
+
+    def bytes_from(self, below: list[int]) -> int:
+        """Given its children's, the most bytes that an element takes, here or at a step before."""
+        return max(below, default=0)
+
+    def request_size_from(self, below: list[int]) -> int:
+        """Given its children's, how many positions are best asked for at once."""
+        return min(below, default=1)
 
     def blocks_from(self, below: list[Blocks]) -> Blocks:
         """Given its children's, the runs of its own elements that lie together in storage."""
@@ -128,6 +194,10 @@ class Transform(Node):
     def with_children(self, *children: Node) -> Node:
         return dataclasses.replace(self, child=children[0])
 
+    @property
+    def only_picks(self) -> bool:
+        return True
+
     def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         """Which of the child's positions stand at those `asked` for, and in which epochs."""
         return asked
@@ -136,6 +206,10 @@ class Transform(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Aligned(Transform):
     """Each position stands for the child's same one, so the child may be a stream."""
+
+    @property
+    def keeps_order(self) -> bool:
+        return True
 
     def access_of_children(self, access: Access) -> Access:
         return access
@@ -152,21 +226,26 @@ class Choice(Node):
         """For each position, which child it comes from and what that child is asked for."""
         raise NotImplementedError
 
+    @property
+    def only_picks(self) -> bool:
+        return True
+
     def end_of(self, child: int) -> int | None:
         """The position from which on a child is never asked again."""
         return None
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return functools.reduce(covering_spec, (child.spec for child in self.children))
 
 
-def covering_spec(first: Any, second: Any) -> Any:
+def covering_spec(first: Spec, second: Spec) -> Spec:
+    """The most exact spec that elements of both fit."""
     if first == second:
         return first
     try:
         spec = tf.nest.map_structure(
-            lambda a, b: a.most_specific_common_supertype([b]), first, second
+            lambda one, other: one.most_specific_common_supertype([other]), first, second
         )
     except (TypeError, ValueError):
         spec = None
@@ -176,18 +255,31 @@ def covering_spec(first: Any, second: Any) -> Any:
 
 
 def walk(*plans: Node, below: Callable[[Node], Iterable[Node]] | None = None) -> list[Node]:
-    """Every node once, children first, in an order that is the same in every process."""
-    done: dict[Any, None] = {}
-    path: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(plans))]
-    while path:
-        if child := next((candidate for candidate in path[-1][1] if candidate not in done), None):
-            path.append((child, iter(below(child) if below else child.children)))
-        else:
-            done[path.pop()[0]] = None
-    return list(done)[:-1]
+    """Every node once, children first, in an order that is the same in every process.
+
+    `below` says which of a node's children to go on to. By default, that is all of them.
+    """
+    done: dict[Node, None] = {}  # as a set that keeps its order
+    path: list[Node] = []
+    unvisited = [iter(plans)]  # the plans, and then the children of each node on the path
+    while unvisited:
+        node = next((child for child in unvisited[-1] if child not in done), None)
+        if node is not None:
+            path.append(node)
+            unvisited.append(iter(below(node) if below else node.children))
+            continue
+        unvisited.pop()
+        if path:
+            done[path.pop()] = None
+    return list(done)
 
 
-def derived(rule: Callable[[Any], Value]) -> Callable[[Node], Value]:
+def walk_down_to(stop: Callable[[Node], bool], *plans: Node) -> list[Node]:
+    """As `walk`, with the nodes at which it stops, but with none below those."""
+    return walk(*plans, below=lambda node: () if stop(node) else node.children)
+
+
+def derived(rule: Callable[[Node], Answer]) -> Callable[[Node], Answer]:
     """A pass: `rule` runs once for each node, children first, so it may ask about them freely."""
     name = f"{rule.__module__}.{rule.__name__}"
 
@@ -195,7 +287,7 @@ def derived(rule: Callable[[Any], Value]) -> Callable[[Node], Value]:
         return [child for child in node.children if name not in vars(child)]
 
     @functools.wraps(rule)
-    def answer(plan: Node) -> Value:
+    def answer(plan: Node) -> Answer:
         if name not in vars(plan):
             for node in walk(plan, below=unanswered):
                 vars(node)[name] = rule(node)
@@ -208,6 +300,16 @@ def derived(rule: Callable[[Any], Value]) -> Callable[[Node], Value]:
 def blocks_of(node: Node) -> Blocks:
     """`block_shuffle` takes its default from them, so they are part of a stored format."""
     return node.blocks_from([blocks_of(child) for child in node.children])
+
+
+@derived
+def ragged(node: Node) -> Ragged:
+    return node.ragged_from([ragged(child) for child in node.children])
+
+
+@derived
+def records_an_element(node: Node) -> int:
+    return node.records_from([records_an_element(child) for child in node.children])
 
 
 def split_off_last_steps(
@@ -232,9 +334,12 @@ def rebuilt(
 ) -> Node:
     """With `change` applied to every node, children first, but to none below a `stop`."""
     done: dict[Node, Node] = {}
-    for node in walk(plan, below=lambda current: () if stop(current) else current.children):
+    for node in walk_down_to(stop, plan):
         children = tuple(done.get(child, child) for child in node.children)
-        done[node] = change(node if children == node.children else node.with_children(*children))
+        if children == node.children:
+            done[node] = change(node)
+        else:
+            done[node] = change(node.with_children(*children))
     return done[plan]
 
 

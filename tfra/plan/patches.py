@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +16,12 @@ import numpy as np
 
 from tfra.common.lookup import Lookup
 from tfra.common.tiling import Tiling, unravel
+from tfra.common.types import Integers
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.map import Map
 from tfra.plan.node import Aligned, Identity, Transform
 from tfra.plan.source import Source
+from tfra.plan.spans import Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +67,9 @@ class Patches(Transform):
     def label(self) -> str:
         return f"patches({self.tiling.size}, shift={self.tiling.shift})"
 
+    def span_of_children(self, span: Span) -> Span:
+        return span.scaled(Fraction(1, self.tiling.total))
+
     def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         if not self.firsts:
             total = self.tiling.total
@@ -73,7 +79,7 @@ class Patches(Transform):
             arithmetic.take(table, element) for table in self.counts if isinstance(table, Lookup)
         ]
         places = unravel(asked.position - arithmetic.take(self.firsts, element), counts)
-        number = 0
+        number: Integers = 0
         for place, most in zip(places, self.tiling.counts, strict=True):
             number = number * most + place
         return Request(element, asked.epoch_offset, number)
@@ -95,9 +101,6 @@ class Whole(Aligned):
 
     def identity(self) -> None:
         return None
-
-    def label(self) -> str:
-        return ""
 
     def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.epoch_offset, asked.part * 0)

@@ -11,11 +11,11 @@ An even side lets odd permutations arise, and small squares need more rounds to 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tfra.common.scramble import FIRST, SECOND, STEP, scramble
+from tfra.common.types import Integers
 from tfra.native import library, ops
 
 ORDER_VERSION = 1
@@ -24,12 +24,14 @@ MAX_SHUFFLE_LENGTH = 2**62
 _32 = np.uint64(32)
 
 
-def permute(positions: np.ndarray, lengths: Any, key: int, epochs: Any) -> np.ndarray:
+def permute(positions: np.ndarray, lengths: Integers, key: int, epochs: Integers) -> np.ndarray:
     function = ops.permute_now if library.load_or_warn() else permute_arrays
     return function(positions, lengths, key, epochs)
 
 
-def permute_arrays(positions: Any, lengths: Any, key: Any, epochs: Any) -> np.ndarray:
+def permute_arrays(
+    positions: Integers, lengths: Integers, key: Integers, epochs: Integers
+) -> np.ndarray:
     positions, lengths, epochs = np.broadcast_arrays(positions, lengths, epochs)
     places = np.empty(len(positions), np.int64)
     order = np.lexsort((epochs, lengths))

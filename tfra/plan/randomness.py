@@ -5,19 +5,26 @@ from __future__ import annotations
 import copy
 import hashlib
 import secrets
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.scramble import wrapped
+from tfra.common.types import Integers
 from tfra.compat.building import has_global_seed, local_variable, next_since_global_seed
+
+if TYPE_CHECKING:
+    from tfra.translate.parts import SplitPart
 
 DRAWS = "draws"
 """The kind of those that a plain `map` draws from. They count in no other's key."""
 
 LISTED = "list_files"
 """The kind of the shuffle of `tfra.list_files`."""
+
+Seed: TypeAlias = Any
+"""A number or None. For the draws of a map it may be a tuple, which says where they come from."""
 
 
 class Randomness:
@@ -29,16 +36,19 @@ class Randomness:
     is_translated = False
     """Its seed is one of tf.data's, which a loader may have made up. So it identifies nothing."""
 
-    def __init__(self, kind: str, seed: Any, upstream: int, by_epoch: bool = True) -> None:
+    def __init__(self, kind: str, seed: Seed, upstream: int, by_epoch: bool = True) -> None:
         self.kind, self.seed, self.by_epoch = kind, seed, by_epoch
-        text = f"{kind} {_drawn_seed(kind) if seed is None else seed} {upstream}"
+        if seed is None:
+            text = f"{kind} {_drawn_seed(kind)} {upstream}"
+        else:
+            text = f"{kind} {seed} {upstream}"
         digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
         self.key = self.first_key = int.from_bytes(digest, "little", signed=True)
         self.is_own = seed is None and not has_global_seed()  # no other process has this key
         self._epoch = 0
         self._variable: tf.Variable | None = None  # the key and the epoch, once a graph needs them
         self._leader: Randomness | None = None
-        self.parts: list[Any] = []  # what `take` and `skip` have kept of its orders
+        self.parts: list[SplitPart] = []  # what `take` and `skip` have kept of its orders
         self.generator: int | None = None  # the identity of the variable that its draws stand for
 
     def for_another_use(self, uses_before: int = 0) -> Randomness:
@@ -46,7 +56,9 @@ class Randomness:
 
         A generator's seed ends with the number of its use, which moves on by `uses_before`.
         """
-        seed = (*self.seed[:-1], self.seed[-1] + uses_before) if uses_before else self.seed
+        seed = self.seed
+        if uses_before:
+            seed = (*seed[:-1], seed[-1] + uses_before)
         other = Randomness(self.kind, seed, upstream=0)
         other.generator = self.generator
         return other
@@ -77,12 +89,13 @@ class Randomness:
         self.key, self.is_own = key, False
         self._move_to(epoch)
 
-    def start_pass(self, epochs: int) -> Any:
+    def start_pass(self, epochs: int) -> Integers:
         """The key and the first epoch of a pass that uses up so many epochs, in a graph or not."""
         if tf.executing_eagerly():
             first = self.epoch
-            for counter in filter(None, (self, self._leader)):
-                counter._move_to(first + epochs)
+            self._move_to(first + epochs)
+            if self._leader:
+                self._leader._move_to(first + epochs)
             return [self.key, first]
         step = tf.constant([0, wrapped(epochs)], tf.int64)
         following = self._in_graph().assign_add(step)
@@ -105,7 +118,7 @@ class TranslatedRandomness(Randomness):
     is_translated = True
 
 
-def _drawn_seed(kind: str) -> Any:
+def _drawn_seed(kind: str) -> Seed:
     """As tf.data draws one: repeatable once a global seed is set, else fresh."""
     if not has_global_seed():
         return secrets.randbits(64)

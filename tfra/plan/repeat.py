@@ -8,6 +8,7 @@ from functools import cached_property
 from tfra.common.scramble import ENDLESS_EPOCHS
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
+from tfra.plan.spans import Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +28,17 @@ class Repeat(Transform):
     @property
     def epochs_a_pass(self) -> int:
         return ENDLESS_EPOCHS if self.count is None else self.count
+
+    @property
+    def is_repeat(self) -> bool:
+        return True
+
+    @property
+    def keeps_order(self) -> bool:
+        return True
+
+    def span_of_children(self, span: Span) -> Span:
+        return span.within_a_repetition(self.period, self.epochs_a_pass)
 
     def identity(self) -> Identity:
         return Identity("repeat", {"count": self.count})

@@ -1,8 +1,7 @@
-"""Passes that make a batched plan the steps of training: split among replicas, and counted."""
+"""Makes a batched plan the steps of training, each of which is split among the replicas."""
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
 from dataclasses import dataclass
 
@@ -11,15 +10,24 @@ from tfra.compat.building import unbatched_spec
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.batch import Batch, Group, joining
 from tfra.plan.block_shuffle import BlockShuffle
+from tfra.plan.cache import is_filled
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import is_filled
+from tfra.plan.counting import (
+    clipped,
+    counts_records_exactly,
+    gives_ready_batches,
+    last_batches,
+    position_after,
+    records_before,
+    records_in,
+)
 from tfra.plan.map import Map
-from tfra.plan.node import Aligned, Node, allow_recursion, derived, walk
+from tfra.plan.node import Aligned, Node, allow_recursion, walk
 from tfra.plan.patches import Patches
 from tfra.plan.repeat import Repeat
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
-from tfra.plan.source import Sequence, Source
+from tfra.plan.source import Source
 from tfra.plan.zip import Zip
 
 
@@ -47,93 +55,6 @@ class ProcessPart(Aligned):
 
     def locate(self, asked: Request, arithmetic: Arithmetic) -> Request:
         return Request(asked.position, asked.epoch_offset, asked.part * 0 + self.index)
-
-
-@derived
-def last_batches(node: Node) -> tuple[Batch, ...]:
-    """The nodes whose batches it gives."""
-    if isinstance(node, Batch):
-        return (node,)
-    if node.is_stream or isinstance(node, Patches):
-        return ()
-    return tuple(dict.fromkeys(batch for child in node.children for batch in last_batches(child)))
-
-
-@derived
-def gives_ready_batches(node: Node) -> bool:
-    """Whether its elements were batches already when they were read."""
-    if isinstance(node, (Source, Group, Patches)) or node.is_stream:
-        return isinstance(node, Sequence)
-    return all(map(gives_ready_batches, node.children))
-
-
-# Counting
-
-
-def _keeps_order(node: Node) -> bool:
-    """Whether its children's batches come one after another."""
-    if isinstance(node, Slice):
-        return node.step == 1
-    return isinstance(node, (Aligned, Concatenate, Repeat, Zip))
-
-
-@derived
-def counts_records_exactly(node: Node) -> bool:
-    if isinstance(node, Batch):
-        return True
-    return _keeps_order(node) and all(map(counts_records_exactly, node.children))
-
-
-def records_before(node: Node, position: int) -> int:
-    """How many records the first `position` batches hold.
-
-    Where batches come in another order than they were made, short ones count as full.
-    """
-    allow_recursion(node)
-    if isinstance(node, Batch):
-        extra = node.last_size - node.size if 0 < position == node.length else 0
-        return position * node.size + extra
-    if not _keeps_order(node):
-        return position * max((batch.size for batch in last_batches(node)), default=1)
-    if isinstance(node, Slice):
-        start = _within(node.child, node.start)
-        if start + position == node.child.length:
-            return _records(node.child) - _skipped(node)
-        return records_before(node.child, start + position) - _skipped(node)
-    if isinstance(node, Repeat):
-        whole, rest = divmod(position, max(1, node.period))
-        return whole * _records(node.child) + records_before(node.child, rest)
-    if isinstance(node, Concatenate):
-        starts = node.starts.values.tolist()[: len(node.children)]
-        reached = bisect.bisect_right(starts, position) - 1
-        before = sum(map(_records, node.children[:reached]))
-        return before + records_before(node.children[reached], position - starts[reached])
-    return records_before(node.children[0], position)
-
-
-def position_after(plan: Node, records: int) -> int:
-    """The first position that has at least `records` records before it."""
-    positions = range(records if plan.length is None else min(records, plan.length))
-    return bisect.bisect_left(positions, records, key=lambda at: records_before(plan, at))
-
-
-@derived
-def _records(node: Node) -> int:
-    return records_before(node, node.length or 0)
-
-
-@derived
-def _skipped(node: Node) -> int:
-    if not isinstance(node, Slice):
-        return 0
-    return records_before(node.child, _within(node.child, node.start))
-
-
-def _within(node: Node, position: int) -> int:
-    return position if node.length is None else min(position, node.length)
-
-
-# Splitting
 
 
 def split_for(plan: Node, replicas: int, in_runs: bool = False) -> Node:
@@ -216,20 +137,21 @@ class _Splitter:
 
     def _slice(self, node: Slice, may_merge: bool) -> Node:
         size = max(batch.size for batch in last_batches(node))
-        all_full = node.count is not None and _records(node) == node.count * size
+        all_full = node.count is not None and records_in(node) == node.count * size
         child = self.split(node.child, may_merge and not all_full)
         if not _merges(child):
             return node.with_children(child)
 
-        def translate(position: int) -> int:
+        def moved(position: int) -> int:
             """The child now has fewer batches, with the same records."""
-            records = records_before(node.child, _within(node.child, position))
-            if records_before(child, translated := position_after(child, records)) != records:
+            records = records_before(node.child, clipped(node.child, position))
+            new_position = position_after(child, records)
+            if records_before(child, new_position) != records:
                 raise _picks_a_short_batch(node)
-            return translated
+            return new_position
 
-        start = translate(node.start)
-        count = None if node.count is None else translate(node.start + node.count) - start
+        start = moved(node.start)
+        count = None if node.count is None else moved(node.start + node.count) - start
         return dataclasses.replace(node, child=child, start=start, count=count)
 
 
@@ -240,7 +162,10 @@ def _merges(node: Node) -> bool:
 def _uses_every_position(node: Node) -> bool:
     """Whether it works as well on children that have joined their last two batches."""
     if isinstance(node, Zip):
-        ends = {(c.length, *{batch.last_size for batch in last_batches(c)}) for c in node.inputs}
+        ends = {
+            (side.length, *{batch.last_size for batch in last_batches(side)})
+            for side in node.inputs
+        }
         return len(ends) == 1
     return isinstance(node, (Aligned, BlockShuffle, Concatenate, Repeat, Shuffle))
 

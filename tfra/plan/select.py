@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfra.common.lookup import Lookup
 from tfra.plan.arithmetic import Arithmetic, Request
@@ -23,16 +24,17 @@ Drawn = Literal["records", "groups"]
 class Select(Transform):
     positions: Lookup
     drawn: Drawn | None = None  # what was picked at random
-    arrangement: FrozenOrder | None = None  # whose positions those are
+    arrangement: FrozenOrder | None = field(default=None, kw_only=True)  # whose positions those are
 
     @cached_property
     def length(self) -> int:
         return len(self.positions.values)
 
     @property
-    def repeats(self) -> bool:
+    def has_duplicates(self) -> bool:
         positions = self.positions.values
-        return bool((np.diff(positions) <= 0).any()) and len(np.unique(positions)) < len(positions)
+        is_ascending = (np.diff(positions) > 0).all()  # which is much quicker to tell
+        return not is_ascending and len(np.unique(positions)) < len(positions)
 
     def identity(self) -> Identity:
         return Identity("select", {"count": self.length, "positions": self.positions.values})
@@ -51,7 +53,7 @@ class Select(Transform):
         return self._even_blocks(below[0].rows * self.length // max(1, self.child.length or 0))
 
 
-def select(plan: Node, indices_or_mask: Any) -> Select:
+def select(plan: Node, indices_or_mask: ArrayLike) -> Select:
     addressable_length(plan, "select")
     return Select(plan, Lookup(checked_positions(indices_or_mask, plan.length)))
 
@@ -73,7 +75,7 @@ def addressable_length(plan: Node, method: str) -> int:
     return finite_length(plan, f"`{method}`")
 
 
-def checked_positions(indices_or_mask: Any, length: int | None) -> np.ndarray:
+def checked_positions(indices_or_mask: ArrayLike, length: int | None) -> np.ndarray:
     """A new int64 vector of positions from 0 to `length - 1`."""
     given = np.asarray(indices_or_mask)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfra.plan.arithmetic import Arithmetic, Request
 from tfra.plan.node import Identity, Node, Transform
+from tfra.plan.spans import Span
 from tfra.sources.access import Access, Blocks
 
 
@@ -23,6 +24,10 @@ class Slice(Transform):
     def length(self) -> int | None:
         return self.count
 
+    @property
+    def keeps_order(self) -> bool:
+        return self.step == 1
+
     def identity(self) -> Identity:
         return self.call
 
@@ -32,8 +37,16 @@ class Slice(Transform):
     def access_of_children(self, access: Access) -> Access:
         return access._replace(window=access.window * self.step, block=access.block * self.step)
 
+    def span_of_children(self, span: Span) -> Span:
+        if self.call.kind == "shard":
+            return span.scaled(self.step)
+        if self.call.kind == "skip":
+            return span.within(self.start, None)
+        return span.within(self.start, self.count)
+
     def blocks_from(self, below: list[Blocks]) -> Blocks:
-        (starts, rows), count = below[0], self.count or 0
+        starts, rows = below[0]
+        count = self.count or 0
         within = np.clip(-((self.start - starts) // self.step), 0, count)
         # The first block of a file that is entered midway ends where the file's own does.
         lead = -(self.start - starts[starts <= self.start].max()) % rows // self.step
@@ -58,8 +71,10 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool) -> Node:
     """Every `shards`-th element, from `index` on."""
     require_shard(shards, index)
     count = plan.length
-    if count is not None:
-        count = count // shards if drop_remainder else max(0, -((index - count) // shards))
+    if count is not None and drop_remainder:
+        count //= shards
+    elif count is not None:
+        count = len(range(index, count, shards))
     call = {"num_shards": shards, "index": index, "drop_remainder": drop_remainder}
     return Slice(plan, index, shards, count, Identity("shard", call))
 

@@ -9,12 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.types import Spec
 from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.arrangements import Listing
-from tfra.plan.epochs import Cache, counted_nodes
+from tfra.plan.cache import Cache, CacheState
+from tfra.plan.epochs import counted_nodes
 from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Identity, Node, derived, rebuilt, walk
+from tfra.plan.node import Identity, Node, Ragged, derived, rebuilt, walk
 from tfra.plan.randomness import Randomness
 from tfra.plan.zip import Zip
 from tfra.sources.access import Blocks
@@ -39,7 +41,7 @@ class Source(Node):
         return self.reader.length
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return self.reader.spec
 
     def identity(self) -> Identity:
@@ -62,6 +64,12 @@ class Source(Node):
     def blocks_from(self, below: list[Blocks]) -> Blocks:
         return self.reader.blocks()
 
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        return self.reader.ragged
+
+    def bytes_from(self, below: list[int]) -> int:
+        return self.reader.record_bytes
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableIndices(Source):
@@ -71,7 +79,7 @@ class TableIndices(Source):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sequence(Source):
+class SequenceSource(Source):
     """A Keras sequence: a source of batches, whose hooks move it from epoch to epoch."""
 
     reader: SequenceReader
@@ -83,11 +91,11 @@ class Sequence(Source):
         return asked.position, arithmetic.epochs(self.randomness, asked)
 
 
-def sequence(items: Any, length: int, spec: Any, workers: int) -> Node:
+def sequence(items: Any, length: int, spec: Spec, workers: int) -> Node:
     # The key is a constant, so that processes agree without talking, as under Horovod.
     randomness = Randomness("from_sequence", seed=0, upstream=0)
     reader = SequenceReader(items, length, spec, workers, randomness.key)
-    return Sequence(reader, randomness if reader.has_hooks else None)
+    return SequenceSource(reader, randomness if reader.has_hooks else None)
 
 
 def sources_in(*plans: Node) -> list[Source]:
@@ -110,13 +118,15 @@ def by_name(plan: Node) -> Node:
     def changed(node: Node) -> Node:
         if isinstance(node, Source) and node.arrangement:
             return dataclasses.replace(node, arrangement=None, sorted_by=node.arrangement)
-        return dataclasses.replace(node, opened={}) if isinstance(node, Cache) else node
+        if isinstance(node, Cache):
+            return dataclasses.replace(node, state=CacheState())
+        return node
 
     return rebuilt(plan, changed)
 
 
 def sequences_in(plan: Node) -> list[SequenceReader]:
-    return [node.reader for node in walk(plan) if isinstance(node, Sequence)]
+    return [node.reader for node in walk(plan) if isinstance(node, SequenceSource)]
 
 
 def seed_random_starts(plan: Node) -> None:
@@ -127,4 +137,4 @@ def seed_random_starts(plan: Node) -> None:
 
 def hooked_sequence(plan: Node) -> Node | None:
     """One whose hooks run, so that it can be in only one epoch at a time."""
-    return next((node for node in counted_nodes(plan) if isinstance(node, Sequence)), None)
+    return next((node for node in counted_nodes(plan) if isinstance(node, SequenceSource)), None)

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
+import tensorflow as tf
+
 from tfra.common.scramble import ENDLESS_EPOCHS
+from tfra.common.types import Spec
 from tfra.compat.functions import Function, operations_of
 from tfra.plan.arrangements import FrozenOrder
+from tfra.plan.batch import Batch
 from tfra.plan.buffer_shuffle import StockRandomness
-from tfra.plan.hints import Hint
-from tfra.plan.map import Map
-from tfra.plan.node import Identity, Node, derived
+from tfra.plan.node import Identity, Node, Ragged, derived, walk
 from tfra.plan.randomness import Randomness
+from tfra.plan.spans import UNKNOWN_SHARE, Span
 from tfra.sources.access import Access
 
-ENDLESS, UNKNOWN = -1, -2  # as tf.data counts
+# Cardinalities, as tf.data has them.
+ENDLESS = -1
+UNKNOWN = -2
+
+BATCH_METHODS = ("batch", "padded_batch", "ragged_batch")
 FOREIGN = "foreign"
 """The `method` of a dataset that tf.data runs by itself, with all that it is made from."""
 
@@ -33,16 +41,19 @@ class Stream(Node):
     method: str
     inputs: tuple[Node, ...]  # then those that its function has captured
     arguments: Mapping[str, Any]
-    element_spec: Any
+    element_spec: Spec
     count: int = UNKNOWN
     randomness: Randomness | None = None  # gives `shuffle` and `random` their seeds
     draws: tuple[Randomness, ...] = ()  # as a map's
     captures: Mapping[int, int] = field(default_factory=dict)  # an input for a captured tensor
     unordered: Node | None = None  # the same elements in another order, at the index level
     in_order: bool = False  # Its function has state, and so has to get every element in turn.
-    arrangement: FrozenOrder | None = None  # has the seeds that are the same in every pass
-    inner_seeds: tuple[Any, ...] = ()  # by which its function picks records as tf.data does
-    inner_orders: tuple[Any, ...] = ()  # the seeds of its function's shuffles, if all records come
+    arrangement: FrozenOrder | None = field(default=None, kw_only=True)
+    """It has the seeds, if they are the same in every pass."""
+    inner_seeds: tuple[Hashable, ...] = ()  # by which its function picks records as tf.data does
+    inner_orders: tuple[
+        Hashable, ...
+    ] = ()  # the seeds of its function's shuffles, if all records come
     logs_errors: bool = False  # that `ignore_errors` drops
 
     length, is_stream = None, True
@@ -55,7 +66,7 @@ class Stream(Node):
         return dataclasses.replace(self, inputs=children, unordered=None)
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return self.element_spec
 
     @property
@@ -63,14 +74,32 @@ class Stream(Node):
         return bool(self.random) and self.method != "map"
 
     @property
+    def functions(self) -> list[Function]:
+        return [value for value in self.arguments.values() if isinstance(value, Function)]
+
+    @property
+    def treats_each_alone(self) -> bool:
+        return self.method in ("map", "filter", "ignore_errors") and not self.in_order
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.method == "repeat"
+
+    @property
+    def batch_size(self) -> int | None:
+        return self.arguments["batch_size"] if self.method in BATCH_METHODS else None
+
+    @property
     def epochs_a_pass(self) -> int:
-        if self.method == "repeat" and self.arguments["count"] >= 0:
+        if self.is_repeat and self.arguments["count"] >= 0:
             return self.arguments["count"]
-        return ENDLESS_EPOCHS if self.method == "repeat" or self.captures else 1
+        if self.is_repeat or self.captures:  # which are opened anew for each element
+            return ENDLESS_EPOCHS
+        return 1
 
     def identity(self) -> Identity:
         fields = {
-            name: argument for name, argument in self.arguments.items() if _is_plain(argument)
+            name: argument for name, argument in self.arguments.items() if _is_numeric(argument)
         }
         fields.pop("num_parallel_calls", None)
         fields.pop("parts", None)
@@ -92,32 +121,50 @@ class Stream(Node):
     def access_of_children(self, access: Access) -> Access:
         return access  # A stream reads its inputs in order.
 
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        return (False,) * len(self.leaves)
 
-def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) is list else type(value) in (int, bool)
+    def span_of_children(self, span: Span) -> Span:
+        if self.is_repeat:
+            return span.within_a_repetition(cardinality(self.inputs[0]), self.epochs_a_pass)
+        if self.method == "take" and self.arguments["count"] >= 0:
+            return span.within(0, self.arguments["count"])
+        if self.method == "skip":
+            return span.within(self.arguments["count"], None)
+        if self.method in (*BATCH_METHODS, "sparse_batch"):
+            return span.scaled(self.arguments["batch_size"])
+        if self.method == "unbatch" and isinstance(self.inputs[0], Batch):
+            return span.scaled(Fraction(1, self.inputs[0].size))
+        if self.method in ("unbatch", "rebatch", "flat_map", "interleave"):
+            return span.scaled(UNKNOWN_SHARE)
+        return span
 
 
-def functions_of(node: Node) -> list[Function]:
-    if isinstance(node, Stream):
-        return [argument for argument in node.arguments.values() if isinstance(argument, Function)]
-    return [node.function] if isinstance(node, Map) else []
+def _is_numeric(value: object) -> bool:
+    if type(value) is list:
+        return all(map(_is_numeric, value))
+    return type(value) in (int, bool)
+
+
+def functions_in_plan(plan: Node) -> list[Function]:
+    return [function for node in walk(plan) for function in node.functions]
+
+
+def operations_in(node: Node) -> Iterator[tf.Operation]:
+    """Those of its own functions, at any depth."""
+    for function in node.functions:
+        yield from operations_of(function.graph)
 
 
 def is_step(node: Node, *methods: str) -> bool:
     return isinstance(node, Stream) and node.method in methods
 
 
-def treats_each_alone(node: Node) -> bool:
-    """Whether a shuffle gives the same distribution before it as after it."""
-    if isinstance(node, Stream):
-        return node.method in ("map", "filter", "ignore_errors") and not node.in_order
-    return isinstance(node, (Map, Hint))
-
-
 @derived
 def has_steps_in_order(node: Node) -> bool:
-    is_one = isinstance(node, Stream) and node.in_order
-    return is_one or any(map(has_steps_in_order, node.children))
+    if isinstance(node, Stream) and node.in_order:
+        return True
+    return any(map(has_steps_in_order, node.children))
 
 
 @derived
@@ -133,9 +180,10 @@ def cardinality(node: Node) -> int:
 @derived
 def foreign_nodes(node: Node) -> frozenset[Node]:
     """Those that tf.data runs unseen, and that nothing can replay."""
-    ops = (op for function in functions_of(node) for op in operations_of(function.graph))
-    is_one = is_step(node, FOREIGN) or any(op.type == "GeneratorDataset" for op in ops)
-    return frozenset([node] if is_one else []).union(*map(foreign_nodes, node.children))
+    below = frozenset[Node]().union(*map(foreign_nodes, node.children))
+    if is_step(node, FOREIGN) or any(op.type == "GeneratorDataset" for op in operations_in(node)):
+        return below | {node}
+    return below
 
 
 def foreign_steps(plan: Node) -> list[str]:

@@ -11,10 +11,12 @@ import numpy as np
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.lookup import Lookup
 from tfra.common.tiling import window_count
+from tfra.common.types import Integers, Spec
 from tfra.compat.building import batched_spec
-from tfra.plan.arithmetic import Arithmetic, Request
+from tfra.plan.arithmetic import Arithmetic, Request, Vector
 from tfra.plan.batch import Group
 from tfra.plan.node import Identity
+from tfra.plan.spans import Span
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,16 +40,19 @@ class Windows(Group):
         return None if self.child.length is None else int(self.firsts.values[-1])
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         return batched_spec(self.collate.row_spec, self.size)
 
     def identity(self) -> Identity:
         fields: dict[str, Any] = {"size": self.size, "shift": self.shift, "stride": self.stride}
-        return Identity(
-            "sliding_windows", fields | ({"within": self.within.values} if self.within else {})
-        )
+        if self.within:
+            fields["within"] = self.within.values
+        return Identity("sliding_windows", fields)
 
-    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Any, Any]:
+    def span_of_children(self, span: Span) -> Span:
+        return span.scaled(self.shift)
+
+    def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Integers]:
         if not self.within:
             return asked.position * self.shift, self.size
         run = arithmetic.group_of(self.firsts, asked.position)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import tensorflow as tf
 
 from tfra.common.specs import require_shallow
-from tfra.plan.node import Identity, Node
+from tfra.common.types import Nest, Spec
+from tfra.plan.node import Identity, Node, Ragged
 from tfra.sources.access import Blocks
 
 
@@ -19,7 +19,7 @@ class Zip(Node):
     """Each input is asked for the same positions."""
 
     inputs: tuple[Node, ...]
-    structure: Any  # a nest with a leaf for each input
+    structure: Nest  # a nest with a leaf for each input
 
     @property
     def children(self) -> tuple[Node, ...]:
@@ -29,7 +29,7 @@ class Zip(Node):
         return dataclasses.replace(self, inputs=children)
 
     @cached_property
-    def spec(self) -> Any:
+    def spec(self) -> Spec:
         spec = self.packed([child.spec for child in self.inputs])
         require_shallow(spec, "The result of `zip`")
         return spec
@@ -37,14 +37,28 @@ class Zip(Node):
     def identity(self) -> Identity:
         return Identity("zip", {"datasets": len(self.inputs)})
 
-    def packed(self, sides: list[Any]) -> Any:
+    def packed(self, sides: list[Nest]) -> Nest:
         return tf.nest.pack_sequence_as(self.structure, sides)
+
+    @property
+    def only_picks(self) -> bool:
+        return True
+
+    @property
+    def keeps_order(self) -> bool:
+        return True
+
+    def ragged_from(self, below: list[Ragged]) -> Ragged:
+        return tuple(leaf for side in below for leaf in side)
+
+    def records_from(self, below: list[int]) -> int:
+        return sum(below)
 
     def blocks_from(self, below: list[Blocks]) -> Blocks:
         return min(below, key=lambda blocks: blocks.rows)
 
 
-def zip_plans(plans: Any) -> Zip:
+def zip_plans(plans: Nest) -> Zip:
     inputs = tuple(tf.nest.flatten(plans))
     lengths = [plan.length for plan in inputs]
     if len(set(lengths)) != 1:

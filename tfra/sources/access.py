@@ -38,10 +38,8 @@ class Blocks(NamedTuple):
 
     def firsts(self, indices: np.ndarray) -> np.ndarray:
         """Where the block of each record begins."""
-        return (
-            indices
-            - (indices - self.starts[self.starts.searchsorted(indices, "right") - 1]) % self.rows
-        )
+        file_starts = self.starts[self.starts.searchsorted(indices, "right") - 1]
+        return indices - (indices - file_starts) % self.rows
 
     def end_of(self, first: int) -> int:
         return min(first + self.rows, int(self.starts[self.starts.searchsorted(first, "right")]))

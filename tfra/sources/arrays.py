@@ -106,7 +106,7 @@ class _ForThisRun(Staging):
 
 def _parts(store: Any, _: int, records: np.ndarray, boxes: list[Box]) -> Iterable[np.ndarray]:
     for record, box in zip(records.tolist(), boxes, strict=True):
-        selection: Any = (record, *box(store.shape[1:]))
+        selection = (record, *box(store.shape[1:]))
         yield get_item(store, selection, as_array)
 
 
@@ -114,5 +114,6 @@ def _read(store: Any, indices: np.ndarray) -> list[np.ndarray]:
     rows, back = np.unique(indices, return_inverse=True)
     if not len(rows):
         return [np.empty((0, *store.shape[1:]), store.dtype)]
-    selection: Any = slice(int(rows[0]), int(rows[-1]) + 1) if np.ptp(rows) < len(rows) else rows
+    are_neighbours = np.ptp(rows) < len(rows)
+    selection = slice(int(rows[0]), int(rows[-1]) + 1) if are_neighbours else rows
     return [get_item(store, selection, as_array)[back]]

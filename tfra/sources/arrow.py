@@ -15,7 +15,7 @@ _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 @dataclass(frozen=True)
-class Leaf:
+class ArrowColumn:
     """The values that lie at one path through a column's structs."""
 
     path: tuple[str, ...]
@@ -37,8 +37,8 @@ class Level:
     is_null: np.ndarray | None  # None if none is
 
 
-def leaves_of(schema: pa.Schema) -> list[Leaf]:
-    leaves: list[Leaf] = []
+def leaves_of(schema: pa.Schema) -> list[ArrowColumn]:
+    leaves: list[ArrowColumn] = []
     number = 0
 
     def visit(
@@ -54,7 +54,7 @@ def leaves_of(schema: pa.Schema) -> list[Leaf]:
         elif isinstance(kind, _LISTS) and not isinstance(kind, pa.MapType):
             visit(kind.value_type, path, (*axes, None), plain_steps)
         else:
-            leaves.append(Leaf(path, axes, kind, number, plain_steps))
+            leaves.append(ArrowColumn(path, axes, kind, number, plain_steps))
             number += _count_leaves(kind)
 
     for field in schema:

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -56,12 +55,14 @@ class Backend:
 
 
 def tensor_types(*columns: ColumnType) -> list[tf.DType]:
-    return [
-        dtype
-        for column in columns
-        for dtype in [tf.as_dtype(column.dtype)]
-        + [tf.int64] * ((column.kind == "arrays") + column.varies)
-    ]
+    types = []
+    for column in columns:
+        types.append(tf.as_dtype(column.dtype))
+        if column.kind == "arrays":
+            types.append(tf.int64)  # the length of each
+        if column.varies:
+            types.append(tf.int64)  # the shape of each record
+    return types
 
 
 def compiled_backend(
@@ -81,11 +82,11 @@ def compiled_backend(
         numbers,
         compiled.read,
         compiled.read_tensors,
-        compiled.read_in_bulk,
-        compiled.read_ahead,
-        compiled.decode_ahead if any(form.filters for form in used) else None,
-        any(form.encoding != Encoding.NUMBER for form in used),
-        patches,
+        read_in_bulk=compiled.read_in_bulk,
+        read_ahead=compiled.read_ahead,
+        decode_ahead=compiled.decode_ahead if any(form.filters for form in used) else None,
+        keeps_a_core_busy=any(form.encoding != Encoding.NUMBER for form in used),
+        patches=patches,
     )
 
 
@@ -151,7 +152,7 @@ def _python_patches(
     return python_backend(numbers, cut, read)
 
 
-def _from_python(read: Read, columns: Sequence[ColumnType]) -> Callable[..., Any]:
+def _from_python(read: Read, columns: Sequence[ColumnType]) -> Callable[..., list[tf.Tensor]]:
     return lambda *arguments: call_python(read, arguments, tensor_types(*columns))
 
 

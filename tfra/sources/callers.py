@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tfra.common.rounding import divided_up
+
 Convert = Callable[[Any], Any]
 """Applied to each item at once, since the user's code may fill the same array for the next."""
 
@@ -28,7 +30,7 @@ class Callers:
         self._pool: Executor | None = None
 
     def items_at(self, indices: list[int], convert: Convert) -> list[Any]:
-        step = -(-len(indices) // self._workers) if has_getitems(self._items) else 1
+        step = divided_up(len(indices), self._workers) if has_getitems(self._items) else 1
         shares = [indices[at : at + step] for at in range(0, len(indices), max(1, step))]
         fetch = functools.partial(_fetch, None if self._in_processes else self._items, convert)
         apply = self._started().map if self._workers > 1 or self._in_processes else map
@@ -41,10 +43,13 @@ class Callers:
             self._pool = None
 
     def _started(self) -> Executor:
-        if not self._pool and self._in_processes:
+        if self._pool:
+            return self._pool
+        if self._in_processes:
             fork = multiprocessing.get_context("fork")
             self._pool = ProcessPoolExecutor(self._workers, fork, _adopt, (self._items,))
-        self._pool = self._pool or ThreadPoolExecutor(self._workers, "tfra")
+        else:
+            self._pool = ThreadPoolExecutor(self._workers, "tfra")
         return self._pool
 
 
@@ -54,7 +59,7 @@ def has_getitems(items: Any) -> bool:
     return "__getitems__" in next(filter(None, names), ()) and callable(items.__getitems__)
 
 
-def get_item(items: Any, index: int, convert: Convert) -> Any:
+def get_item(items: Any, index: object, convert: Convert) -> Any:
     is_netcdf = type(items).__module__.startswith("netCDF4")
     with _NETCDF if is_netcdf else nullcontext(), _blaming(items, index):
         return convert(items[index])

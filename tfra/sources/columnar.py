@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.specs import require_shallow
+from tfra.common.types import Array, Element, Leaf, Nest
 from tfra.sources.access import Access
 from tfra.sources.backends import Backend, Read, ReadParts, python_backend, tensor_types
 from tfra.sources.columns import ColumnType
@@ -24,7 +24,7 @@ class ColumnarReader(Reader):
 
     def __init__(
         self,
-        structure: Any,
+        structure: Nest,
         columns: Sequence[ColumnType],
         length: int,
         decoders: Mapping[int, Decoder] | None = None,
@@ -35,7 +35,7 @@ class ColumnarReader(Reader):
         self._widths = [len(tensor_types(column)) for column in columns]
         self._use_structure(structure)
 
-    def _use_structure(self, structure: Any) -> None:
+    def _use_structure(self, structure: Nest) -> None:
         self._structure = structure
         self.column_of_leaf: list[int] = tf.nest.flatten(structure)
         self._types = {
@@ -84,27 +84,32 @@ class ColumnarReader(Reader):
         arrays, count = self._decoded(read, indices[0]), len(indices[0])
         return [_rows(self._types[n], iter(arrays[n]), count) for n in self.column_of_leaf]
 
-    def _tensors_through(self, backends: Sequence[Backend], *indices: tf.Tensor) -> Any:
+    def _tensors_through(self, backends: Sequence[Backend], *indices: tf.Tensor) -> Element:
         read = {backend: backend.read_tensors(*indices) for backend in backends}
         tensors = self._decoded(read, indices[0])
         stacks = {n: _stack(column, tensors[n]) for n, column in self._types.items()}
         return self._packed(stacks) if self.stackable else tuple(stacks.values())
 
-    def _decoded(self, by_backend: Mapping[Backend, Sequence[Any]], indices: Any) -> dict[int, Any]:
-        stored = {}
+    def _decoded(
+        self, by_backend: Mapping[Backend, Sequence[Array]], indices: Array
+    ) -> dict[int, Sequence[Array]]:
+        """The packed arrays of each column."""
+        stored: dict[int, Sequence[Array]] = {}
         for backend, arrays in by_backend.items():
             at = 0
-            for n in backend.columns:
-                stored[n] = arrays[at : (at := at + self._widths[n])]
-        return stored | {
-            n: decode([array for number in decode.inputs for array in stored[number]], indices)
-            for n, decode in self._decoders.items()
-        }
+            for number in backend.columns:
+                stored[number] = arrays[at : at + self._widths[number]]
+                at += self._widths[number]
+        decoded = dict(stored)
+        for number, decode in self._decoders.items():
+            decoded[number] = decode([array for n in decode.inputs for array in stored[n]], indices)
+        return decoded
 
-    def record_from(self, row: Any) -> Any:
+    def record_from(self, row: Element) -> Element:
         if self.stackable:
             return row
-        leaves = (tf.reshape(*x) if isinstance(x, tuple) else x for x in row)
+        # A record whose shape varies comes flat, and with its shape.
+        leaves = (tf.reshape(*leaf) if isinstance(leaf, tuple) else leaf for leaf in row)
         return self._packed(dict(zip(self._types, leaves, strict=True)))
 
     def layout_of(self, number: int) -> str:
@@ -115,14 +120,14 @@ class ColumnarReader(Reader):
         return ()
 
     def _paths_taken(self, backends: Sequence[Backend], access: Access) -> list[str]:
-        names = self._ways(backends, access)
+        names = self._backend_names(backends, access)
         names |= {n: names[decoder.inputs[0]] for n, decoder in self._decoders.items()}
         return [f"{self.layout_of(n)}, {column}: {names[n]}" for n, column in self._types.items()]
 
-    def _ways(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
+    def _backend_names(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
         return {n: backend.name for backend in backends for n in backend.columns}
 
-    def _packed(self, by_number: Mapping[int, Any]) -> Any:
+    def _packed(self, by_number: Mapping[int, Leaf]) -> Nest:
         return tf.nest.map_structure(lambda number: by_number[number], self._structure)
 
 
@@ -141,7 +146,7 @@ def _spec(column: ColumnType) -> tf.TypeSpec:
     return tf.RaggedTensorSpec([*column.shape, None], column.dtype, len(column.shape))
 
 
-def _stack(column: ColumnType, tensors: list[tf.Tensor]) -> Any:
+def _stack(column: ColumnType, tensors: Sequence[tf.Tensor]) -> Nest:
     """A column's records as one tensor; or, if their shapes vary, flat and with their shapes."""
     values = tensors[0]
     grid = tensors[1] if column.kind == "arrays" else values
@@ -170,15 +175,17 @@ def _rows(column: ColumnType, arrays: Iterator[np.ndarray], count: int) -> np.nd
         lengths = next(arrays).ravel()
         if not column.shape:
             return objects(_pieces(values, lengths.tolist()))
-        shape: Any = [-1] if column.varies else [count, *column.shape]
-        parts = [values, lengths.reshape(shape)]
-        parts += [next(arrays).reshape(count, 1)] if column.varies else []
+        if column.varies:
+            parts = [values, lengths, next(arrays).reshape(count, 1)]
+        else:
+            parts = [values, lengths.reshape(count, *column.shape)]
         stack = _stack(column, list(map(tf.constant, parts)))
         return objects([stack[row] for row in range(count)])
     if not column.varies:
         return values.reshape(count, *column.shape)
     shapes = next(arrays).reshape(count, len(column.shape)).tolist()
-    return objects(list(map(np.reshape, _pieces(values, map(math.prod, shapes)), shapes)))
+    pieces = _pieces(values, map(math.prod, shapes))
+    return objects([piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)])
 
 
 def _pieces(values: np.ndarray, sizes: Iterable[int]) -> list[np.ndarray]:
@@ -186,11 +193,11 @@ def _pieces(values: np.ndarray, sizes: Iterable[int]) -> list[np.ndarray]:
     return [values[start:stop] for start, stop in cuts]
 
 
-def names_as_nest(columns: Any) -> Any:
+def names_as_nest(columns: Nest) -> Nest:
     """The argument `columns`, as tuples and dicts of `str`."""
     require_shallow(columns, "`columns`")
 
-    def as_nest(part: Any) -> Any:
+    def as_nest(part: Nest) -> Nest:
         if isinstance(part, (str, bytes)):
             return part if isinstance(part, str) else part.decode(errors="surrogateescape")
         if isinstance(part, Mapping) and part:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfra.common.limits import MAX_RECORD_BYTES
 from tfra.common.tiling import Tiling
+from tfra.common.types import Nest
 
 Shape = Sequence[int | None]
 
@@ -28,6 +29,11 @@ class ColumnType(NamedTuple):
     kind: Literal["numbers", "strings", "arrays"]  # arrays are 1-D, each of its own length
     dtype: str  # of the numbers, or "string"
     shape: Shape  # None where records differ
+
+    @classmethod
+    def of(cls, dtype: str, shape: Shape) -> ColumnType:
+        """Strings or numbers, as `dtype` says."""
+        return cls("strings" if dtype == "string" else "numbers", dtype, shape)
 
     @property
     def varies(self) -> bool:
@@ -65,7 +71,9 @@ class ColumnType(NamedTuple):
         if (self.kind, self.dtype, len(self.shape)) != (other.kind, other.dtype, len(other.shape)):
             return None
         pairs = zip(self.shape, other.shape, strict=True)
-        return self._replace(shape=tuple(a if a == b else None for a, b in pairs))
+        return self._replace(
+            shape=tuple(size if size == theirs else None for size, theirs in pairs)
+        )
 
     def empty(self, count: int) -> np.ndarray:
         """Room for `count` records; for one array each, if their shapes vary."""
@@ -95,7 +103,9 @@ class ColumnType(NamedTuple):
         """Of one record in each of those arrays; None where it comes flat."""
         grid = None if self.varies else tuple(self.shape)
         shapes = [None, grid] if self.kind == "arrays" else [grid]
-        return [*shapes, (len(self.shape),)] if self.varies else shapes
+        if self.varies:
+            shapes.append((len(self.shape),))
+        return shapes
 
     def packed_counts(self, arrays: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
         """For each of those that come flat, how many items each of `count` records has in it."""
@@ -142,7 +152,7 @@ class Packing(NamedTuple):
     seen_as: str = ""  # if the stored integers have the other signedness
 
 
-def number_type(dtype: np.dtype[Any]) -> str:
+def number_type(dtype: np.dtype) -> str:
     """The name that NumPy and TensorFlow share for a type of numbers."""
     if dtype.itemsize in _TENSOR_SIZES.get(dtype.kind, ()):
         return np.dtype(f"{dtype.kind}{dtype.itemsize}").name
@@ -195,14 +205,14 @@ def require_moderate_size(shape: Sequence[int], item_bytes: int) -> None:
         raise UnsupportedError(reason)
 
 
-def field_paths(dtype: np.dtype[Any]) -> list[tuple[str, ...]]:
+def field_paths(dtype: np.dtype) -> list[tuple[str, ...]]:
     """The path to each field that has no fields of its own; [()] for a plain type."""
     if not dtype.base.names:
         return [()]
     return [(name, *rest) for name in dtype.base.names for rest in field_paths(dtype.base[name])]
 
 
-def nested(paths: Sequence[Sequence[str]], leaves: Sequence[Any]) -> Any:
+def nested(paths: Sequence[Sequence[str]], leaves: Sequence[Nest]) -> Nest:
     """The dict, of dicts if need be, that has each leaf at its path."""
     root: dict[str, Any] = {}
     for path, leaf in zip(paths, leaves, strict=True):

@@ -49,10 +49,7 @@ class CsvReader(FileReader):
         files = [file.unpacked(compression) for file in files]
         # It holds the lease.
         self._index = index = index_rows(files, syntax, bool(header), library.required())
-        types = [
-            ColumnType("strings" if column.dtype == "string" else "numbers", column.dtype, ())
-            for column in columns
-        ]
+        types = [ColumnType.of(column.dtype, ()) for column in columns]
         numbers = tuple(range(len(columns)))
         super().__init__(files, numbers, types, index.meta["lengths"], index.stamps, stage)
         self.problems = problems_of(files, self.length)

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.lookup import Lookup
+from tfra.common.types import Array
 from tfra.native import ops
 from tfra.sources.columns import ColumnType, Packing
 
@@ -21,7 +23,7 @@ class Decoder:
     type: ColumnType  # of the result
     inputs: Sequence[int]  # the stored columns that it is made from
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         """From the packed arrays of the inputs to those of the result."""
         raise NotImplementedError
 
@@ -37,13 +39,13 @@ class Unpack(Decoder):
         self.inputs, self.type, self._stored = [number], stored._replace(dtype=dtype.name), stored
         self._starts, most = Lookup(starts), max(len(packing.missing) for packing in by_group)
         self._seen_as = next(filter(None, (packing.seen_as for packing in by_group)), "")
-        rows = [[p.scale, p.offset, bool(p.seen_as), len(p.missing)] for p in by_group]
+        rows = [[own.scale, own.offset, bool(own.seen_as), len(own.missing)] for own in by_group]
         self._table = Lookup(np.array(rows).astype(dtype))
-        marks = [[*p.missing, *[0] * (most - len(p.missing))] for p in by_group]
+        marks = [[*own.missing, *[0] * (most - len(own.missing))] for own in by_group]
         self._marks = Lookup(np.array(marks, stored.dtype))
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
-        module, dtype = _module(indices), self.type.dtype
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
+        module, dtype = module_of(indices), self.type.dtype
         values, groups = _by_record(self.type, arrays, self._starts, indices)
         rows, marks = look_up(self._table, groups), look_up(self._marks, groups)
         scale, offset, is_other, mark_count = (rows[:, n, None] for n in range(4))
@@ -68,12 +70,11 @@ class Renumber(Decoder):
         dtype = np.result_type(stored.dtype, np.min_scalar_type(-table.max() - 1))
         self.inputs, self.type = [number], stored._replace(dtype=dtype.name)
         self._table, self._starts = Lookup(table.astype(dtype)), Lookup(starts)
-        self._table_starts = Lookup(
-            np.cumsum([0, *(len(group_codes) + 1 for group_codes in codes)])
-        )
+        sizes = [len(group_codes) + 1 for group_codes in codes]
+        self._table_starts = Lookup(np.cumsum([0, *sizes]))
         self._damage = f'A file is damaged: "{name}" has a code that is none of its categories.'
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         codes, groups = _by_record(self.type, arrays, self._starts, indices)
         first = look_up(self._table_starts, groups)[:, None]
         end = look_up(self._table_starts, groups + 1)[:, None]
@@ -94,8 +95,8 @@ class Pick(Decoder):
         self.inputs, self.type = [number], ColumnType("numbers", dtype, ())
         self._width, self._place = stored.shape[0] if stored.shape else 1, place or 0
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
-        block = _module(indices).reshape(arrays[0], [-1, self._width])
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
+        block = module_of(indices).reshape(arrays[0], [-1, self._width])
         return [_cast(block[:, self._place], self.type.dtype)]
 
 
@@ -107,11 +108,11 @@ class Mask(Decoder):
         is_text = stored.kind == "strings"
         self._missing = np.array(missing.encode(), object) if is_text else np.array(missing, dtype)
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         values, mask = arrays
         if self.type.kind == "numbers":
             values = _cast(values, self.type.dtype)
-        return [_module(indices).where(mask, self._missing, values)]
+        return [module_of(indices).where(mask, self._missing, values)]
 
 
 class Densify(Decoder):
@@ -121,7 +122,7 @@ class Densify(Decoder):
         self._title = title
         self.inputs, self.type, self._width = numbers, ColumnType("numbers", dtype, (width,)), width
 
-    def __call__(self, arrays: list[Any], indices: Any) -> list[Any]:
+    def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         values, lengths, columns, _ = arrays
         if tf.is_tensor(indices):
             columns, count = tf.cast(columns, tf.int64), tf.size(indices, tf.int64)
@@ -143,10 +144,10 @@ class Densify(Decoder):
 
 
 def _by_record(
-    type_: ColumnType, arrays: list[Any], starts: Lookup, indices: Any
-) -> tuple[Any, Any]:
+    type_: ColumnType, arrays: list[Array], starts: Lookup, indices: Array
+) -> tuple[Array, Array]:
     """A row of values for each record, and its group. If shapes vary, a row for each value."""
-    module, groups = _module(indices), group_of(starts, indices)
+    module, groups = module_of(indices), group_of(starts, indices)
     if not type_.varies:
         size = math.prod(extent or 0 for extent in type_.shape)
         return module.reshape(arrays[0], [module.size(indices), size]), groups
@@ -155,26 +156,26 @@ def _by_record(
     return module.reshape(arrays[0], [-1, 1]), module.repeat(groups, sizes, 0)
 
 
-def _as_packed(type_: ColumnType, rows: Any, arrays: list[Any], indices: Any) -> list[Any]:
-    module = _module(indices)
+def _as_packed(type_: ColumnType, rows: Array, arrays: list[Array], indices: Array) -> list[Array]:
+    module = module_of(indices)
     if type_.varies:
         return [module.reshape(rows, [-1]), arrays[1]]
     return [module.reshape(rows, [module.size(indices), *type_.shape])]
 
 
-def look_up(table: Lookup, rows: Any) -> Any:
+def look_up(table: Lookup, rows: Array) -> Array:
     return tf.gather(table.tensor, rows) if tf.is_tensor(rows) else table.values[rows]
 
 
-def group_of(starts: Lookup, indices: Any) -> Any:
+def group_of(starts: Lookup, indices: Array) -> Array:
     if tf.is_tensor(indices):
         return tf.searchsorted(starts.tensor, indices, "right", tf.int64) - 1
     return starts.values.searchsorted(indices, "right") - 1
 
 
-def _module(indices: Any) -> Any:
+def module_of(indices: Array) -> ModuleType:
     return tf if tf.is_tensor(indices) else np
 
 
-def _cast(values: Any, dtype: str) -> Any:
+def _cast(values: Array, dtype: str) -> Array:
     return tf.cast(values, dtype) if tf.is_tensor(values) else values.astype(dtype)

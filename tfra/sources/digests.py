@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.types import Leaf, Nest
 
-def digest_tensors(nest: Any, rows: np.ndarray | None = None) -> str:
+
+def digest_tensors(nest: Nest, rows: np.ndarray | None = None) -> str:
     """`rows` gives the order in which to take them."""
     digest = hashlib.sha256()
     for leaf in tf.nest.flatten(nest):
@@ -18,7 +19,7 @@ def digest_tensors(nest: Any, rows: np.ndarray | None = None) -> str:
     return digest.hexdigest()[:12]
 
 
-def _update(digest: Any, value: Any) -> None:
+def _update(digest: hashlib._Hash, value: Leaf) -> None:
     for leaf in tf.nest.flatten(value, expand_composites=True):
         array = np.asarray(leaf.numpy() if tf.is_tensor(leaf) else leaf)
         digest.update(repr(array.shape).encode())

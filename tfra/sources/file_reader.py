@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Json, Nest
 from tfra.native import library
 from tfra.native.layout import Layout
 from tfra.sources.access import Access, Blocks, Pattern
@@ -19,7 +20,7 @@ from tfra.sources.columnar import ColumnarReader
 from tfra.sources.columns import ColumnType
 from tfra.sources.decoders import Decoder
 from tfra.sources.reader import Names, ReadPlan, Rows
-from tfra.sources.reading_ahead import Data, tuned
+from tfra.sources.reading_ahead import Footprint, tuned
 from tfra.sources.staged import Staged, Unit
 from tfra.sources.staging import Stage, Staging
 from tfra.storage.files import DataFile
@@ -31,13 +32,13 @@ class FileReader(ColumnarReader):
 
     kind = "files"
 
-    options: Sequence[Any] = ()
+    options: Sequence[Json] = ()
     """JSON of all that decides its records, beside the files and the columns' types."""
 
     def __init__(
         self,
         files: Sequence[DataFile],
-        structure: Any,
+        structure: Nest,
         columns: Sequence[ColumnType],
         lengths: Sequence[int],
         stamps: Sequence[FileStamp],
@@ -69,7 +70,7 @@ class FileReader(ColumnarReader):
     def identity(self) -> dict[str, Any]:
         return super().identity() | {"files": len(self.files)}
 
-    def state(self) -> Any:
+    def state(self) -> Json:
         stamps = [(stamp.path, stamp.size, stamp.mtime_ns, stamp.ctime_ns) for stamp in self.stamps]
         return [
             stamps,
@@ -99,15 +100,14 @@ class FileReader(ColumnarReader):
             for backend in self._backends
         ]
 
-    def _unit(self, backend: Backend, key: Any, **costs: Any) -> Unit:
+    def _unit(self, backend: Backend, key: Json, **costs: Any) -> Unit:
         columns = [self.columns[n] for n in backend.columns]
         costs.setdefault("record_bytes", self._bytes_of(columns))
         return Unit(backend, columns, key, self.starts, **costs)
 
     def blocks(self) -> Blocks:
-        size, rows = max(
-            ((unit.record_bytes, unit.chunk_rows) for unit in self.units), default=(0, 1)
-        )
+        sizes = [(unit.record_bytes, unit.chunk_rows) for unit in self.units]
+        size, rows = max(sizes, default=(0, 1))
         return Blocks.of_chunks(self.starts, size, rows)
 
     def staged(self, access: Access) -> dict[Backend, Staged]:
@@ -115,7 +115,9 @@ class FileReader(ColumnarReader):
         self._require_moderate_records()
         reasons = self._staging.reasons(self.units, access)
         units = [self.units[n] for n in reasons]
-        opened = self._staging.open(units, next(iter(reasons.values())), access) if units else []
+        if not units:
+            return {}
+        opened = self._staging.open(units, next(iter(reasons.values())), access)
         return dict(zip((unit.backend for unit in units), opened, strict=False))
 
     def shapes_of(self, number: int) -> np.ndarray:
@@ -142,28 +144,32 @@ class FileReader(ColumnarReader):
         )
 
     def _read_plan(self, access: Access, staged: Mapping[Backend, Staged]) -> ReadPlan:
-        backends, settings = self._backends, dict[str, Any]()
-        if staged:
-            fills_ahead = access.pattern != Pattern.AT_RANDOM
-            backends = self._outside_units() + [
-                staged[unit.backend].backend(fills_ahead)
-                if unit.backend in staged
-                else unit.backend
-                for unit in self.units
-            ]
-            settings["copied_from"] = [stamp for stamp in self.stamps if not stamp.is_remote]
-        data = Data(
-            self.title,
-            self.length,
-            max(1, self.record_bytes),
-            self.stored_bytes,
-            self.units,
-            bool(self._staging.mount),
+        data = Footprint(
+            title=self.title,
+            length=self.length,
+            record_bytes=max(1, self.record_bytes),
+            stored_bytes=self.stored_bytes,
+            units=self.units,
+            is_on_a_network=bool(self._staging.mount),
         )
-        path = tuned(data, access, backends, staged)
-        return dataclasses.replace(
-            self.plan_through(path.backends, access), **settings, **path.settings
-        )
+        tuning = tuned(data, access, self._backends_with(staged, access), staged)
+        reading = dataclasses.replace(self.plan_through(tuning.backends, access), **tuning.settings)
+        if not staged:
+            return reading
+        local = [stamp for stamp in self.stamps if not stamp.is_remote]
+        return dataclasses.replace(reading, copied_from=local)
+
+    def _backends_with(self, staged: Mapping[Backend, Staged], access: Access) -> list[Backend]:
+        if not staged:
+            return self._backends
+        backends = self._outside_units()
+        for unit in self.units:
+            if unit.backend in staged:
+                fills_ahead = access.pattern != Pattern.AT_RANDOM
+                backends.append(staged[unit.backend].backend(fills_ahead))
+            else:
+                backends.append(unit.backend)
+        return backends
 
     def _outside_units(self) -> list[Backend]:
         covered = {n for unit in self.units for n in unit.backend.columns}
@@ -176,7 +182,10 @@ class FileReader(ColumnarReader):
         stored = set(numbers).union(*decoded)
         units = [unit for unit in self.units if not stored.isdisjoint(unit.backend.columns)]
         other = copy.copy(self)
-        other.units, other._backends = units, self._outside_units() + [u.backend for u in units]
+        other.units, other._backends = (
+            units,
+            self._outside_units() + [unit.backend for unit in units],
+        )
         other._decoders = {n: decoder for n, decoder in self._decoders.items() if n in numbers}
         other._use_structure(tuple(numbers))
         other.record_bytes = self._bytes_of(other._types.values())
@@ -189,8 +198,8 @@ class FileReader(ColumnarReader):
         others = len(self.files) - 1
         return self.files[0].name + (f" and {others:,} more" if others else "")
 
-    def _ways(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
-        return super()._ways(backends, access) | {
+    def _backend_names(self, backends: Sequence[Backend], access: Access) -> dict[int, str]:
+        return super()._backend_names(backends, access) | {
             n: f"staged, as it {reason}"
             for unit, reason in self._staging.reasons(self.units, access).items()
             for n in self.units[unit].backend.columns
@@ -198,7 +207,7 @@ class FileReader(ColumnarReader):
 
     def advice(self, access: Access) -> Iterable[str]:
         cure = "`tfra convert` stores it so that the compiled op can read it"
-        if "Python" in self._ways(self._backends, access).values():
+        if "Python" in self._backend_names(self._backends, access).values():
             for reason in self.python_reasons:
                 yield f"Python reads this, several times more slowly: {reason}. {cure}."
         if missing := library.why_missing():

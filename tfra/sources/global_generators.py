@@ -31,7 +31,7 @@ _PYTHON, _NUMPY = random.getstate.__self__, np.random.get_state.__self__  # type
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     with _ONE_AT_A_TIME, ExitStack() as undo:
-        for owner, name, function in _ways_past_the_lock():
+        for owner, name, function in _functions_past_the_lock():
             setattr(owner, name, _GENERATOR_LOCK.taken_by(function))
             undo.callback(setattr, owner, name, function)
         undo.enter_context(_DRAW_LOCK.installed())
@@ -74,7 +74,8 @@ class _GeneratorLock:
         self._lock.release()
 
     def swap(self) -> None:
-        (python, numpy), self.set_aside = self.set_aside, _states()
+        python, numpy = self.set_aside
+        self.set_aside = _states()
         random.Random.setstate(_PYTHON, python)
         _NUMPY.set_state(numpy)
 
@@ -125,22 +126,25 @@ class _DrawLock:
             time.sleep(0.001)
 
 
-_GENERATOR_LOCK, _DRAW_LOCK = _GeneratorLock(), _DrawLock()
+_GENERATOR_LOCK = _GeneratorLock()
+_DRAW_LOCK = _DrawLock()
 
 
 def _states() -> tuple[Any, Any]:
     return random.Random.getstate(_PYTHON), _NUMPY.get_state(legacy=False)
 
 
-def _ways_past_the_lock() -> list[tuple[Any, str, Any]]:
+def _functions_past_the_lock() -> list[tuple[Any, str, Any]]:
     """Those that do not take NumPy's lock, with the script's own `from random import random`."""
     names = {
         _PYTHON: _PYTHON_STATE_USERS,
         random: _PYTHON_STATE_USERS,
         np.random: _NUMPY_STATE_USERS,
     }
-    ways = [(owner, name, getattr(owner, name)) for owner in names for name in names[owner]]
-    script, functions = sys.modules["__main__"], {id(function) for *_, function in ways}
-    return ways + [
-        (script, *item) for item in list(vars(script).items()) if id(item[1]) in functions
-    ]
+    found = [(owner, name, getattr(owner, name)) for owner in names for name in names[owner]]
+    functions = {id(function) for *_, function in found}
+    script = sys.modules["__main__"]
+    for name, value in list(vars(script).items()):
+        if id(value) in functions:
+            found.append((script, name, value))
+    return found

@@ -11,25 +11,38 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from tfra.common.types import Element, Json, Nest, Spec
 from tfra.compat.hugging_face import fingerprint_of, row_order
 from tfra.sources.access import Access
-from tfra.sources.arrow import Leaf, as_numpy, is_number, is_text_or_bytes, leaves_of, taken_apart
+from tfra.sources.arrow import (
+    ArrowColumn,
+    Level,
+    as_numpy,
+    is_number,
+    is_text_or_bytes,
+    leaves_of,
+    taken_apart,
+)
 from tfra.sources.backends import Read, packed_backend
 from tfra.sources.columns import ColumnType
-from tfra.sources.items import ItemReader, read_item
+from tfra.sources.item_types import read_item
+from tfra.sources.items import ItemReader
 from tfra.sources.reader import ReadPlan
+
+if TYPE_CHECKING:
+    import datasets
 
 _PLAIN_FORMATS = (None, "numpy", "tensorflow", "torch", "jax")  # which only convert the values
 _ERRORS_OF_ITEMS = (ImportError, RuntimeError, TypeError, ValueError)
 _MEDIA = ("Audio", "Image", "Video", "Pdf")
 
 
-def open_hugging_face(dataset: Any, spec: Any, workers: int) -> HuggingFaceReader:
+def open_hugging_face(dataset: datasets.Dataset, spec: Spec, workers: int) -> HuggingFaceReader:
     try:
         return HuggingFaceReader(dataset, spec, workers)
     except _ERRORS_OF_ITEMS:
@@ -39,7 +52,7 @@ def open_hugging_face(dataset: Any, spec: Any, workers: int) -> HuggingFaceReade
         raise
 
 
-def _require_a_tensor(dataset: Any, name: str) -> None:
+def _require_a_tensor(dataset: datasets.Dataset, name: str) -> None:
     try:
         HuggingFaceReader(dataset.select_columns([name]), None, 1)
     except _ERRORS_OF_ITEMS as error:
@@ -51,7 +64,7 @@ def _require_a_tensor(dataset: Any, name: str) -> None:
 
 
 class HuggingFaceReader(ItemReader):
-    def __init__(self, dataset: Any, spec: Any, workers: int) -> None:
+    def __init__(self, dataset: datasets.Dataset, spec: Spec, workers: int) -> None:
         dataset = copy.copy(dataset)  # A later `set_format` changes the original.
         self._dataset, self._table = dataset, _Table(dataset)
         self._obstacle = _obstacle(dataset)
@@ -63,7 +76,7 @@ class HuggingFaceReader(ItemReader):
     def title(self) -> str:
         return type(self._dataset).__name__
 
-    def _examples(self, length: int) -> list[Any]:
+    def _examples(self, length: int) -> list[Element]:
         """Also the shortest and the longest of each list, since the first and last may be alike."""
         examples = super()._examples(length)
         if self._obstacle:
@@ -92,7 +105,7 @@ class HuggingFaceReader(ItemReader):
         reading = super().read_plan(access)
         return reading if self._obstacle else dataclasses.replace(reading, in_bulk=True)
 
-    def state(self) -> Any:
+    def state(self) -> Json:
         return [super().state(), fingerprint_of(self._dataset)]
 
     def layout_of(self, number: int) -> str:
@@ -107,7 +120,7 @@ class HuggingFaceReader(ItemReader):
 class _Table:
     """The columns that its format shows, in the order that `select` and its kin have left."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: datasets.Dataset) -> None:
         table = dataset.data.table.select(list(_shown_features(dataset)))
         self.leaves, self.media = leaves_of(table.schema), _media_columns(dataset)
         self.row_bytes = table.nbytes // max(1, table.num_rows)
@@ -121,9 +134,8 @@ class _Table:
         numbers = self._starts.searchsorted(rows, "right") - 1
         if numbers.min() == numbers.max():
             return self._batches[numbers[0]].take(rows - self._starts[numbers[0]])
-        firsts = np.flatnonzero(
-            (np.diff(rows, prepend=-2) != 1) | (np.diff(numbers, prepend=-1) != 0)
-        )
+        starts_a_run = (np.diff(rows, prepend=-2) != 1) | (np.diff(numbers, prepend=-1) != 0)
+        firsts = np.flatnonzero(starts_a_run)
         batches = map(self._batches.__getitem__, numbers[firsts].tolist())
         offsets = (rows - self._starts[numbers])[firsts].tolist()
         lengths = np.diff(firsts, append=len(rows)).tolist()
@@ -145,7 +157,7 @@ class _Table:
         return sorted(found)
 
 
-def _mean_lengths(batch: pa.RecordBatch, leaf: Leaf) -> np.ndarray:
+def _mean_lengths(batch: pa.RecordBatch, leaf: ArrowColumn) -> np.ndarray:
     """For each level of lists and each row. It is NaN where a row has no list at that level."""
     levels, _ = taken_apart(batch.column(leaf.path[0]), leaf.path)
     means, ends = [], np.arange(batch.num_rows + 1)
@@ -178,29 +190,43 @@ def _packed(
     levels, values = taken_apart(rows.column(path[0]), path)
     if path[0] in media and path[1:] == ("path",):
         values = values.fill_null("")  # as in `_OneByOne`
-    has_nulls = values.null_count or any(level.is_null is not None for level in levels)
-    if has_nulls or len(levels) != len(column.shape):
+    sizes = _sizes_that_fit(levels, column, rows.num_rows)
+    if sizes is None:
         return None
-    if is_text_or_bytes(values.type) != (column.kind == "strings"):
+    flat = _values_that_fit(values, column)
+    if flat is None:
+        return None
+    if column.varies:
+        return [flat, np.stack(sizes, axis=1)]
+    return [flat.reshape(rows.num_rows, *(size or 0 for size in column.shape))]
+
+
+def _sizes_that_fit(levels: list[Level], column: ColumnType, rows: int) -> list[np.ndarray] | None:
+    """Of each row, along each axis."""
+    if len(levels) != len(column.shape) or any(level.is_null is not None for level in levels):
         return None
     sizes = [level.lengths for level in levels[:1]]
     for level in levels[1:]:  # Only the first axis may vary within a batch.
         if not len(level.lengths) or np.ptp(level.lengths):
             return None
-        sizes.append(np.full(rows.num_rows, level.lengths[0]))
+        sizes.append(np.full(rows, level.lengths[0]))
     for wanted, own in zip(column.shape, sizes, strict=True):
         if wanted is not None and (own != wanted).any():
             return None
+    return sizes
+
+
+def _values_that_fit(values: pa.Array, column: ColumnType) -> np.ndarray | None:
+    if values.null_count or is_text_or_bytes(values.type) != (column.kind == "strings"):
+        return None
     flat = as_numpy(values)
-    if column.kind == "numbers":
-        cast = flat.astype(column.dtype, copy=False)
-        only_rounds = flat.dtype.kind == cast.dtype.kind == "f"
-        if not (only_rounds or np.can_cast(flat.dtype, cast.dtype) or np.array_equal(cast, flat)):
-            return None
-        flat = cast
-    if column.varies:
-        return [flat, np.stack(sizes, axis=1)]
-    return [flat.reshape(rows.num_rows, *(size or 0 for size in column.shape))]
+    if column.kind != "numbers":
+        return flat
+    cast = flat.astype(column.dtype, copy=False)
+    only_rounds = flat.dtype.kind == cast.dtype.kind == "f"
+    if only_rounds or np.can_cast(flat.dtype, cast.dtype) or np.array_equal(cast, flat):
+        return cast
+    return None
 
 
 def _is_plain(kind: pa.DataType) -> bool:
@@ -211,7 +237,7 @@ def _are_equal(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f")
 
 
-def _paths_in(structure: Any) -> list[tuple[Any, ...]]:
+def _paths_in(structure: Nest) -> list[tuple[Any, ...]]:
     """To each of its leaves, in the order of `tf.nest.flatten`."""
     if isinstance(structure, Mapping):
         parts = [(key, structure[key]) for key in sorted(structure)]
@@ -225,7 +251,7 @@ def _paths_in(structure: Any) -> list[tuple[Any, ...]]:
 # Features
 
 
-def _obstacle(dataset: Any) -> str:
+def _obstacle(dataset: datasets.Dataset) -> str:
     """Why its items may be other than the rows of its table."""
     if dataset.format["type"] not in _PLAIN_FORMATS:
         return "it has a transform"
@@ -242,7 +268,7 @@ def _undecoded(name: str, feature: Any) -> str:
     return f"Call `{cure}`, and decode the bytes in a `map`"
 
 
-def _shown_features(dataset: Any) -> dict[str, Any]:
+def _shown_features(dataset: datasets.Dataset) -> dict[str, Any]:
     form = dataset.format
     names = dataset.column_names if form["output_all_columns"] else form["columns"]
     return {name: dataset.features[name] for name in names}
@@ -260,7 +286,7 @@ def _features_in(feature: Any) -> Iterator[Any]:
         yield from _features_in(part)
 
 
-def _media_columns(dataset: Any) -> list[str]:
+def _media_columns(dataset: datasets.Dataset) -> list[str]:
     """Those that give a file's `bytes` and `path`, of which either may be None."""
     if dataset.format["type"] not in _PLAIN_FORMATS:
         return []
@@ -274,7 +300,7 @@ class _OneByOne:
     Each file has its bytes, read from its path if need be. A path that is None becomes "".
     """
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: datasets.Dataset) -> None:
         self._dataset, self._media = dataset, _media_columns(dataset)
 
     def __getitem__(self, index: int) -> Any:

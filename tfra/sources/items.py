@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,37 +10,48 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.compat.building import batched_spec, parsed, serialized, unbatched_spec
+from tfra.common.rounding import divided_up
+from tfra.common.types import Element, Json, Leaf, Nest, Spec
+from tfra.compat.building import parsed, serialized
 from tfra.sources.access import Access
-from tfra.sources.backends import Backend
-from tfra.sources.callers import Callers, as_array, get_item, has_getitems
+from tfra.sources.backends import Backend, Read
+from tfra.sources.callers import Callers, has_getitems
 from tfra.sources.columnar import ColumnarReader
-from tfra.sources.columns import ColumnType, Shape, UnsupportedError, as_strings, number_type
+from tfra.sources.columns import ColumnType, as_strings
 from tfra.sources.digests import digest_tensors
+from tfra.sources.item_types import (
+    as_composite,
+    as_nest,
+    declared_types,
+    inferred_types,
+    is_untyped,
+    plain_item,
+    read_item,
+    with_rank,
+)
 from tfra.sources.reader import ReadPlan, Rows, objects
 
 _GUESSED_ITEM_BYTES = 256 << 10
 _ITEMS_SEARCHED = 1000  # for one that shows the type of an empty list
 _TEXT = ColumnType("strings", "string", ())
-_COMPOSITES = (tf.RaggedTensor, tf.SparseTensor)
 
 
 class ItemReader(ColumnarReader):
     kind, gives_batches = "items", False
 
     def __init__(
-        self, items: Any, length: int, spec: Any, workers: int, in_processes: bool = False
+        self, items: Any, length: int, spec: Spec, workers: int, in_processes: bool = False
     ) -> None:
         self.items, self._workers = items, workers
         examples = self._examples(length) if spec is None else []
         examples += self._typed_examples(examples, length)
-        kinds = _infer(examples, self.gives_batches) if examples else _declared(spec)
+        kinds = inferred_types(examples, self.gives_batches) if examples else declared_types(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {
             n: kind for n, kind in enumerate(kinds) if isinstance(kind, tf.TypeSpec)
         }
-        columns = [_TEXT if n in self._composites else kind for n, kind in enumerate(kinds)]
-        nest = examples[0] if examples else _as_nest(spec, tf.TypeSpec)
+        columns = [kind if isinstance(kind, ColumnType) else _TEXT for kind in kinds]
+        nest = examples[0] if examples else as_nest(spec, tf.TypeSpec)
         structure = tf.nest.pack_sequence_as(nest, range(len(columns)))
         super().__init__(structure, columns, length)
         self.spec = self._with_composites(self.spec, lambda _, spec: spec)
@@ -60,38 +70,38 @@ class ItemReader(ColumnarReader):
         return rows
 
     def read_plan(self, access: Access) -> ReadPlan:
-        how: Any = {"threads": self._workers, "in_bulk": has_getitems(self.items)}
-        return dataclasses.replace(super().read_plan(access), **how)
+        reading = super().read_plan(access)
+        return dataclasses.replace(reading, threads=self._workers, in_bulk=has_getitems(self.items))
 
-    def record_from(self, row: Any) -> Any:
+    def record_from(self, row: Element) -> Element:
         return self._with_composites(super().record_from(row), parsed)
 
-    def _with_composites(self, nest: Any, make: Callable[[Any, Any], Any]) -> Any:
+    def _with_composites(self, nest: Nest, make: Callable[[Leaf, tf.TypeSpec], Leaf]) -> Nest:
         leaves = tf.nest.flatten(nest)
         for n, spec in self._composites.items():
             leaves[n] = make(leaves[n], spec)
         return tf.nest.pack_sequence_as(nest, leaves)
 
-    def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+    def _calling(self, fetch: Read) -> Read:
         return fetch
 
-    def _examples(self, length: int) -> list[Any]:
+    def _examples(self, length: int) -> list[Element]:
         if not length:
             raise ValueError(f"{self.title} is empty, so pass `element_spec` to say what it holds.")
         # Keras looks at the first two batches.
-        looked_at = {0, min(int(self.gives_batches), length - 1), length - 1}
-        return [read_item(self.items, index) for index in sorted(looked_at)]
+        first_and_last = {0, min(int(self.gives_batches), length - 1), length - 1}
+        return [read_item(self.items, index) for index in sorted(first_and_last)]
 
-    def _typed_examples(self, examples: list[Any], length: int) -> list[Any]:
+    def _typed_examples(self, examples: list[Element], length: int) -> list[Element]:
         """More items, if a part is an empty list in all of these."""
         parts = zip(*map(tf.nest.flatten, examples), strict=False)
-        untyped = {n for n, leaves in enumerate(parts) if all(map(_is_untyped, leaves))}
+        untyped = {n for n, leaves in enumerate(parts) if all(map(is_untyped, leaves))}
         found = []
-        for index in range(1, length - 1, -(-length // _ITEMS_SEARCHED) or 1):
+        for index in range(1, length - 1, divided_up(length, _ITEMS_SEARCHED) or 1):
             if not untyped:
                 break
             item = read_item(self.items, index)
-            typed = {n for n, leaf in enumerate(tf.nest.flatten(item)) if not _is_untyped(leaf)}
+            typed = {n for n, leaf in enumerate(tf.nest.flatten(item)) if not is_untyped(leaf)}
             if typed & untyped:
                 found.append(item)
                 untyped -= typed
@@ -104,7 +114,7 @@ class ItemReader(ColumnarReader):
     def identity(self) -> dict[str, Any]:
         return {"type": self.title} | super().identity()
 
-    def state(self) -> Any:
+    def state(self) -> Json:
         return digest_tensors(self._examples(self.length) if self.length else [])
 
     def layout_of(self, number: int) -> str:
@@ -117,9 +127,11 @@ class ItemReader(ColumnarReader):
         ]
 
 
-def _bytes(item: Any) -> int:
-    leaves = map(np.asarray, tf.nest.flatten(item, expand_composites=True))
-    return sum(sum(map(len, x.flat)) if x.dtype == object else x.nbytes for x in leaves)
+def _bytes(item: Element) -> int:
+    total = 0
+    for array in map(np.asarray, tf.nest.flatten(item, expand_composites=True)):
+        total += sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+    return total
 
 
 class _Fetcher:
@@ -129,9 +141,9 @@ class _Fetcher:
         self,
         callers: Callers,
         title: str,
-        structure: Any,
+        structure: Nest,
         columns: list[ColumnType],
-        composites: Mapping[int, Any],
+        composites: Mapping[int, tf.TypeSpec],
     ) -> None:
         self._callers, self._title = callers, title
         self._structure, self._columns, self._composites = structure, columns, composites
@@ -140,20 +152,21 @@ class _Fetcher:
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
         stacks = [column.empty(len(indices)) for column in self._columns]
         with self._lock:
-            items = self._callers.items_at(indices.tolist(), _plain_item)
-        items = list(map(self._leaves, indices.tolist(), items))
-        for row, leaves in enumerate(items):
+            items = self._callers.items_at(indices.tolist(), plain_item)
+        for row, index in enumerate(indices.tolist()):
+            leaves = self._leaves(index, items[row])
             for stack, column, leaf in zip(stacks, self._columns, leaves, strict=True):
                 stack[row] = leaf if column.varies else leaf[()]
         return stacks
 
-    def _leaves(self, index: int, item: Any) -> list[np.ndarray]:
+    def _leaves(self, index: int, item: Element) -> list[np.ndarray]:
         try:
             if _outline(item) != _outline(self._structure):
                 raise ValueError(f"it holds {_outline(item)} for {_outline(self._structure)}.")
             leaves = tf.nest.flatten(item)
             for n, spec in self._composites.items():
-                if not spec.is_compatible_with(leaf := _as_composite(leaves[n])):
+                leaf = as_composite(leaves[n])
+                if not spec.is_compatible_with(leaf):
                     raise ValueError(f"it has {tf.type_spec_from_value(leaf)} in place of {spec}.")
                 leaves[n] = np.array(serialized(leaf, spec).numpy(), object)
             return list(map(self._fitted, self._columns, leaves))
@@ -166,8 +179,8 @@ class _Fetcher:
     def _fitted(self, column: ColumnType, leaf: np.ndarray | None) -> np.ndarray:
         if leaf is None:
             raise ValueError("it holds None.")
-        if _is_untyped(leaf):
-            leaf = _with_rank(leaf, column.shape)
+        if is_untyped(leaf):
+            leaf = with_rank(leaf, column.shape)
         if not tf.TensorShape(column.shape).is_compatible_with(leaf.shape):
             raise ValueError(f"it has shape {leaf.shape} in place of {tuple(column.shape)}.")
         if leaf.size and (leaf.dtype.kind in "OSU") != (column.kind == "strings"):
@@ -181,117 +194,8 @@ class _Fetcher:
         return cast
 
 
-def read_item(items: Any, index: int) -> Any:
-    return tf.nest.map_structure(_as_composite, get_item(items, index, _plain_item))
-
-
-def _plain_item(item: Any) -> Any:
-    """It runs no op of TensorFlow, so a forked process may call it."""
-    return _as_nest(item, _COMPOSITES)
-
-
-def _as_composite(leaf: Any) -> Any:
-    if not hasattr(leaf, "tocoo"):
-        return leaf
-    matrix = leaf.tocoo()  # SciPy's
-    places = np.stack([matrix.row, matrix.col], 1).astype(np.int64)
-    return tf.sparse.reorder(tf.SparseTensor(places, matrix.data, matrix.shape))
-
-
-def _as_nest(item: Any, leaf_types: Any) -> Any:
-    """Tuples and dicts of arrays. A list of scalars is an array, and any other list a tuple."""
-    if isinstance(item, leaf_types) or hasattr(item, "tocoo"):
-        return item
-    if isinstance(item, Mapping):
-        return {key: _as_nest(value, leaf_types) for key, value in item.items()}
-    if isinstance(item, tuple) or (isinstance(item, list) and not _is_array(item)):
-        parts = [_as_nest(part, leaf_types) for part in item]
-        while parts and parts[-1] is None:  # Keras's (x, y, None)
-            parts.pop()
-        return type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
-    if item is None:
-        return None
-    # A copy, since users' code may fill the same array again for the next item.
-    return np.array(item, object) if _is_text(item) == {True} else as_array(item).copy()
-
-
-def _is_untyped(leaf: Any) -> bool:
-    """NumPy makes floats of an empty list."""
-    return isinstance(leaf, np.ndarray) and not leaf.size and leaf.dtype == np.float64
-
-
-def _with_rank(empty: np.ndarray, shape: Shape) -> np.ndarray:
-    """`[]` also stands for no rows of a matrix."""
-    return empty.reshape(*empty.shape, *(size or 0 for size in shape[empty.ndim :]))
-
-
-def _outline(nest: Any) -> Any:
+def _outline(nest: Nest) -> Nest:
     """Its keys and lengths."""
     if isinstance(nest, Mapping):
         return {key: _outline(value) for key, value in nest.items()}
     return tuple(map(_outline, nest)) if isinstance(nest, tuple) else "array"
-
-
-def _is_text(item: Any) -> set[bool]:
-    return {isinstance(leaf, (bytes, str)) for leaf in tf.nest.flatten(item)}
-
-
-def _is_array(item: list[Any]) -> bool:
-    scalars = all(np.isscalar(x) or (isinstance(x, list) and _is_array(x)) for x in item)
-    return scalars and len(_is_text(item)) <= 1
-
-
-def _infer(examples: list[Any], batches: bool) -> list[Any]:
-    def column(leaf: np.ndarray | None) -> ColumnType:
-        if leaf is None or (batches and not leaf.ndim):
-            what = "None" if leaf is None else "a scalar, which is no batch"
-            raise UnsupportedError(f"An item holds {what}. Give arrays, in tuples and dicts.")
-        shape = (None, *leaf.shape[1:]) if batches else leaf.shape
-        if leaf.dtype.kind in "OSU" and all(isinstance(x, (str, bytes)) for x in leaf.flat):
-            return ColumnType("strings", "string", shape)
-        return ColumnType("numbers", number_type(leaf.dtype), shape)
-
-    def composite(leaf: Any) -> tf.TypeSpec:
-        spec = tf.type_spec_from_value(leaf)
-        return batched_spec(unbatched_spec(spec), None) if batches else spec
-
-    def covering(first: ColumnType, later: ColumnType) -> ColumnType:
-        if first.kind == later.kind == "numbers":
-            dtype = np.result_type(first.dtype, later.dtype).name
-            first, later = first._replace(dtype=dtype), later._replace(dtype=dtype)
-        if merged := first.merged(later):
-            return merged
-        raise ValueError(f"The first item holds {first} where a later one holds {later}.")
-
-    def dense(leaves: Sequence[Any]) -> ColumnType:
-        typed = [leaf for leaf in leaves if not _is_untyped(leaf)] or leaves
-        found = functools.reduce(covering, map(column, typed))
-        for empty in filter(_is_untyped, leaves):
-            found = covering(found, found._replace(shape=_with_rank(empty, found.shape).shape))
-        return found
-
-    def kind(*leaves: Any) -> Any:
-        if not isinstance(leaves[0], _COMPOSITES):
-            return dense(leaves)
-        first, *others = map(composite, leaves)
-        if (spec := first.most_specific_common_supertype(others)) is None:
-            raise ValueError(f"The first item holds {first} where a later one holds {others[-1]}.")
-        return spec
-
-    for example in examples:
-        tf.nest.assert_same_structure(examples[0], example)
-    return list(map(kind, *map(tf.nest.flatten, examples)))
-
-
-def _declared(spec: Any) -> list[Any]:
-    def column(leaf: Any) -> Any:
-        if isinstance(leaf, (tf.RaggedTensorSpec, tf.SparseTensorSpec)):
-            return leaf
-        if not isinstance(leaf, tf.TensorSpec) or leaf.shape.rank is None:
-            raise TypeError(
-                f"`element_spec` must hold `tf.TensorSpec`s of known rank, not {leaf!r}."
-            )
-        kind: Any = "strings" if leaf.dtype == tf.string else "numbers"
-        return ColumnType(kind, leaf.dtype.name, tuple(leaf.shape))
-
-    return list(map(column, tf.nest.flatten(spec)))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfra.common.boxes import Box
+from tfra.common.large_tensors import LargeTensor
 from tfra.common.specs import describe_spec, map_tensors
+from tfra.common.types import Array, Element, Leaf, Nest
 from tfra.compat.building import as_element, unbatched_spec
 from tfra.sources.access import Access
 from tfra.sources.reader import Reader, ReadPlan, Rows, objects
@@ -21,7 +22,7 @@ class MemoryReader(Reader):
     kind = "arrays"
     may_have_bad_records = False
 
-    def __init__(self, tensors: Any) -> None:
+    def __init__(self, tensors: Nest) -> None:
         with tf.init_scope(), tf.device("CPU:0"):
             self.tensors, spec = as_element(tensors)
             leaves = [leaf for leaf in tf.nest.flatten(self.tensors) if tf.is_tensor(leaf)]
@@ -36,7 +37,7 @@ class MemoryReader(Reader):
             self.record_bytes = sum(map(_bytes, leaves)) // max(1, self.length)
 
     @functools.cached_property
-    def _leaves(self) -> list[Any]:
+    def _leaves(self) -> list[Leaf]:
         """With numbers as NumPy's views of the tensors."""
         return [
             np.asarray(leaf) if isinstance(leaf, tf.Tensor) and leaf.dtype != tf.string else leaf
@@ -44,7 +45,7 @@ class MemoryReader(Reader):
         ]
 
     def read(self, indices: np.ndarray) -> Rows:
-        def rows(leaf: Any) -> np.ndarray:
+        def rows(leaf: Leaf) -> np.ndarray:
             if isinstance(leaf, np.ndarray):
                 return leaf[indices]
             if isinstance(leaf, tf.Tensor):
@@ -53,12 +54,14 @@ class MemoryReader(Reader):
 
         return list(map(rows, self._leaves))
 
-    def read_tensors(self, indices: tf.Tensor) -> Any:
-        return map_tensors(lambda box: tf.gather(box.opened(), indices), self._boxes)
+    def read_tensors(self, indices: tf.Tensor) -> Element:
+        return map_tensors(lambda large: tf.gather(large.opened(), indices), self._large_tensors)
 
     @functools.cached_property
-    def _boxes(self) -> Any:
-        return map_tensors(lambda leaf: Box(leaf) if tf.is_tensor(leaf) else None, self.tensors)
+    def _large_tensors(self) -> Nest:
+        return map_tensors(
+            lambda leaf: LargeTensor(leaf) if tf.is_tensor(leaf) else None, self.tensors
+        )
 
     def read_plan(self, access: Access) -> ReadPlan:
         paths = [f"{describe_spec(self.spec)}: gathered from memory"]
@@ -80,17 +83,17 @@ class RangeReader(Reader):
     def read(self, indices: np.ndarray) -> Rows:
         return [self._at(indices).astype(self.spec.dtype.as_numpy_dtype)]
 
-    def read_tensors(self, indices: tf.Tensor) -> Any:
+    def read_tensors(self, indices: tf.Tensor) -> Element:
         return tf.cast(self._at(indices), self.spec.dtype)
 
     def read_plan(self, access: Access) -> ReadPlan:
         return ReadPlan(self.read, self.read_tensors, lambda: ["computed"])
 
-    def _at(self, indices: Any) -> Any:
+    def _at(self, indices: Array) -> Array:
         return indices * self._numbers.step + self._numbers.start
 
 
-def _bytes(leaf: Any) -> int:
+def _bytes(leaf: Leaf) -> int:
     values = leaf.flat_values if isinstance(leaf, tf.RaggedTensor) else leaf
     count = values.shape.num_elements()
     if values.dtype != tf.string or not count:

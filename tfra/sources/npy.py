@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.messages import progress, warn
+from tfra.common.types import Array
 from tfra.native import library
 from tfra.native.layout import Column, Format, Layout, Segment
 from tfra.sources.access import Access
-from tfra.sources.backends import Backend, Box
+from tfra.sources.backends import Backend, Box, Read
 from tfra.sources.columns import as_strings, nested, why_too_large
 from tfra.sources.file_reader import FileReader
 from tfra.sources.npy_index import NpyFile, field_of, item_offsets, open_npy
@@ -24,69 +26,81 @@ from tfra.storage.files import DataFile, by_file, fetch_heads, read_ranges
 class NpyReader(FileReader):
     def __init__(self, files: Sequence[DataFile], is_whole: bool, stage: Stage) -> None:
         arrays = _open_alike(files, is_whole)
+        if any(file.remote for file in files) and not _can_read_ranges(arrays):
+            files = [file.local() for file in files]
+            arrays = _open_alike(files, is_whole)
         columns = arrays[0].columns()
-        is_plain = not any(isinstance(_formats(arrays, path), str) for path in columns)
-        if any(file.remote for file in files) and (
-            arrays[0].fortran or not (is_plain and library.load())
-        ):
-            arrays = _open_alike(files := [file.local() for file in files], is_whole)
         self._arrays = arrays
-        self._paths = paths = list(columns)
-        lengths, stamps = [a.shape[0] for a in arrays], [a.stamp for a in arrays]
-        structure = nested(paths, range(len(paths)))
+        self._paths = list(columns)
+
+        numbers = range(len(columns))
+        lengths = [array.shape[0] for array in arrays]
+        stamps = [array.stamp for array in arrays]
+        structure = nested(self._paths, numbers)
         super().__init__(files, structure, list(columns.values()), lengths, stamps, stage)
         if reason := why_too_large(arrays[0].shape[1:], arrays[0].dtype.itemsize):
-            self._too_large = dict.fromkeys(range(len(paths)), f"{arrays[0].name}: {reason}")
+            self._too_large = dict.fromkeys(numbers, f"{arrays[0].name}: {reason}")
+        self._assign_backends()
 
-        formats = {n: _formats(arrays, path) for n, path in enumerate(paths)}
-        reasons = {n: found for n, found in formats.items() if isinstance(found, str)}
-        self.python_reasons = list(reasons.values())[:1]
-        compiled = [n for n in formats if n not in reasons] if library.load_or_warn() else []
-        if reasons and library.load():
+    def _assign_backends(self) -> None:
+        has_the_op = library.load_or_warn()
+        compiled: dict[int, list[Format]] = {}
+        in_python = []
+        for number, path in enumerate(self._paths):
+            formats = _formats(self._arrays, path)
+            if isinstance(formats, str):
+                self.python_reasons = self.python_reasons or [formats]
+            if isinstance(formats, list) and has_the_op:
+                compiled[number] = formats
+            else:
+                in_python.append(number)
+
+        if self.python_reasons and has_the_op:
             warn(f"Reading through the Python backend: {self.python_reasons[0]}.")
         if compiled:
-            self._use_maps({n: formats[n] for n in compiled})
-        if rest := [n for n in formats if n not in compiled]:
-            read = functools.partial(_read, arrays, [paths[n] for n in rest], self.starts)
-            self.use_python(rest, read, functools.partial(_parts, arrays, paths, self.starts))
+            self._backends.append(self._compiled_backend(compiled))
+        if in_python:
+            paths = [self._paths[number] for number in in_python]
+            read = functools.partial(_read, self._arrays, paths, self.starts)
+            read_parts = functools.partial(_parts, self._arrays, self._paths, self.starts)
+            self.use_python(in_python, read, read_parts)
 
     def layout_of(self, number: int) -> str:
         order = "Fortran order" if self._arrays[0].fortran else "contiguous"
-        return f'"{name}", {order}' if (name := "/".join(self._paths[number])) else order
+        name = "/".join(self._paths[number])
+        return f'"{name}", {order}' if name else order
 
     def advice(self, access: Access) -> Iterable[str]:
         yield from super().advice(access)
         if any(array.fortran for array in self._arrays):
             yield "Fortran order scatters each record over the file. `tfra convert` repacks it."
 
-    def _use_maps(self, columns: dict[int, Any]) -> None:
+    def _compiled_backend(self, columns: dict[int, list[Format]]) -> Backend:
+        """`columns` has a format for each file."""
         arrays = self._arrays
         formats: list[Format] = []
         described = []
-        for number, by_array in columns.items():
-            first = len(formats)
-            formats += by_array
-            segments = [Segment(a.shape[0], i, first + i, a.offset) for i, a in enumerate(arrays)]
+        for number, of_files in columns.items():
+            segments = [
+                Segment(array.shape[0], file, len(formats) + file, array.offset)
+                for file, array in enumerate(arrays)
+            ]
+            formats += of_files
             described.append(Column("/".join(self._paths[number]), np.array(segments)))
-        files = [(a.stamp, file.blamed) for a, file in zip(arrays, self.files, strict=True)]
+        files = [(stamp, file.blamed) for stamp, file in zip(self.stamps, self.files, strict=True)]
         backend = self._compiled(list(columns), Layout(files, formats, described, np.empty(0)))
-        if any(array.fortran for array in arrays):
-            shapes = [by_array[0].record for by_array in columns.values()]
-            flipped = (
-                functools.partial(_read_transposed, module, read, len(arrays[0].shape) - 1, shapes)
-                for module, read in ((np, backend.read), (tf, backend.read_tensors))
-            )
-            patches = backend.patches and functools.partial(backend.patches, is_transposed=True)
-            backend = Backend(
-                backend.name,
-                backend.columns,
-                next(flipped),
-                next(flipped),
-                None,
-                backend.read_ahead,
-                patches=None if arrays[0].dtype.names else patches,
-            )
-        self._backends.append(backend)
+        if not any(array.fortran for array in arrays):
+            return backend
+        return _transposing(
+            backend, arrays[0], [of_files[0].record for of_files in columns.values()]
+        )
+
+
+def _can_read_ranges(arrays: list[NpyFile]) -> bool:
+    """Only the compiled op reads from a server, and only records that lie in one piece."""
+    if arrays[0].fortran or not library.load():
+        return False
+    return not any(isinstance(_formats(arrays, path), str) for path in arrays[0].columns())
 
 
 def _open_alike(files: Sequence[DataFile], is_whole: bool) -> list[NpyFile]:
@@ -94,8 +108,10 @@ def _open_alike(files: Sequence[DataFile], is_whole: bool) -> list[NpyFile]:
     fetch_heads(files)
     with progress("Indexing .npy files", len(files), "file") as bar:
         for file in files:
-            arrays.append(array := open_npy(file, is_whole))
-            if array.columns() != (first := arrays[0]).columns():
+            array = open_npy(file, is_whole)
+            arrays.append(array)
+            first = arrays[0]
+            if array.columns() != first.columns():
                 raise ValueError(
                     f"{array.name} holds rows of {array.shape[1:]} {array.dtype}, but {first.name} "
                     f"holds {first.shape[1:]} {first.dtype}. The files of a dataset must agree."
@@ -117,17 +133,36 @@ def _formats(arrays: list[NpyFile], path: tuple[str, ...]) -> list[Format] | str
     return formats
 
 
+def _transposing(backend: Backend, first: NpyFile, shapes: list[Sequence[int]]) -> Backend:
+    """The op gives the records of a file in Fortran order with their axes in reverse."""
+    axes = len(first.shape) - 1
+    patches = None
+    if backend.patches and not first.dtype.names:
+        patches = functools.partial(backend.patches, is_transposed=True)
+    return Backend(
+        backend.name,
+        backend.columns,
+        functools.partial(_read_transposed, np, backend.read, axes, shapes),
+        functools.partial(_read_transposed, tf, backend.read_tensors, axes, shapes),
+        read_ahead=backend.read_ahead,
+        patches=patches,
+    )
+
+
 def _read_transposed(
-    module: Any, read: Any, axes: int, shapes: list[Any], indices: Any, **options: int
-) -> list[Any]:
+    module: ModuleType,
+    read: Read,
+    axes: int,
+    shapes: list[Sequence[int]],
+    indices: Array,
+    **options: int,
+) -> list[Array]:
     count = len(indices) if module is np else tf.size(indices)
-    return [
-        module.transpose(
-            module.reshape(stack, [count, *shape]),
-            [0, *range(axes, 0, -1), *range(axes + 1, len(shape) + 1)],
-        )
-        for stack, shape in zip(read(indices, **options), shapes, strict=True)
-    ]
+    stacks = []
+    for stack, shape in zip(read(indices, **options), shapes, strict=True):
+        order = [0, *range(axes, 0, -1), *range(axes + 1, len(shape) + 1)]
+        stacks.append(module.transpose(module.reshape(stack, [count, *shape]), order))
+    return stacks
 
 
 def _parts(
@@ -152,7 +187,7 @@ def _parts(
 
 def _read(
     arrays: list[NpyFile], paths: list[tuple[str, ...]], starts: np.ndarray, indices: np.ndarray
-) -> list[Any]:
+) -> list[np.ndarray]:
     columns = arrays[0].columns()
     stacks = [columns[path].empty(len(indices)) for path in paths]
     for number, which, rows in by_file(indices, starts):

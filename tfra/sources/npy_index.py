@@ -7,7 +7,7 @@ import tempfile
 import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -24,13 +24,15 @@ from tfra.storage.files import DataFile
 
 _MOST_HEADER_BYTES = 1 << 20
 
+_BAD_HEADER = (ValueError, EOFError, OverflowError, TypeError, SyntaxError, tokenize.TokenError)
+
 
 class NpyFile(NamedTuple):
     stamp: FileStamp
     name: str
     offset: int
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     fortran: bool
 
     def columns(self) -> dict[tuple[str, ...], ColumnType]:
@@ -58,8 +60,10 @@ class NpyFile(NamedTuple):
             field, within = field.fields[name][:2]
             offset += within
         value = field.base
-        if value.kind == "U" or not field.itemsize:
-            return "it has Unicode strings" if value.kind == "U" else "it has an empty field"
+        if value.kind == "U":
+            return "it has Unicode strings"
+        if not field.itemsize:
+            return "it has an empty field"
         texts = {"S": Encoding.NULL_PADDED_TEXT, "V": Encoding.RAW_TEXT}
         encoding = texts.get(value.kind, Encoding.NUMBER)
         row = list(self.shape[:0:-1] if self.fortran else self.shape[1:])
@@ -87,14 +91,7 @@ def open_npy(file: DataFile, is_whole: bool = False) -> NpyFile:
         # It checks the file's size and refuses objects. No page of the map is touched.
         with _local_header(file) as path:
             array = np.lib.format.open_memmap(path, mode="r", max_header_size=_MOST_HEADER_BYTES)
-    except (
-        ValueError,
-        EOFError,
-        OverflowError,
-        TypeError,
-        SyntaxError,
-        tokenize.TokenError,
-    ) as error:
+    except _BAD_HEADER as error:
         raise ValueError(f"{file.name}: {_explain(file, error)}") from None
     shape = (1, *array.shape) if is_whole else array.shape
     if not shape:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfra.common.messages import progress
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Json
 from tfra.native.layout import Column, CsvFormat, Encoding, Format, Layout, Segment, Storage
 from tfra.storage.diskcache.indexes import Index, cached_index
 from tfra.storage.files import DataFile, by_file
@@ -16,7 +17,7 @@ from tfra.storage.files import DataFile, by_file
 _BLOCK_BYTES = 256 << 10
 _WORTH_STORING_BYTES = 1 << 20
 
-Scan = Callable[[DataFile, FileStamp], Iterator[Any]]
+Scan = Callable[[DataFile, FileStamp], Iterator[Sequence[int] | np.ndarray]]
 """Yields, some at a time, where each record of a file starts, and then where the last one ends."""
 
 
@@ -34,7 +35,7 @@ class Frame(NamedTuple):
     content: bytes
 
 
-def index_offsets(request: Any, files: Sequence[DataFile], scan: Scan, title: str) -> Index:
+def index_offsets(request: Json, files: Sequence[DataFile], scan: Scan, title: str) -> Index:
     """`arrays["offsets"]` has what the scans gave. For each file, `meta["lengths"]` counts its
     records, and `meta["problems"]` says what ended its scan early."""
 
@@ -83,7 +84,7 @@ def layout_of(
     segments = [Segment(length, file, 0, tables[file]) for file, length in enumerate(lengths)]
     return Layout(
         [(stamp, file.blamed) for stamp, file in zip(index.stamps, files, strict=True)],
-        [Format(Storage.FRAMED, [0], [0], 0, 1, 0, 1, encoding, 1, 0, 0, [])],
+        [Format.of_strings(Storage.FRAMED, encoding, 1)],
         [Column("", np.array(segments), csv=csv)],
         index.arrays["offsets"],
         index.place_of("offsets"),

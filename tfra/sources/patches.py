@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ import tensorflow as tf
 from tfra.common.python_calls import call_python
 from tfra.common.specs import fixed_bytes, is_fixed
 from tfra.common.tiling import Tiling
+from tfra.common.types import Array, Element, Json
 from tfra.sources.access import Access
-from tfra.sources.backends import Backend
+from tfra.sources.backends import Backend, Read
 from tfra.sources.columnar import ColumnarReader
 from tfra.sources.file_reader import FileReader
 from tfra.sources.memory import MemoryReader
@@ -31,15 +32,15 @@ def reads_patches(reader: Reader, tiling: Tiling) -> bool:
     if not isinstance(reader, FileReader):
         return False
     cut = {n for n, column in enumerate(reader.columns) if column.is_cut(tiling)}
-    return (
-        all(reader.columns[n].kind == "numbers" for n in cut)
-        and all(backend.patches or cut.isdisjoint(backend.columns) for backend in reader._backends)
-        and all(
-            decoder.type.shape == reader.columns[decoder.inputs[0]].shape
-            or cut.isdisjoint(decoder.inputs)
-            for decoder in reader._decoders.values()
-        )
+    backends = [backend for backend in reader._backends if not cut.isdisjoint(backend.columns)]
+    decoders = [
+        decoder for decoder in reader._decoders.values() if not cut.isdisjoint(decoder.inputs)
+    ]
+    are_numbers = all(reader.columns[n].kind == "numbers" for n in cut)
+    keep_shapes = all(
+        decoder.type.shape == reader.columns[decoder.inputs[0]].shape for decoder in decoders
     )
+    return are_numbers and keep_shapes and all(backend.patches for backend in backends)
 
 
 def patch_reader(reader: Reader, tiling: Tiling) -> Reader:
@@ -67,15 +68,16 @@ class _FilePatches(FileReader):
             self._backends = [backend.always_reading_ahead() for backend in self._backends]
 
     def _backend_for(self, whole: Backend) -> Backend:
-        if whole.patches and any(
-            self._whole.columns[n].is_cut(self._tiling) for n in whole.columns
-        ):
+        is_cut = any(self._whole.columns[n].is_cut(self._tiling) for n in whole.columns)
+        if whole.patches and is_cut:
             return whole.patches(self._tiling)
-        reads = (whole.read, whole.read_tensors)
-        read, read_tensors = (functools.partial(_of_records, x, self._tiling.total) for x in reads)
+        read = functools.partial(_of_records, whole.read, self._tiling.total)
+        read_tensors = functools.partial(_of_records, whole.read_tensors, self._tiling.total)
         return Backend(whole.name, whole.columns, read, read_tensors)
 
-    def _decoded(self, by_backend: Mapping[Backend, Sequence[Any]], indices: Any) -> dict[int, Any]:
+    def _decoded(
+        self, by_backend: Mapping[Backend, Sequence[Array]], indices: Array
+    ) -> dict[int, Sequence[Array]]:
         records = indices // self._tiling.total if self._decoders else indices
         return super()._decoded(by_backend, records)
 
@@ -85,7 +87,7 @@ class _FilePatches(FileReader):
     def narrowed(self, leaves: Sequence[int]) -> FileReader:
         return _FilePatches(self._whole.narrowed(leaves), self._tiling)
 
-    def state(self) -> Any:
+    def state(self) -> Json:
         return self._whole.state()
 
     def names(self) -> Names:
@@ -104,7 +106,7 @@ class _FilePatches(FileReader):
             yield "Patches are not staged, so each epoch fetches them anew. Copy the files here."
 
 
-def _of_records(read: Callable[..., Any], total: int, indices: Any) -> Any:
+def _of_records(read: Read, total: int, indices: Array) -> Sequence[Array]:
     return read(indices // total)
 
 
@@ -121,7 +123,7 @@ class _MemoryPatches(MemoryReader):
     def read(self, indices: np.ndarray) -> Rows:
         return self._read(indices)
 
-    def read_tensors(self, indices: tf.Tensor) -> Any:
+    def read_tensors(self, indices: tf.Tensor) -> Element:
         leaves = tf.nest.flatten(self.spec)
         stacks = call_python(self._read, [indices], [leaf.dtype for leaf in leaves])
         for stack, leaf in zip(stacks, leaves, strict=True):
@@ -133,7 +135,8 @@ def _sliced(arrays: list[np.ndarray], tiling: Tiling, indices: np.ndarray) -> Ro
     stacks = []
     for array in arrays:
         shape: Any = (len(indices), *tiling.shape_from(array.shape[1:]))
-        stacks.append(stack := np.empty(shape, array.dtype))
+        stack = np.empty(shape, array.dtype)
+        stacks.append(stack)
         own = tiling.of(array.shape[1:])
         for at, index in enumerate(indices.tolist()):
             box = own.box(index, array.shape[1:]) if own else ()

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfra.common.specs import fixed_bytes
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Element, Json, Spec
 from tfra.sources.access import Access, Blocks
 
 Rows = list[np.ndarray]
@@ -35,12 +36,12 @@ class ReadPlan:
     """The path to a source's records, for one way of reading them. `explain()` shows this one."""
 
     read: Callable[..., Rows]
-    read_tensors: Callable[..., Any]  # the same in a graph
+    read_tensors: Callable[..., Element]  # the same in a graph
     paths: Callable[[], Sequence[str]]  # for people: each column's layout, and its way
     advice: Callable[[], Iterable[str]] = tuple  # for people: what makes it slow, with the cure
     warning: str | None = None
 
-    record_from: Callable[[Any], Any] | None = None
+    record_from: Callable[[Element], Element] | None = None
     """If `read_tensors` gives no batch, what mends each of its rows."""
 
     read_ahead: Callable[[tf.Tensor], tf.Tensor] = lambda indices: indices
@@ -66,7 +67,7 @@ class ReadPlan:
 class Reader:
     kind: str  # "files", "arrays", "range" or "items"
     length: int
-    spec: Any
+    spec: Spec
     record_bytes: int  # Roughly. It only sizes buffers.
     may_have_bad_records = True  # each of which fails the whole stack that it is read in
 
@@ -92,8 +93,8 @@ class Reader:
         """What tells it from another of its kind, without reading any of it."""
         return {"records": self.length, "spec": self.spec}
 
-    def state(self) -> Any:
-        """JSON that changes with its records, as far as that can be told without reading all."""
+    def state(self) -> Json:
+        """It changes with its records, as far as that can be told without reading all."""
         return None
 
     def names(self) -> Names:

@@ -19,7 +19,9 @@ _WINDOWS_HELD = 2.25  # this one, the next, and some slack
 
 
 @dataclass(frozen=True)
-class Data:
+class Footprint:
+    """How large a reader's files are, and where they lie."""
+
     title: str
     length: int
     record_bytes: int
@@ -35,7 +37,7 @@ class Tuning:
 
 
 def tuned(
-    data: Data, access: Access, backends: Sequence[Backend], staged: Mapping[Backend, Staged]
+    data: Footprint, access: Access, backends: Sequence[Backend], staged: Mapping[Backend, Staged]
 ) -> Tuning:
     if access.pattern == Pattern.AT_RANDOM:
         tuning = _at_random(data, access, backends, staged)
@@ -52,10 +54,12 @@ def tuned(
 
 
 def _at_random(
-    data: Data, access: Access, backends: Sequence[Backend], staged: Mapping[Backend, Staged]
+    data: Footprint, access: Access, backends: Sequence[Backend], staged: Mapping[Backend, Staged]
 ) -> Tuning:
     records = min(access.reach, data.length)
-    compressed = [u for u in data.units if u.backend not in staged and u.backend.decode_ahead]
+    compressed = [
+        unit for unit in data.units if unit.backend not in staged and unit.backend.decode_ahead
+    ]
     decoded_bytes = records * sum(unit.record_bytes for unit in compressed)
     settings = {"decodes_for_each_read": decoded_bytes > 2 * library.cache_budget()}
     read_bytes = records * sum(unit.record_bytes for unit in data.units)
@@ -69,7 +73,7 @@ def _at_random(
     return Tuning(direct, settings | {"waits_for_disk": True})
 
 
-def _filling_a_copy(data: Data, window: float, held: float) -> dict[str, Any]:
+def _filling_a_copy(data: Footprint, window: float, held: float) -> dict[str, Any]:
     """The copy holds so many records at a time."""
     ahead = max(window, _FETCHED_AHEAD_BYTES / data.record_bytes)
     if held < window + ahead * (_WINDOWS_HELD - 1):
@@ -85,7 +89,9 @@ def _filling_a_copy(data: Data, window: float, held: float) -> dict[str, Any]:
     return settings
 
 
-def _decoding_the_next_window(data: Data, window: float, backends: Sequence[Backend]) -> Tuning:
+def _decoding_the_next_window(
+    data: Footprint, window: float, backends: Sequence[Backend]
+) -> Tuning:
     """While this one is in use."""
     window_bytes, budget = window * data.record_bytes, library.cache_budget()
     settings: dict[str, Any] = {}
@@ -107,7 +113,7 @@ def _decoding_the_next_window(data: Data, window: float, backends: Sequence[Back
     return Tuning(backends, settings)
 
 
-def _over_a_network(data: Data, access: Access, tuning: Tuning) -> Tuning:
+def _over_a_network(data: Footprint, access: Access, tuning: Tuning) -> Tuning:
     backends = [backend.always_reading_ahead() for backend in tuning.backends]
     if access.pattern == Pattern.AT_RANDOM:
         return Tuning(backends, tuning.settings)

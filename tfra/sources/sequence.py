@@ -10,10 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.scramble import ENDLESS_EPOCHS, scramble
+from tfra.common.types import Element, Spec
 from tfra.compat.building import has_global_seed
+from tfra.sources.backends import Read
 from tfra.sources.digests import digest_tensors
 from tfra.sources.global_generators import seeded
-from tfra.sources.items import ItemReader, read_item
+from tfra.sources.item_types import read_item
+from tfra.sources.items import ItemReader
 
 ANY_EPOCH = -1
 _HOOKS = ("on_epoch_end", "on_epoch_begin")
@@ -24,7 +27,7 @@ class SequenceReader(ItemReader):
 
     gives_batches = True
 
-    def __init__(self, sequence: Any, length: int, spec: Any, workers: int, key: int) -> None:
+    def __init__(self, sequence: Any, length: int, spec: Spec, workers: int, key: int) -> None:
         self._epochs = _Epochs(sequence, length, key)
         self.has_hooks = bool(self._epochs.hooks)
         self.start_is_seeded = False
@@ -40,7 +43,7 @@ class SequenceReader(ItemReader):
         """The same for each of its tensors."""
         return list(map(digest_tensors, tf.nest.flatten(self._first_item()))) if self.length else []
 
-    def _first_item(self) -> Any:
+    def _first_item(self) -> Element:
         with self._epochs.lock, seeded(self._epochs.key):  # Or random augmentation would differ.
             return read_item(self.items, 0)
 
@@ -59,7 +62,7 @@ class SequenceReader(ItemReader):
             self._epochs.reorder_before_first()
         self.start_is_seeded = True
 
-    def _calling(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+    def _calling(self, fetch: Read) -> Read:
         epochs = self._epochs
 
         def read(indices: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:

@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
 from tfra.common import machine
 from tfra.common.messages import progress
 from tfra.common.python_calls import counted
+from tfra.common.rounding import divided_up
+from tfra.common.types import Json
 from tfra.native.stores import CHECKSUM_BYTES, COUNT_BYTES, Field, Need, overhead_bytes
 from tfra.sources.access import Blocks
 from tfra.sources.backends import Backend, tensor_types
@@ -40,7 +43,7 @@ class Unit(NamedTuple):
 
     backend: Backend
     columns: Sequence[ColumnType]
-    key: Any  # JSON that tells it from the other units of its files
+    key: Json  # tells it from the other units of its files
     starts: np.ndarray
     record_bytes: int
     chunk_rows: int = 1
@@ -92,7 +95,7 @@ class Staged:
         self._unreadable: set[int] = set()
         self._failures = 0
         self._lock = threading.Lock()
-        self._bar: Any = None
+        self._bar: tqdm[Any] | None = None
 
     def backend(self, fills_ahead: bool) -> Backend:
         def read_ahead(indices: tf.Tensor, **share: int) -> tf.Tensor:
@@ -100,9 +103,13 @@ class Staged:
             return self.store.read_ahead(asked, **share)
 
         has_strings = any(column.fixed_bytes is None for column in self._unit.columns)
-        reads = (self.store.read, self.store.read_tensors)
         return Backend(
-            "staged", self._unit.backend.columns, *reads, None, read_ahead, None, has_strings
+            "staged",
+            self._unit.backend.columns,
+            self.store.read,
+            self.store.read_tensors,
+            read_ahead=read_ahead,
+            keeps_a_core_busy=has_strings,
         )
 
     def narrow_to(self, rows: float) -> None:
@@ -126,7 +133,9 @@ class Staged:
     def fill_all(self) -> int:
         """Returns how many blocks cannot be read."""
         ranges = itertools.pairwise(self._blocks.starts.tolist())
-        firsts = (first for a, b in ranges for first in range(a, b, self._blocks.rows))
+        firsts = (
+            first for start, stop in ranges for first in range(start, stop, self._blocks.rows)
+        )
         while some := list(itertools.islice(firsts, _QUEUED_BLOCKS)):
             self._stage({first: range(first, self._blocks.end_of(first)) for first in some})
         return self._failures
@@ -161,7 +170,7 @@ class Staged:
     def _start(self, wanted: Wanted) -> list[futures.Future[list[int]]]:
         """Several blocks share a task, whose turns at the GIL cost more than a block's bytes."""
         most = max(1, self._task_bytes // self._block_bytes)
-        size = min(most, -(-len(wanted) // (machine.cores() + 1)))
+        size = min(most, divided_up(len(wanted), machine.cores() + 1))
         rest, tasks = iter(wanted.items()), []
         while some := dict(itertools.islice(rest, size)):
             tasks.append(self._pool.submit(counted(self._stage_blocks), some, False))
@@ -202,7 +211,8 @@ class Staged:
                 end = self._blocks.end_of(first)
                 for start in range(first, end, step):
                     # A killed process may have stored the first pieces.
-                    if len(missing := self.store.missing(np.arange(start, min(start + step, end)))):
+                    missing = self.store.missing(np.arange(start, min(start + step, end)))
+                    if len(missing):
                         yield missing
         elif firsts:
             yield np.concatenate([self._blocks.block_at(first) for first in firsts])
@@ -213,7 +223,8 @@ class Staged:
                 self._put([first])
             return
         self._failures += len(firsts)  # Their records alone will tell what is wrong.
-        self._unreadable.update(firsts if is_damage else ())
+        if is_damage:
+            self._unreadable.update(firsts)
 
     def _store(self, indices: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         require_free_space(self._root, len(indices) * self._unit.record_bytes, self._title)
@@ -226,7 +237,7 @@ class Staged:
                     f"a block of {size:,} bytes is larger than the room for all"
                 ) from None
             raise
-        self._count(len(indices))
+        self._show_progress(len(indices))
 
     def _counts(self, arrays: Sequence[np.ndarray], records: int) -> list[np.ndarray]:
         rest = iter(arrays)
@@ -236,7 +247,7 @@ class Staged:
             for counts in column.packed_counts([next(rest) for _ in tensor_types(column)], records)
         ]
 
-    def _count(self, records: int) -> None:
+    def _show_progress(self, records: int) -> None:
         with self._lock:
             if self._bar is None:
                 self._bar = progress(f"Staging {self._title}", int(self._unit.starts[-1]))

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from tfra.common.messages import byte_size, warn
 from tfra.common.stamps import FileStamp
@@ -29,14 +29,16 @@ _SLIGHT = 32
 _WORDS: dict[str, Stage] = {"auto": "auto", "true": True, "1": True, "false": False, "0": False}
 
 
-def setting(stage: Any) -> Stage:
+def setting(stage: object) -> Stage:
     """The argument, or TFRA_STAGE where that is "auto"."""
     if stage not in (True, False, "auto"):
         raise ValueError(f'`stage` must be "auto", True or False, but is {stage!r}.')
+    if stage != "auto":
+        return bool(stage)
     text = os.environ.get("TFRA_STAGE", "").strip() or "auto"
-    if stage == "auto" and text.lower() not in _WORDS:
+    if text.lower() not in _WORDS:
         raise ValueError(f"TFRA_STAGE is {text!r}. Set it to auto, True or False.")
-    return _WORDS[text.lower()] if stage == "auto" else bool(stage)
+    return _WORDS[text.lower()]
 
 
 class Staging:
@@ -58,10 +60,10 @@ class Staging:
         """Why each unit, by its number, is to be staged."""
         if self.stage is False or not (library.load() and units and units[0].starts[-1]):
             return {}
-        if self.stage is True or self._is_remote:
-            return dict.fromkeys(
-                range(len(units)), "is remote" if self._is_remote else "was asked for"
-            )
+        if self._is_remote:
+            return dict.fromkeys(range(len(units)), "is remote")
+        if self.stage is True:
+            return dict.fromkeys(range(len(units)), "was asked for")
         return self._reasons(units, access)
 
     def _reasons(self, units: Sequence[Unit], access: Access) -> dict[int, str]:
@@ -78,11 +80,9 @@ class Staging:
                 )
             if overflows and unit.waste > TOLERABLE_WASTE:
                 return f"has chunks that make a shuffle decode {unit.waste:,.0f}× the bytes it uses"
-            return (
-                "is read by Python, several times more slowly"
-                if unit.backend.name == "Python"
-                else None
-            )
+            if unit.backend.name == "Python":
+                return "is read by Python, several times more slowly"
+            return None
 
         return {n: found for n, unit in enumerate(units) if (found := reason(unit))}
 
@@ -146,11 +146,10 @@ class Staging:
     def _give_up(self, reason: str, why: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            cost = (
-                ", so each record of a `shuffle` is a request, some 100× slower" * self._is_remote
-            )
+            if self._is_remote:
+                reason += ", so each record of a `shuffle` is a request, some 100× slower"
             warn(
-                f"{self._title} {reason}{cost}, but it cannot be staged: {why.rstrip('.')}. "
+                f"{self._title} {reason}, but it cannot be staged: {why.rstrip('.')}. "
                 "Reading the original. Use `block_shuffle` with a window that fits, or point "
                 "TFRA_CACHE_DIR at a larger local disk and raise TFRA_CACHE_DISK_GB."
             )
@@ -158,15 +157,14 @@ class Staging:
 
 def _capacities(units: Sequence[Unit], room: float) -> list[int]:
     """A quarter of the room is left for another dataset, such as that for validation."""
-    room = min(room * 3 / 4, _LARGEST_RING_BYTES) - len(units) * overhead_bytes(
-        int(units[0].starts[-1])
-    )
+    overhead = len(units) * overhead_bytes(int(units[0].starts[-1]))
+    room = min(room * 3 / 4, _LARGEST_RING_BYTES) - overhead
     total = sum(unit.staged_bytes for unit in units)
     # Narrow columns have long blocks, so they need more than their share.
     least = [min(unit.staged_bytes, int(room) // (8 * len(units))) for unit in units]
     rest = room - sum(least)
     capacities = [
-        a + int(rest * unit.staged_bytes / total) for a, unit in zip(least, units, strict=True)
+        own + int(rest * unit.staged_bytes / total) for own, unit in zip(least, units, strict=True)
     ]
     if min(capacities) <= 0:
         raise OSError("the cache has no room")

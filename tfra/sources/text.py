@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -39,7 +38,7 @@ def index_lines(files: Sequence[DataFile]) -> Index:
     return offsets.index_offsets(["lines", _VERSION], files, _scan_lines, "lines")
 
 
-def _scan_lines(file: DataFile, stamp: FileStamp) -> Iterator[Any]:
+def _scan_lines(file: DataFile, stamp: FileStamp) -> Iterator[Sequence[int] | np.ndarray]:
     require_utf_8(file)
     yield [0]
     has_rest = False  # After the last newline, carriage returns alone make no line.
@@ -98,10 +97,7 @@ class FixedLengthReader(FileReader):
             raise ValueError(problems[0])
         super().__init__(files, 0, _STRINGS, lengths, stamps, stage)
         self.problems = problems
-        size = record_bytes
-        form = Format(
-            Storage.CONTIGUOUS, [0], [0], 0, size, 0, size, Encoding.RAW_TEXT, size, 0, 0, []
-        )
+        form = Format.of_strings(Storage.CONTIGUOUS, Encoding.RAW_TEXT, record_bytes)
         segments = [Segment(length, n, 0, header_bytes) for n, length in enumerate(lengths)]
         named = [(stamp, file.blamed) for stamp, file in zip(stamps, files, strict=True)]
         layout = Layout(named, [form], [Column("", np.array(segments))], np.zeros(0, np.int64))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -46,7 +45,7 @@ class TFRecordReader(FileReader):
 
 def _read(
     files: Sequence[DataFile], index: Index, starts: np.ndarray, indices: np.ndarray
-) -> list[Any]:
+) -> list[np.ndarray]:
     records = []
     for frame in offsets.read_frames(files, index, starts, indices):
         try:

@@ -6,7 +6,6 @@ import ctypes
 import os
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -27,7 +26,7 @@ _SCAN_RECORDS = 1 << 16
 def index_tfrecords(files: Sequence[DataFile], library: Library | None = None) -> Index:
     """See `index_offsets` and `problems_in`."""
 
-    def scan(file: DataFile, stamp: FileStamp) -> Iterator[Any]:
+    def scan(file: DataFile, stamp: FileStamp) -> Iterator[Sequence[int] | np.ndarray]:
         yield [0]
         at = 0
         while at < stamp.size:

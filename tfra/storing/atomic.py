@@ -11,7 +11,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -80,7 +79,8 @@ def created_hdf5_file(path: Path) -> Iterator[h5py.File]:
     access.set_cache(0, 0, 0, 0)
     access.set_sieve_buf_size(0)
     file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_EXCL, fapl=access))
-    _OPEN_DESCRIPTORS.add(descriptor := file.id.get_vfd_handle())
+    descriptor = file.id.get_vfd_handle()
+    _OPEN_DESCRIPTORS.add(descriptor)
     try:
         yield file
     except BaseException:
@@ -109,7 +109,7 @@ def room_for(values: np.ndarray, dataset: h5py.Dataset) -> Iterator[None]:
     os.ftruncate(descriptor, file.get_filesize())
 
 
-def _heap_bytes(value: Any) -> int:
+def _heap_bytes(value: object) -> int:
     """At most, with each value's reference and header."""
     if not isinstance(value, np.ndarray):
         return 48 + sys.getsizeof(value)

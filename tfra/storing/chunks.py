@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -41,7 +41,7 @@ class Chunking(NamedTuple):
         return {**self.codec.filter_options, "shuffle": dtype.itemsize > 1} if self.codec else {}
 
 
-class Blocks:
+class Regrouper:
     """Regroups batches of any size into blocks of `size` records, copying only the remainders."""
 
     def __init__(self, size: int, record_shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -66,15 +66,19 @@ class Blocks:
         return self._buffer[: self._filled]
 
 
+class _Compressing(NamedTuple):
+    dataset: h5py.Dataset
+    corners: list[tuple[int, ...]]  # of each chunk
+    chunks: Future[list[bytes]]
+
+
 class ChunkStore:
     """Stores blocks of records as chunks. Use it in a `with` block, which ends when all are in."""
 
     def __init__(self) -> None:
         self._threads = cores()
         self._pool = ThreadPoolExecutor(self._threads, "tfra-compress")
-        self._pending: deque[tuple[h5py.Dataset, list[tuple[int, ...]], Future[list[Any]]]] = (
-            deque()
-        )
+        self._pending: deque[_Compressing] = deque()
 
     def __enter__(self) -> ChunkStore:
         return self
@@ -101,7 +105,7 @@ class ChunkStore:
             return
         # The copy frees the caller to reuse its array while the threads work.
         compressed = self._pool.submit(_compress, chunks.copy(), layout.codec)
-        self._pending.append((dataset, corners, compressed))
+        self._pending.append(_Compressing(dataset, corners, compressed))
         self.drain(leave=self._threads + 1)
 
     def drain(self, leave: int = 0) -> None:
@@ -114,13 +118,15 @@ def _as_bytes(chunks: np.ndarray) -> np.ndarray:
     return chunks.reshape(len(chunks), -1).view(np.uint8)
 
 
-def _compress(chunks: np.ndarray, codec: Codec) -> list[Any]:
+def _compress(chunks: np.ndarray, codec: Codec) -> list[bytes]:
     # HDF5's shuffle filter: all first bytes of the numbers, then all second bytes, and so on.
     shuffled = _as_bytes(chunks).reshape(len(chunks), -1, chunks.itemsize).swapaxes(1, 2)
     return codec.compress_each(row.data for row in _as_bytes(np.ascontiguousarray(shuffled)))
 
 
-def _write(dataset: h5py.Dataset, corners: list[tuple[int, ...]], chunks: list[Any]) -> None:
+def _write(
+    dataset: h5py.Dataset, corners: list[tuple[int, ...]], chunks: Sequence[bytes | np.ndarray]
+) -> None:
     write_chunk = dataset.id.write_direct_chunk
     for corner, chunk in zip(corners, chunks, strict=True):
         write_chunk(corner, chunk)

@@ -17,18 +17,18 @@ ZSTD_LEVEL = 3
 
 class Codec(NamedTuple):
     filter_options: Mapping[str, Any]  # For h5py's create_dataset.
-    compress_each: Callable[[Iterable[memoryview]], list[Any]]
+    compress_each: Callable[[Iterable[memoryview]], list[bytes]]
 
 
-def _gzip(chunks: Iterable[memoryview]) -> list[Any]:
+def _gzip(chunks: Iterable[memoryview]) -> list[bytes]:
     return [deflate.zlib_compress(chunk, GZIP_LEVEL) for chunk in chunks]
 
 
-def _zstd(chunks: Iterable[memoryview]) -> list[Any]:
+def _zstd(chunks: Iterable[memoryview]) -> list[bytes]:
     return list(map(zstandard.ZstdCompressor(ZSTD_LEVEL).compress, chunks))
 
 
-def _lz4(chunks: Iterable[memoryview]) -> list[Any]:
+def _lz4(chunks: Iterable[memoryview]) -> list[bytes]:
     def framed(chunk: memoryview) -> bytes:
         # The filter's frame: chunk size, block size, and the size of the one block. A block as
         # long as the chunk counts as not compressed.

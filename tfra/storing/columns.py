@@ -13,7 +13,7 @@ import numpy as np
 
 from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE
 from tfra.storing.atomic import room_for
-from tfra.storing.chunks import LARGEST_RECORD, Blocks, Chunking, ChunkStore
+from tfra.storing.chunks import LARGEST_RECORD, Chunking, ChunkStore, Regrouper
 from tfra.storing.codecs import Codec
 from tfra.storing.values import BadValue, Kind, Values, cast_exactly, objects, wrong_shape
 
@@ -38,7 +38,7 @@ class FixedColumn:
             raise BadValue(0, f"the shape {shape} takes over 1 GiB. Cut it into smaller records.")
         self._to, self._name, self.shape, self.dtype = to, name, shape, dtype
         self._layout = Chunking.choose(record_bytes, to.codec, to.buffer_bytes)
-        self._blocks = Blocks(self._layout.block_records, shape, dtype)
+        self._blocks = Regrouper(self._layout.block_records, shape, dtype)
         self._dataset: h5py.Dataset | None = None
         self._length = self._stored = 0
 

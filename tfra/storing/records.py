@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -13,6 +12,7 @@ import tensorflow as tf
 
 import tfra
 from tfra.common.messages import progress
+from tfra.common.types import Json, Nest
 from tfra.sources.hdf5.opening import open_file
 from tfra.sources.hdf5.structure import STRUCTURE_ATTRIBUTE, flatten, nested_names
 from tfra.storage.locks import locked
@@ -28,7 +28,7 @@ _GUESSED_STRING_BYTES = 64 << 10
 
 def write(
     path: PathName,
-    records: Iterable[Any],
+    records: Iterable[Nest],
     *,
     batched: bool = False,
     compression: str | None = None,
@@ -56,7 +56,7 @@ def write(
 
 
 def cache(
-    path: PathName, make_records: Callable[[], Iterable[Any]], *, version: Any = None
+    path: PathName, make_records: Callable[[], Iterable[Nest]], *, version: Json = None
 ) -> tfra.Dataset:
     """Write `make_records()` to `path` once, however many processes ask, and open the file.
 
@@ -104,7 +104,7 @@ def _cached_version(path: Path) -> str | None:
     )
 
 
-def _fill(table: Table, records: Iterable[Any], batched: bool) -> None:
+def _fill(table: Table, records: Iterable[Nest], batched: bool) -> None:
     if isinstance(records, Mapping | str | bytes):
         raise TypeError(
             f"{table.path}: records is a {type(records).__name__}, not a stream of records. For a "
@@ -120,7 +120,8 @@ def _fill(table: Table, records: Iterable[Any], batched: bool) -> None:
                 structure, columns = flatten(item)
             except ValueError as error:
                 raise ValueError(f"{table.path}: record {table.length}: {error}") from None
-            if structure != (first := first or structure):
+            first = first or structure
+            if structure != first:
                 raise ValueError(
                     f"{table.path}: record {table.length} has the structure "
                     f"{nested_names(structure)}, but earlier records have {nested_names(first)}. "
@@ -129,14 +130,16 @@ def _fill(table: Table, records: Iterable[Any], batched: bool) -> None:
             if batched:
                 table.extend(columns | {name: objects(columns[name].numpy()) for name in varying})
             elif varying:
-                table.extend({n: _batch_of_one(v, n in varying) for n, v in columns.items()})
+                table.extend(
+                    {name: _batch_of_one(value, name in varying) for name, value in columns.items()}
+                )
             else:
                 table.append(columns)
             bar.update(table.length - bar.n)
     table.file.attrs[STRUCTURE_ATTRIBUTE] = json.dumps(first)
 
 
-def _batch_of_one(tensor: tf.Tensor, varies: bool) -> Any:
+def _batch_of_one(tensor: tf.Tensor, varies: bool) -> np.ndarray | list[tf.Tensor]:
     return objects([np.asarray(tensor.numpy())]) if varies else [tensor]
 
 

@@ -89,7 +89,8 @@ class Table:
         self._torn = False
 
     def _replace(self, name: str, column: Column) -> None:
-        old, self._columns[name] = self._columns.get(name), column
+        old = self._columns.get(name)
+        self._columns[name] = column
         if self.length and isinstance(old, FixedColumn) and isinstance(column, VariableColumn):
             if self.length >= SURPRISING_AFTER_RECORDS:
                 warn(
@@ -120,7 +121,7 @@ class Table:
             raise OSError(f"{self.path}: an earlier write failed midway. Write the file again.")
 
 
-def name_problem(name: Any, all_names: Mapping[str, Any]) -> str | None:
+def name_problem(name: object, all_names: Mapping[str, Any]) -> str | None:
     """Why `name` cannot be a dataset's path in the file, if it cannot."""
     if not isinstance(name, str):
         return "is not a str"

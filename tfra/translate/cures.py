@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from tfra.plan.counting import last_batches
 from tfra.plan.node import Node, walk
-from tfra.plan.replicas import last_batches
 from tfra.plan.stream import ENDLESS, FOREIGN, cardinality, is_step
 
 _STORED = '`tfra.cache("records.h5", lambda: dataset)`'

@@ -9,15 +9,16 @@ import tensorflow as tf
 
 from tfra.compat.steps import Step, inputs_of, notes_on, step_of
 from tfra.execute.constants import is_pure
-from tfra.plan.epochs import Cache
+from tfra.plan.cache import Cache
 from tfra.plan.hints import Caching
 from tfra.plan.node import Node, derived, walk
 from tfra.plan.stream import has_steps_in_order
-from tfra.translate import parts, rules
+from tfra.translate import parts
 from tfra.translate.filled import cached_if_constant
-from tfra.translate.order import EACH_ALONE, functions_in
+from tfra.translate.order import EACH_ALONE, captured_by, functions_in
 from tfra.translate.planned import DATASET_OF_VARIANT, Planned
-from tfra.translate.rules import Context
+from tfra.translate.rules.context import Context, foreign
+from tfra.translate.rules.table import applied, users_name_for
 from tfra.translate.survey import Survey, opens_nothing
 
 
@@ -47,17 +48,21 @@ def plan_of(
 
 
 def has_tfra_in_it(dataset: tf.data.Dataset) -> bool:
-    found, seen = [dataset], {dataset}
+    found = [dataset]
+    seen = {dataset}
     for current in found:
-        step = step_of(current)
-        captured = [x for function in functions_in(step) for x in function.captured] if step else []
-        if isinstance(current, Planned) or any(
-            DATASET_OF_VARIANT.get(x) is not None for x in captured
-        ):
+        if isinstance(current, Planned) or _captures_tfra(current):
             return True
         found += [given for given in inputs_of(current) if given not in seen]
         seen.update(inputs_of(current))
     return False
+
+
+def _captures_tfra(dataset: tf.data.Dataset) -> bool:
+    step = step_of(dataset)
+    if step is None:
+        return False
+    return any(DATASET_OF_VARIANT.get(tensor) is not None for tensor in captured_by(step))
 
 
 class _Translation:
@@ -82,12 +87,14 @@ class _Translation:
             else:
                 plan = self._leave(self._path.pop())
         assert plan is not None
-        return cached_if_constant(plan, self._caching, False) if self._caching else plan
+        if self._caching:
+            return cached_if_constant(plan, self._caching, is_shuffled_later=False)
+        return plan
 
     def _enter_next_input(self, waiting: _Waiting) -> Node | None:
         step, needs_order = waiting.step, waiting.needs_order
         if self._survey.depends_on_order(step.result):
-            needs_order = rules.name_of(step)
+            needs_order = users_name_for(step)
         hides_errors = waiting.hides_errors or step.method == "ignore_errors"
         return self._enter(step.inputs[len(waiting.inputs)], needs_order, hides_errors)
 
@@ -123,7 +130,7 @@ class _Translation:
         )
         self._ways[dataset] += 1
         inputs = self._cached_if_asked(waiting)
-        plan = rules.applied(self._holding_the_result(waiting.step), context, *inputs)
+        plan = applied(self._holding_the_result(waiting.step), context, *inputs)
         if plan is None:
             return self._foreign(dataset)
         if isinstance(plan, Cache) and (_is_random(plan.child) or has_steps_in_order(plan)):
@@ -172,7 +179,7 @@ class _Translation:
             more["parts"] = notes_on(dataset).setdefault("foreign parts", [])
             more["cache"] = dataset if step and step.method == "cache" else None
             more["cuts"] = tuple(map(self._plan_of_cut, self._survey.cuts_before(dataset)))
-        return rules.foreign(dataset, rules.name_of(step) if step else None, more)
+        return foreign(dataset, users_name_for(step) if step else None, more)
 
     def _plan_of_cut(self, cut: tf.data.Dataset) -> Node:
         """It never runs, and only tells which part of its shuffle tf.data is going to read."""

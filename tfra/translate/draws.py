@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -20,10 +20,11 @@ from tfra.translate.inner import opens_files
 from tfra.translate.order import ALL_ELEMENTS, BATCHES, functions_in, ignores_order
 
 Steps = Mapping[tf.data.Dataset, Step]
-Origins = frozenset[tf.data.Dataset]
+SeedList = tuple[Hashable, ...]
+DrawnBy = frozenset[tf.data.Dataset]
 """The steps that have drawn what a tensor depends on, and the caches that have frozen that."""
 
-_NONE: Origins = frozenset()
+_NONE: DrawnBy = frozenset()
 _PASS_VALUES_ON = ALL_ELEMENTS | BATCHES | {"ignore_errors", "shard", "skip", "take", "window"}
 _KEEP_NUMBERS = {"map", "prefetch", "with_options", "assert_cardinality", "zip"}
 _MAY_KEEP_NUMBERS = {"filter", "ignore_errors", "repeat", "take", "take_while"}
@@ -36,7 +37,7 @@ _DIVISIONS = {"Div", "FloorDiv", "FloorMod", "Mod", "TruncateDiv", "TruncateMod"
 
 def deciding_steps(steps: Steps) -> set[tf.data.Dataset]:
     """Those whose draws, or whose frozen draws, reach a `filter` or its kin. Inputs come first."""
-    origins: dict[tf.data.Dataset, list[Origins]] = {}
+    origins: dict[tf.data.Dataset, list[DrawnBy]] = {}
     deciding: set[tf.data.Dataset] = set()
     batched: set[tf.data.Dataset] = set()
     hides_errors = any(step.method == "ignore_errors" for step in steps.values())
@@ -45,7 +46,7 @@ def deciding_steps(steps: Steps) -> set[tf.data.Dataset]:
             batched.add(dataset)
         inputs = [origins.get(given) or [_NONE] * _width(given) for given in step.inputs]
         is_reached = any(any(tensors) for tensors in inputs)
-        if is_reached or any(map(_draws, functions_in(step))):
+        if is_reached or _draws_of(step):
             origins[dataset], decisive = _traced(step, inputs)
             deciding |= decisive
             if step.method == "map":
@@ -57,10 +58,9 @@ def seeded_steps(steps: Steps, counts_global_seed: bool) -> dict[tf.data.Dataset
     """Those that draw from a seed, with the seeds that were given to their draws."""
     found = {}
     for dataset, step in steps.items():
-        ops = [one for f in functions_in(step) for one in effects.operations(f)]
-        drawing = list(filter(effects.draws, ops))
-        given = set(map(effects.seed_of_draw, drawing)) - {None}
-        has_any = any(one.resources or any(effects.seeds_of(one.op)) for one in drawing)
+        draws = _draws_of(step)
+        given = set(map(effects.seed_of_draw, draws)) - {None}
+        has_any = any(draw.resources or any(effects.seeds_of(draw.op)) for draw in draws)
         if given or (has_any and counts_global_seed):
             found[dataset] = given
     return found
@@ -71,37 +71,37 @@ def paired_by_count(steps: Steps, counts_global_seed: bool) -> set[tf.data.Datas
 
     In tf.data their n-th elements agree, as an image does with its mask. Draws by position do not.
     """
-    groups: dict[Hashable, dict[tf.data.Dataset, Way]] = collections.defaultdict(dict)
-    for dataset, way in _ways_to_the_result(steps).items():
-        for function in functions_in(steps[dataset]):
-            for one in filter(effects.draws, effects.operations(function)):
-                seed = effects.seed_of_draw(one)
-                if seed is None and counts_global_seed:
-                    seed = effects.automatic_seed_of(one.op)
-                if seed is not None:
-                    groups[seed, way.moves][dataset] = way
-    return {x for group in groups.values() if len(set(group.values())) > 1 for x in group}
+    groups: dict[Hashable, dict[tf.data.Dataset, _Path]] = collections.defaultdict(dict)
+    for dataset, path in _paths_to_the_result(steps).items():
+        for draw in _draws_of(steps[dataset]):
+            seed = effects.seed_of_draw(draw)
+            if seed is None and counts_global_seed:
+                seed = effects.automatic_seed_of(draw.op)
+            if seed is not None:
+                groups[seed, path.moves][dataset] = path
+    differing = (group for group in groups.values() if len(set(group.values())) > 1)
+    return {dataset for group in differing for dataset in group}
 
 
-class Way(NamedTuple):
+class _Path(NamedTuple):
     """The steps from one to the result, each kind as a hash."""
 
     moves: int = 0  # Those that may give an element another number.
     ends: int = 0  # Those that drop or repeat elements, and may leave all numbers as they are.
 
 
-def _ways_to_the_result(steps: Steps) -> dict[tf.data.Dataset, Way]:
-    ways: dict[tf.data.Dataset, Way] = {}
+def _paths_to_the_result(steps: Steps) -> dict[tf.data.Dataset, _Path]:
+    paths: dict[tf.data.Dataset, _Path] = {}
     for dataset, step in reversed(list(steps.items())):
-        moves, ends = ways.setdefault(dataset, Way())
+        moves, ends = paths.setdefault(dataset, _Path())
         if step.method in _MAY_KEEP_NUMBERS:
             ends = hash((ends, step.method))
         elif step.method not in _KEEP_NUMBERS:
             moves = hash((moves, step.method))
         for given in step.inputs:
             if given in steps:
-                ways.setdefault(given, Way(moves, ends))
-    return ways
+                paths.setdefault(given, _Path(moves, ends))
+    return paths
 
 
 def move_records(step: Step) -> bool:
@@ -110,7 +110,7 @@ def move_records(step: Step) -> bool:
     return "predicate" in step.arguments or any(kind.startswith("Shuffle") for kind in kinds)
 
 
-def seeds_of_shuffles(functions: list[Function]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+def seeds_of_shuffles(functions: list[Function]) -> tuple[SeedList, SeedList]:
     """Of those that the functions make: all that may pick records, and all that only order them."""
     ops = [op for function in functions for op in operations_of(function.graph)]
     seeds = (effects.seeds_of(op) for op in ops if effects.is_random_dataset(op))
@@ -119,45 +119,59 @@ def seeds_of_shuffles(functions: list[Function]) -> tuple[tuple[Any, ...], tuple
     return ((), given) if all(map(_KEEPS_ALL.fullmatch, kinds)) else (given, ())
 
 
-def seeds_in(step: Step) -> tuple[Hashable, ...]:
+def seeds_in(step: Step) -> SeedList:
     """Of all its draws, in order."""
-    ops = [one for function in functions_in(step) for one in effects.operations(function)]
     return tuple(
-        effects.seed_of_draw(one) if one.resources else effects.seeds_of(one.op)
-        for one in filter(effects.draws, ops)
+        effects.seed_of_draw(draw) if draw.resources else effects.seeds_of(draw.op)
+        for draw in _draws_of(step)
     )
 
 
-def _traced(step: Step, inputs: list[list[Origins]]) -> tuple[list[Origins], Origins]:
-    """The origins of each tensor of its result, and those that decide how many elements it has."""
-    method, width = step.method, _width(step.result)
+class _Traced(NamedTuple):
+    tensors: list[DrawnBy]  # of each tensor of a step's result
+    decisive: DrawnBy = _NONE  # those that decide how many elements it has
+
+
+def _traced(step: Step, inputs: list[list[DrawnBy]]) -> _Traced:
+    method = step.method
     tensors = [origin for given in inputs for origin in given]
-    everything = _NONE.union(*tensors)
     if method in ("map", "map_and_batch"):
-        return _through(step, step.arguments["map_func"], tensors), _NONE
+        return _Traced(_through(step, step.arguments["map_func"], tensors))
     if method in ("filter", "take_while"):
-        return tensors, _through(step, step.arguments["predicate"], tensors)[0]
+        return _Traced(tensors, _through(step, step.arguments["predicate"], tensors)[0])
     if method == "zip":
-        return tensors, _NONE
+        return _Traced(tensors)
     if method == "cache":
-        return [origin | {step.result} if origin else origin for origin in tensors], _NONE
+        return _Traced([origin | {step.result} if origin else origin for origin in tensors])
     if method == "unbatch":  # Any one tensor tells the number of rows.
-        return tensors, everything if all(tensors) and not _has_fixed_rows(step) else _NONE
+        draws_its_rows = all(tensors) and not _has_fixed_rows(step)
+        return _Traced(tensors, _NONE.union(*tensors) if draws_its_rows else _NONE)
     if method == "choose_from_datasets":
-        return [_NONE.union(*same) for same in zip(*inputs[1:], strict=True)], inputs[0][0]
+        (choices,), *datasets = inputs
+        return _Traced(_merged(datasets), choices)
     if method in _PASS_VALUES_ON:
-        return [_NONE.union(*same) for same in zip(*inputs, strict=True)], _NONE
-    own = frozenset({step.result}) if any(map(_draws, functions_in(step))) else _NONE
-    if method == "group_by_window" and ignores_order(step):
-        return [everything | own] * width, _NONE
+        return _Traced(_merged(inputs))
+    return _traced_as_a_whole(step, _NONE.union(*tensors))
+
+
+def _merged(inputs: list[list[DrawnBy]]) -> list[DrawnBy]:
+    return [_NONE.union(*same_tensor) for same_tensor in zip(*inputs, strict=True)]
+
+
+def _traced_as_a_whole(step: Step, given: DrawnBy) -> _Traced:
+    """Each tensor of its result may depend on all that it is `given`, and on its own draws."""
+    everything = given | {step.result} if _draws_of(step) else given
+    tensors = [everything] * _width(step.result)
+    if step.method == "group_by_window" and ignores_order(step):
+        return _Traced(tensors)
     if "map_func" in step.arguments and _only_maps_records(step.arguments["map_func"]):
-        return [everything | own] * width, everything
-    return [everything | own] * width, everything | own
+        return _Traced(tensors, given)
+    return _Traced(tensors, everything)
 
 
 def _dropping_in_a_map(
-    step: Step, arguments: list[Origins], is_batched: bool, hides_errors: bool
-) -> Origins:
+    step: Step, arguments: list[DrawnBy], is_batched: bool, hides_errors: bool
+) -> DrawnBy:
     """The origins of a mask over a batch's rows, and of a failure that `ignore_errors` hides."""
     origins = _origins_of_ops(step, step.arguments["map_func"], arguments)
     found = _NONE
@@ -173,19 +187,21 @@ def _dropping_in_a_map(
 
 def _asserts(op: tf.Operation) -> bool:
     """`tf.Assert` puts its op into a branch."""
-    inner = (one for graph in called_graphs(op) for one in graph.get_operations())
-    return op.type == "Assert" or (op.type == "If" and any(x.type == "Assert" for x in inner))
+    if op.type != "If":
+        return op.type == "Assert"
+    branches = called_graphs(op)
+    return any(inner.type == "Assert" for graph in branches for inner in graph.get_operations())
 
 
-def _through(step: Step, function: Function, arguments: list[Origins]) -> list[Origins]:
+def _through(step: Step, function: Function, arguments: list[DrawnBy]) -> list[DrawnBy]:
     """The origins of each of its results."""
     origins = _origins_of_ops(step, function, arguments)
     return [origins[tensor.op] for tensor in function.graph.outputs]
 
 
 def _origins_of_ops(
-    step: Step, function: Function, arguments: list[Origins]
-) -> dict[tf.Operation, Origins]:
+    step: Step, function: Function, arguments: list[DrawnBy]
+) -> dict[tf.Operation, DrawnBy]:
     graph = function.graph
     origins = {tensor.op: given for tensor, given in zip(graph.inputs, arguments, strict=False)}
     for operation in effects.own_operations(function):
@@ -197,8 +213,8 @@ def _origins_of_ops(
     return origins
 
 
-def _draws(function: Function) -> bool:
-    return any(map(effects.draws, effects.operations(function)))
+def _draws_of(step: Step) -> list[effects.Operation]:
+    return [draw for function in functions_in(step) for draw in effects.draws_in(function)]
 
 
 def _only_maps_records(function: Function) -> bool:

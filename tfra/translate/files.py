@@ -13,10 +13,11 @@ import tensorflow as tf
 
 from tfra.common.messages import warn
 from tfra.common.specs import is_fixed
+from tfra.common.types import Element
 from tfra.compat.functions import Function, element_of
 from tfra.compat.steps import automatic_cycle_length
 from tfra.execute.caches import open_plan
-from tfra.execute.elements import positions_of
+from tfra.execute.elements import elements_between
 from tfra.execute.graph import TensorArithmetic, with_spec
 from tfra.execute.values import values_of
 from tfra.plan import slice as slices
@@ -35,12 +36,18 @@ from tfra.plan.stream import (
     cardinality,
     foreign_steps,
     has_steps_in_order,
-    is_step,
-    treats_each_alone,
 )
 from tfra.plan.zip import zip_plans
 from tfra.translate import steps
-from tfra.translate.inner import NO_END, OPENED, Scope, opens_files, starts_of, through_identities
+from tfra.translate.inner import (
+    NO_END,
+    OPENED,
+    OpenedSource,
+    Scope,
+    opens_files,
+    starts_of,
+    through_identities,
+)
 from tfra.translate.readers import NoReaderError, Open, UnreadableError, file_source
 
 NAMES: contextvars.ContextVar[Node | None] = contextvars.ContextVar("names", default=None)
@@ -48,23 +55,23 @@ NAMES: contextvars.ContextVar[Node | None] = contextvars.ContextVar("names", def
 
 
 @dataclass(frozen=True)
-class Names:
+class FileNames:
     """A dataset of names: fixed values, and the steps after those, with the last step first."""
 
     values: list[np.ndarray]
     notes: list[Note]  # which pass on to their records
-    shuffles: list[Any]
+    shuffles: list[BufferShuffle | Shuffle]
     shards: list[Slice]  # of what the shuffles give
     repeats: list[int]  # their counts, with -1 for no end
 
 
 @dataclass(frozen=True)
-class Records:
+class FileRecords:
     plan: Node
     has_tf_datas_order: bool  # If not, it will do only before a shuffle.
 
 
-def records_of(names: Node, function: Function, cycle: int, block: int) -> Records | None:
+def records_in_files(names: Node, function: Function, cycle: int, block: int) -> FileRecords | None:
     """None if the function does something that has to stay with tf.data."""
     if not opens_files(function):
         return None
@@ -86,9 +93,11 @@ def records_of(names: Node, function: Function, cycle: int, block: int) -> Recor
         spec, tensors = function.output_spec.element_spec, inner.tensors or list
         if not inner.tensors and plan.spec == spec:
             return plan
-        return steps.map_with(
-            plan, lambda x: element_of(spec, tensors(tf.nest.flatten(x))), function
-        )
+
+        def computed(stored: Element) -> Element:
+            return element_of(spec, tensors(tf.nest.flatten(stored)))
+
+        return steps.map_with(plan, computed, function)
 
     sources = inner.sources(inner.lengths * 0, inner.lengths)
     stored = sources[0] if len(sources) == 1 else zip_plans(tuple(sources))
@@ -98,7 +107,7 @@ def records_of(names: Node, function: Function, cycle: int, block: int) -> Recor
     # In tf.data, a bad record does not use up its file's turn.
     logs = result.op.get_attr("log_warning")
     plan = Stream("ignore_errors", (records.plan,), {}, records.plan.spec, logs_errors=logs)
-    return Records(plan, records.has_tf_datas_order and cycle == 1)
+    return FileRecords(plan, records.has_tf_datas_order and cycle == 1)
 
 
 def source_over(names: Node, open_files: Open, cycle: int = 1) -> Node | None:
@@ -129,11 +138,10 @@ def opened_in_a_function(open_files: Open, name: tf.Tensor) -> tf.data.Dataset |
         arithmetic = TensorArithmetic(opened=open_plan(source, may_stage=False))
     starts = source.reader.names().starts
     file = tf.argmax(tf.equal(known, tf.reshape(name, [])))
-    one = positions_of(
-        source, arithmetic, start=tf.gather(starts, file), stop=tf.gather(starts, file + 1)
-    )
-    variant = tf.identity(tf.data.experimental.to_variant(one))
-    graph.add_to_collection(OPENED, (variant.op, source, arithmetic, one))
+    start = tf.gather(starts, file)
+    records = elements_between(source, arithmetic, start=start, stop=tf.gather(starts, file + 1))
+    variant = tf.identity(tf.data.experimental.to_variant(records))
+    graph.add_to_collection(OPENED, OpenedSource(variant.op, source, held=(arithmetic, records)))
     return with_spec(tf.data.experimental.from_variant(variant, source.spec), source.spec)
 
 
@@ -144,11 +152,9 @@ def turns_of(arguments: Mapping[str, Any]) -> tuple[int, int]:
     return cycle, arguments["block_length"]
 
 
-def _names_in(plan: Node) -> Names:
+def _names_in(plan: Node) -> FileNames:
     """Raises an `UnreadableError` unless every pass has the same names."""
-    plan, repeats = _taken_out(
-        plan, lambda node: isinstance(node, Repeat) or is_step(node, "repeat")
-    )
+    plan, repeats = _taken_out(plan, lambda node: node.is_repeat)
     plan, shards = _taken_out(plan, lambda node: _is_shard(node) and reorders_by_epoch(node))
     plan, shuffles = _taken_out(plan, _is_shuffle_of_files)
     orders = randomness_in(plan)
@@ -164,15 +170,20 @@ def _names_in(plan: Node) -> Names:
     notes = [node.note for node in walk(plan) if isinstance(node, Noted)]
     if any(order.is_own for order in orders) or has_unseeded_arrangement(plan):
         notes.append("unseeded")
-    counts = [node.arguments["count"] if node.is_stream else node.count for node in repeats]
-    return Names(values, notes, shuffles, shards, [-1 if n is None else n for n in counts])
+    return FileNames(values, notes, shuffles, shards, [_count_of(node) for node in repeats])
+
+
+def _count_of(repeat: Repeat | Stream) -> int:
+    if isinstance(repeat, Stream):
+        return repeat.arguments["count"]
+    return -1 if repeat.count is None else repeat.count
 
 
 def _taken_out(plan: Node, is_wanted: Callable[[Node], bool]) -> tuple[Node, list[Any]]:
     """The plan without such steps at its end, and those steps. Its maps and filters stay."""
     found: list[Node] = []
     while True:
-        below, reapply = split_off_last_steps(plan, treats_each_alone)
+        below, reapply = split_off_last_steps(plan, lambda step: step.treats_each_alone)
         if not is_wanted(below):
             return plan, found
         found.append(below)
@@ -196,13 +207,13 @@ def _is_shuffle_of_files(node: Node) -> bool:
 
 
 def _in_turns(
-    files: Names,
+    files: FileNames,
     stored: Node,
     starts: np.ndarray,
     cycle: int,
     block: int,
     with_maps: Callable[[Node], Node],
-) -> Records:
+) -> FileRecords:
     """`stored` has the files end to end, from their `starts` on."""
     repeats, has_order = files.repeats, True
     buffers = tuple(node for node in files.shuffles if isinstance(node, BufferShuffle))
@@ -227,4 +238,4 @@ def _in_turns(
         plan = steps.repeat(plan, count)
     for note in files.notes:
         plan = Noted(plan, note)
-    return Records(plan, has_order)
+    return FileRecords(plan, has_order)

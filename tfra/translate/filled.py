@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
 
 from tfra.compat.functions import called_graphs, named_inputs
@@ -12,22 +10,29 @@ from tfra.execute.caches import fill
 from tfra.execute.constants import has_constant_records, is_constant
 from tfra.native import library
 from tfra.plan import slice as slices
-from tfra.plan.batch import Batch, stacking
-from tfra.plan.epochs import Cache
+from tfra.plan.batch import Batch
+from tfra.plan.cache import Cache
+from tfra.plan.counting import last_batches
 from tfra.plan.hints import Caching, Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Node, derived, rebuilt, walk
 from tfra.plan.randomness import DRAWS
 from tfra.plan.repeat import Repeat, repeat
-from tfra.plan.replicas import last_batches
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.source import by_name, listing_of, sources_in
-from tfra.plan.stream import ENDLESS, Stream, cardinality, functions_of, has_steps_in_order, is_step
+from tfra.plan.stream import (
+    BATCH_METHODS,
+    ENDLESS,
+    Stream,
+    cardinality,
+    functions_in_plan,
+    has_steps_in_order,
+    is_step,
+)
 from tfra.storage.remote.urls import is_url
 
 _BY_ELEMENT = ("filter", "flat_map", "ignore_errors", "interleave", "map", "shuffle", "unbatch")
-_BATCHES = ("batch", "padded_batch", "ragged_batch")
 
 
 def can_be_filled(node: Node) -> bool:
@@ -49,9 +54,9 @@ def is_opaque(plan: Node) -> bool:
 
 def filled(cache: Node) -> Node:
     assert isinstance(cache, Cache)
-    if "filled" not in cache.opened:
-        cache.opened["filled"] = fill(cache)
-    return cache.opened["filled"]
+    if cache.state.filled is None:
+        cache.state.filled = fill(cache)
+    return cache.state.filled
 
 
 def filled_unless_it_fails(cache: Node) -> Node | None:
@@ -78,8 +83,9 @@ def lifted(plan: Node, cache: Node, new: Node) -> Node:
     def changed(node: Node) -> Node:
         if node is cache:
             return new
-        is_free = isinstance(node, Stream) and not node.inputs[0].is_stream
-        return _at_index_level(node) if is_free and _keeps_positions(node) else node  # type: ignore[arg-type]
+        if isinstance(node, Stream) and not node.inputs[0].is_stream and _keeps_positions(node):
+            return _at_index_level(node)
+        return node
 
     return rebuilt(plan, changed, stop=lambda node: node is cache)
 
@@ -87,8 +93,9 @@ def lifted(plan: Node, cache: Node, new: Node) -> Node:
 def _keeps_positions(node: Node) -> bool:
     if not isinstance(node, Stream):
         return isinstance(node, Hint)
-    is_plain = not (node.in_order or node.captures or is_opaque(node))
-    return is_plain and is_step(node, *_BATCHES, "map", "repeat", "skip", "take")
+    if node.in_order or node.captures or is_opaque(node):
+        return False
+    return is_step(node, *BATCH_METHODS, "map", "repeat", "skip", "take")
 
 
 def _at_index_level(step: Stream) -> Node:
@@ -105,11 +112,7 @@ def _at_index_level(step: Stream) -> Node:
         return repeat(plan, given["count"])
     if step.method in ("skip", "take"):
         return getattr(slices, step.method)(plan, given["count"])
-    collate = stacking(plan)
-    if step.method == "padded_batch":
-        collate = collating.padding(plan, given["padded_shapes"], given["padding_values"])
-    elif step.method == "ragged_batch":
-        collate = collating.ragged_stacking(plan, given["row_splits_dtype"])
+    collate = collating.collate_for(step.method, given, plan)
     return Batch(plan, given["batch_size"], 1, collate, given["drop_remainder"], is_translated=True)
 
 
@@ -123,7 +126,7 @@ def _ends(node: Node) -> bool:
 def _has_one_length(stream: Node) -> bool:
     """Whatever keys a restart takes on."""
     draws = any(order.kind == DRAWS for node in walk(stream) for order in node.random)
-    return not (draws or has_steps_in_order(stream)) and _ignores_its_orders(stream, _BATCHES)
+    return not (draws or has_steps_in_order(stream)) and _ignores_its_orders(stream, BATCH_METHODS)
 
 
 def _ignores_its_orders(plan: Node, also: tuple[str, ...] = ()) -> bool:
@@ -134,8 +137,7 @@ def _ignores_its_orders(plan: Node, also: tuple[str, ...] = ()) -> bool:
         if node.random and not is_an_order:
             return False
         if not ordered.isdisjoint(node.children):
-            goes_by_element = isinstance(node, (Hint, Map, Repeat)) or is_step(node, *_BY_ELEMENT)
-            if not (is_an_order or goes_by_element or is_step(node, *also)):
+            if not (is_an_order or _goes_by_element(node) or is_step(node, *also)):
                 return False
             ordered.add(node)
         elif node.random:
@@ -153,20 +155,23 @@ def cached_if_constant(stream: Node, caching: Caching, is_shuffled_later: bool) 
     constant = stream
     if is_shuffled_later and _ignores_its_orders(stream):
         constant = rebuilt(stream, _without_its_order)
-        if all(map(_goes_by_element, walk(constant))):
+        if all(map(_ignores_the_listing, walk(constant))):
             constant = by_name(constant)
-    cache = Cache(constant, caching.folder, False, {}, is_automatic=True)
-    are_finite = all(_is_finite(f.graph.outputs[0]) for x in walk(stream) for f in functions_of(x))
+    cache = Cache(constant, caching.folder, by_position=False, is_automatic=True)
+    results = (function.graph.outputs[0] for function in functions_in_plan(stream))
+    are_finite = all(map(_is_finite, results))
     if is_constant(constant) and are_finite and can_be_filled(cache):
         return filled_unless_it_fails(cache) or stream
     return stream
 
 
 def _goes_by_element(node: Node) -> bool:
-    """So that it gives the same elements, in whatever order a loader lists its records."""
-    if not node.children or listing_of(node):
-        return True
     return isinstance(node, (Hint, Map, Repeat)) or is_step(node, *_BY_ELEMENT)
+
+
+def _ignores_the_listing(node: Node) -> bool:
+    """Whether it gives the same elements, in whatever order a loader lists its records."""
+    return not node.children or bool(listing_of(node)) or _goes_by_element(node)
 
 
 def _without_its_order(node: Node) -> Node:
@@ -179,14 +184,18 @@ def _is_finite(result: tf.Tensor) -> bool:
     op = result.op
     if result.dtype != tf.variant:
         return True
-    inputs = list(map(_is_finite, (x for x in op.inputs if x.dtype == tf.variant)))
-    if op.type in ("RepeatDataset", "TakeDataset"):
-        count: Any = tf.get_static_value(named_inputs(op)["count"])
-        if op.type == "RepeatDataset":
-            return inputs[0] and count is not None and count >= 0
-        return inputs[0] or (count is not None and count >= 0)
+    inputs = [_is_finite(tensor) for tensor in op.inputs if tensor.dtype == tf.variant]
+    if op.type == "RepeatDataset":
+        return inputs[0] and _has_a_count(op)
+    if op.type == "TakeDataset":
+        return inputs[0] or _has_a_count(op)
     if op.type == "RangeDataset":
         return tf.get_static_value(op.inputs[1]) != tf.int64.max  # as `enumerate` counts
     if op.type == "ZipDataset":
         return any(inputs)
     return all(inputs) and all(_is_finite(graph.outputs[0]) for graph in called_graphs(op))
+
+
+def _has_a_count(op: tf.Operation) -> bool:
+    count = tf.get_static_value(named_inputs(op)["count"])
+    return count is not None and count >= 0

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfra.execute.fingerprint import in_words
 from tfra.plan.block_shuffle import BlockShuffle
 from tfra.plan.buffer_shuffle import BufferShuffle
 from tfra.plan.epochs import FromEpoch, counted_nodes
 from tfra.plan.node import Node, derived, walk
+from tfra.plan.randomness import Seed
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.source import sources_in
 from tfra.plan.stream import Stream
@@ -25,7 +26,7 @@ _DIFFERENT_ORDERS = (
 class _Order(NamedTuple):
     """A random step, as far as pairing goes."""
 
-    seed: Any
+    seed: Seed
     length: int | None
     reshuffles: bool
     description: str  # all that decides it
@@ -45,16 +46,16 @@ def require_pairing(inputs: Sequence[Node]) -> None:
 
 def require_one_kind_of_order(inputs: Sequence[Node]) -> None:
     """A seed gives one order in a shuffle of tfra's, and another in one of tf.data's."""
-    sides = [_seeds_of_shuffles(plan) for plan in inputs]
-    for (own, _), (_, stock) in itertools.permutations(sides, 2):
-        if own & stock:
+    for first, second in itertools.permutations(inputs, 2):
+        if _seeds_of_shuffles(first).own & _seeds_of_shuffles(second).stock:
             raise ValueError(_DIFFERENT_ORDERS)
 
 
 def require_separate_shuffles(inputs: Sequence[Node]) -> None:
     """For `tf.data.Dataset.zip`, in which it is not clear what one shuffle on two sides means."""
     sides = [
-        {x for node in counted_nodes(plan) if node.reorders for x in node.random} for plan in inputs
+        {order for node in counted_nodes(plan) if node.reorders for order in node.random}
+        for plan in inputs
     ]
     if any(first & second for first, second in itertools.combinations(sides, 2)):
         raise ValueError(
@@ -64,15 +65,19 @@ def require_separate_shuffles(inputs: Sequence[Node]) -> None:
         )
 
 
+class _ShuffleSeeds(NamedTuple):
+    own: frozenset[int]  # of tfra's shuffles
+    stock: frozenset[int]  # of tf.data's
+
+
 @derived
-def _seeds_of_shuffles(node: Node) -> tuple[frozenset[int], frozenset[int]]:
-    """Of tfra's own shuffles, and of tf.data's."""
-    below = list(map(_seeds_of_shuffles, node.children))
-    own = {order.seed for order in node.random if order.kind == "shuffle"} - {None}
-    stock = {order.seed for order in node.random if order.kind == "buffer"} - {None}
-    return frozenset(own).union(*(x for x, _ in below)), frozenset(stock).union(
-        *(x for _, x in below)
-    )
+def _seeds_of_shuffles(node: Node) -> _ShuffleSeeds:
+    own = {order.seed for order in node.random if order.kind == "shuffle"}
+    stock = {order.seed for order in node.random if order.kind == "buffer"}
+    for child in node.children:
+        own |= _seeds_of_shuffles(child).own
+        stock |= _seeds_of_shuffles(child).stock
+    return _ShuffleSeeds(frozenset(own - {None}), frozenset(stock - {None}))
 
 
 def _orders(plan: Node) -> frozenset[_Order]:
@@ -93,10 +98,12 @@ def _are_unrelated(
 ) -> bool:
     if not (first and second):
         return not (of_equal_sources or any(order.reshuffles for order in first | second))
-    own, other = (
-        {(order.seed, None if of_equal_sources else order.length) for order in side}
-        for side in (first - second, second - first)
-    )
+
+    def seeds_and_lengths(orders: frozenset[_Order]) -> set[tuple[Seed, int | None]]:
+        return {(order.seed, None if of_equal_sources else order.length) for order in orders}
+
+    own = seeds_and_lengths(first - second)
+    other = seeds_and_lengths(second - first)
     return own.isdisjoint(other) and all(seed is not None for seed, _ in own | other)
 
 

@@ -15,6 +15,8 @@ import tensorflow as tf
 
 from tfra.common.limits import MAX_LENGTH
 from tfra.common.lookup import Lookup
+from tfra.common.specs import is_plain
+from tfra.common.types import Leaf
 from tfra.compat.functions import (
     Function,
     called_graphs,
@@ -36,15 +38,26 @@ _PASSES_ON = ("Identity", "OptionsDataset", "PrefetchDataset", "RewriteDataset")
 NO_END = MAX_LENGTH // 2
 
 
+class OpenedSource(NamedTuple):
+    """A source of tfra's that a function has made. Its graph lists them under `OPENED`."""
+
+    op: tf.Operation  # which gives the dataset
+    source: Source
+    held: object  # what the dataset needs to stay alive
+
+
 class _Inner(NamedTuple):
     """The datasets that the function makes, one for each name."""
 
     lengths: np.ndarray
     sources: Callable[[np.ndarray, np.ndarray], list[Node]]
     """To be zipped, with so many elements of each dataset, from so many in."""
-    tensors: Callable[[list[Any]], list[Any]] | None = None
+    tensors: Callable[[list[tf.Tensor]], list[tf.Tensor]] | None = None
     """An element, from the tensors of those. None if it is just those."""
     width: int = 1  # how many tensors those have
+
+    def element(self, stored: list[tf.Tensor]) -> list[tf.Tensor]:
+        return self.tensors(stored) if self.tensors else stored
 
 
 def constant_in(function: Function, op_number: int) -> np.ndarray:
@@ -65,7 +78,7 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def through_identities(tensor: tf.Tensor) -> tf.Tensor:
-    opened = [op for op, *_ in tensor.graph.get_collection(OPENED)]
+    opened = [source.op for source in tensor.graph.get_collection(OPENED)]
     while tensor.op.type in _PASSES_ON and tensor.op not in opened:
         tensor = tensor.op.inputs[0]
     return tensor
@@ -74,7 +87,7 @@ def through_identities(tensor: tf.Tensor) -> tf.Tensor:
 class Scope:
     """A function's graph, with the value of each argument for every name, and what it captures."""
 
-    def __init__(self, graph: Any, arguments: Sequence[Any], captured: Sequence[Any]) -> None:
+    def __init__(self, graph: tf.Graph, arguments: Sequence[Any], captured: Sequence[Any]) -> None:
         """A captured value that is NumPy's has a row for every name too."""
         self._graph, self._inputs = graph, [*arguments, *captured]
         self._count = len(arguments[0]) if arguments and arguments[0] is not None else 1
@@ -93,6 +106,10 @@ class Scope:
         inputs = [given.get(n, fed) for n, fed in enumerate(self._inputs)]
         return replay(self._graph, inputs, [tensor])[0]
 
+    def _given_for(self, placeholder: tf.Tensor) -> tf.Tensor | np.ndarray:
+        names = [tensor.name for tensor in self._graph.inputs]
+        return self._inputs[names.index(placeholder.name)]
+
     def by_name(self, tensor: tf.Tensor) -> np.ndarray:
         used = self._varying(tensor)
         if not used:
@@ -104,9 +121,8 @@ class Scope:
                 rows.element_spec,
             )
             try:
-                return (
-                    function.apply(rows, None, True).batch(self._count).get_single_element().numpy()
-                )
+                values = function.apply(rows, None, inline=True)
+                return values.batch(self._count).get_single_element().numpy()
             except tf.errors.OpError:  # as when the shapes differ
                 raise UnreadableError from None
 
@@ -120,7 +136,7 @@ class Scope:
         with tf.init_scope():
             value = tf.get_static_value(tensor)
             if tensor.op.type == "Placeholder":
-                value = self._inputs[[x.name for x in self._graph.inputs].index(tensor.name)]
+                value = self._given_for(tensor)
             if value is None:
                 value = tf.function(lambda: self._computed(tensor, {}), autograph=False)()
             return np.asarray(value, tensor.dtype.as_numpy_dtype)
@@ -131,12 +147,12 @@ class Scope:
             raise UnreadableError
         return values.reshape(-1)
 
-    def _captured(self, tensor: tf.Tensor) -> Any:
+    def _captured(self, tensor: tf.Tensor) -> tf.Tensor | np.ndarray:
         """As an inner function's `Scope` takes it."""
         if self._varying(tensor):
             return self.by_name(tensor)
         if (source := through_identities(tensor)).op.type == "Placeholder":
-            return self._inputs[[tensor.name for tensor in self._graph.inputs].index(source.name)]
+            return self._given_for(source)
         if tensor.dtype in (tf.resource, tf.variant):
             raise UnreadableError
         return tf.constant(self.shared(tensor), tensor.dtype)
@@ -145,42 +161,66 @@ class Scope:
 
     def dataset(self, tensor: tf.Tensor) -> _Inner:
         op = through_identities(tensor).op
-        inputs, kind = named_inputs(op), re.sub(r"V\d$", "", op.type).removeprefix("Parallel")
-        for opened, source, *_ in self._graph.get_collection(OPENED):
-            if opened is op:
-                return _whole(source)
-        if kind in READERS:
-            settings = {
-                name: self._setting(given) for name, given in inputs.items() if name != "filenames"
-            }
-            return _whole(stock_source(opener(kind, settings), self.names(inputs["filenames"])))
-        if kind == "FlatMapDataset":
-            return self._one_file(op, inputs)
-        if kind == "RangeDataset" and self.shared(inputs["step"]) == 1:
-            first, stop = self.by_name(inputs["start"]), self.by_name(inputs["stop"])
-            if (first >= 0).all() and op.get_attr("output_types") == [tf.int64]:
-                return _counting(first, np.clip(stop - first, 0, NO_END))
-        if kind == "ScanDataset" and _is_a_counter(op):
-            first = self.by_name(inputs["initial_state"][0])
-            if (first >= 0).all() and first.dtype == np.int64:
-                return _counting(first, self.dataset(inputs["input_dataset"]).lengths)
-        if kind == "RepeatDataset" and (one := inputs["input_dataset"].op).type == "TensorDataset":
-            counts = self.by_name(inputs["count"])
-            return self._repeated(one.inputs, np.where(counts < 0, NO_END, counts))
-        if kind == "ZipDataset":
-            return _zipped(list(map(self.dataset, op.inputs)))
-        if kind in ("SkipDataset", "TakeDataset"):
-            inner, counts = self.dataset(inputs["input_dataset"]), self.by_name(inputs["count"])
-            counts = np.minimum(np.where(counts < 0, NO_END, counts), inner.lengths)
-            if kind == "TakeDataset":
-                return inner._replace(lengths=counts)
-            return inner._replace(
-                lengths=inner.lengths - counts,
-                sources=lambda skipped, kept: inner.sources(skipped + counts, kept),
-            )
-        if kind == "MapDataset":
-            return self._mapped(self.dataset(inputs["input_dataset"]), op, inputs)
-        raise UnreadableError
+        for opened in self._graph.get_collection(OPENED):
+            if opened.op is op:
+                return _whole(opened.source)
+        rules = {
+            **dict.fromkeys(READERS, self._file),
+            "FlatMapDataset": self._one_file,
+            "MapDataset": self._mapped,
+            "RangeDataset": self._range,
+            "RepeatDataset": self._constant,
+            "ScanDataset": self._counter,
+            "SkipDataset": self._cut,
+            "TakeDataset": self._cut,
+            "ZipDataset": self._zip,
+        }
+        if _kind_of(op) not in rules:
+            raise UnreadableError
+        return rules[_kind_of(op)](op, named_inputs(op))
+
+    def _file(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        settings = {
+            name: self._setting(given) for name, given in inputs.items() if name != "filenames"
+        }
+        open_files = opener(_kind_of(op), settings)
+        return _whole(stock_source(open_files, self.names(inputs["filenames"])))
+
+    def _range(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        if self.shared(inputs["step"]) != 1 or op.get_attr("output_types") != [tf.int64]:
+            raise UnreadableError
+        first = self.by_name(inputs["start"])
+        return _counting(first, np.clip(self.by_name(inputs["stop"]) - first, 0, NO_END))
+
+    def _counter(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        if not _is_a_counter(op) or inputs["initial_state"][0].dtype != tf.int64:
+            raise UnreadableError
+        first = self.by_name(inputs["initial_state"][0])
+        return _counting(first, self.dataset(inputs["input_dataset"]).lengths)
+
+    def _constant(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        """`from_tensors(x).repeat()`"""
+        repeated = inputs["input_dataset"].op
+        if repeated.type != "TensorDataset":
+            raise UnreadableError
+        return self._repeated(repeated.inputs, self._counts(inputs["count"]))
+
+    def _cut(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        inner = self.dataset(inputs["input_dataset"])
+        counts = np.minimum(self._counts(inputs["count"]), inner.lengths)
+        if op.type == "TakeDataset":
+            return inner._replace(lengths=counts)
+        return inner._replace(
+            lengths=inner.lengths - counts,
+            sources=lambda skipped, kept: inner.sources(skipped + counts, kept),
+        )
+
+    def _zip(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        return _zipped([self.dataset(side) for side in op.inputs])
+
+    def _counts(self, count: tf.Tensor) -> np.ndarray:
+        counts = self.by_name(count)
+        return np.where(counts < 0, NO_END, counts)
 
     def _setting(self, given: Any) -> Any:
         if isinstance(given, list):
@@ -203,23 +243,31 @@ class Scope:
         values = Source(MemoryReader(tuple(map(self.by_name, tensors))))
         return _Inner(lengths, _runs(values, np.arange(self._count), 0), None, len(tensors))
 
-    def _mapped(self, inner: _Inner, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
-        (graph,), arguments = called_graphs(op), inputs["other_arguments"]
-        own = [argument for argument in arguments if self._varying(argument)]
+    def _mapped(self, op: tf.Operation, inputs: dict[str, Any]) -> _Inner:
+        """What its function captures, and differs from name to name, is zipped to its input."""
+        inner = self.dataset(inputs["input_dataset"])
+        (graph,) = called_graphs(op)
+        captured = inputs["other_arguments"]
+        varying = [tensor for tensor in captured if self._varying(tensor)]
         shared = {
-            argument.name: self._captured(argument)
-            for argument in arguments
-            if not self._varying(argument)
+            tensor.name: self._captured(tensor) for tensor in captured if not self._varying(tensor)
         }
-        both = _zipped([inner, self._repeated(own, inner.lengths)]) if own else inner
+        both = _zipped([inner, self._repeated(varying, inner.lengths)]) if varying else inner
 
-        def tensors(given: list[Any]) -> list[Any]:
-            given = both.tensors(given) if both.tensors else given
-            element, rest = given[: len(given) - len(own)], iter(given[len(given) - len(own) :])
-            captured = [shared[x.name] if x.name in shared else next(rest) for x in arguments]
-            return replay(graph, [*element, *captured])
+        def tensors(stored: list[tf.Tensor]) -> list[tf.Tensor]:
+            given = both.element(stored)
+            width = len(given) - len(varying)
+            rest = iter(given[width:])
+            values = [
+                shared[tensor.name] if tensor.name in shared else next(rest) for tensor in captured
+            ]
+            return replay(graph, [*given[:width], *values])
 
         return both._replace(tensors=tensors)
+
+
+def _kind_of(op: tf.Operation) -> str:
+    return re.sub(r"V\d$", "", op.type).removeprefix("Parallel")
 
 
 def _is_a_counter(scan: tf.Operation) -> bool:
@@ -234,18 +282,21 @@ def _is_a_counter(scan: tf.Operation) -> bool:
 
 
 def _counting(firsts: np.ndarray, lengths: np.ndarray) -> _Inner:
+    if (firsts < 0).any():
+        raise UnreadableError
     return _Inner(lengths, _runs(Source(RangeReader(range(MAX_LENGTH))), firsts, 1))
 
 
 def _whole(source: Source) -> _Inner:
     starts = source.reader.names().starts
-    is_plain = all(type(leaf) is tf.TensorSpec for leaf in source.leaves)
 
-    def flat(leaves: list[Any]) -> list[Any]:
+    def flat(leaves: list[Leaf]) -> list[tf.Tensor]:
         return flat_tensors(source.spec, tf.nest.pack_sequence_as(source.spec, leaves))
 
     runs = _runs(source, starts[:-1], 1)
-    return _Inner(np.diff(starts), runs, None if is_plain else flat, len(source.leaves))
+    return _Inner(
+        np.diff(starts), runs, None if is_plain(source.spec) else flat, len(source.leaves)
+    )
 
 
 def _runs(source: Node, firsts: np.ndarray, step: int) -> Callable[..., list[Node]]:
@@ -261,11 +312,15 @@ def _zipped(sides: list[_Inner]) -> _Inner:
     def sources(skipped: np.ndarray, kept: np.ndarray) -> list[Node]:
         return [source for side in sides for source in side.sources(skipped, kept)]
 
-    def tensors(given: list[Any]) -> list[Any]:
-        rest = iter(given)
-        own = ((side, list(itertools.islice(rest, side.width))) for side in sides)
-        return [x for side, part in own for x in (side.tensors(part) if side.tensors else part)]
+    def tensors(stored: list[tf.Tensor]) -> list[tf.Tensor]:
+        rest = iter(stored)
+        element = []
+        for side in sides:
+            element += side.element(list(itertools.islice(rest, side.width)))
+        return element
 
     lengths = np.min([side.lengths for side in sides], axis=0)
     is_mapped = any(side.tensors for side in sides)
-    return _Inner(lengths, sources, tensors if is_mapped else None, sum(x.width for x in sides))
+    return _Inner(
+        lengths, sources, tensors if is_mapped else None, sum(side.width for side in sides)
+    )

@@ -8,13 +8,10 @@ from typing import Any
 import tensorflow as tf
 
 from tfra.plan.arrangements import Listing
-from tfra.plan.epochs import Cache
-from tfra.plan.hints import Hint
-from tfra.plan.map import Map
+from tfra.plan.cache import Cache
 from tfra.plan.node import Node, derived, rebuilt
 from tfra.plan.repeat import Repeat
 from tfra.plan.source import Source, TableIndices, sources_in
-from tfra.plan.stream import treats_each_alone
 from tfra.plan.zip import Zip
 from tfra.sources.memory import MemoryReader
 
@@ -44,7 +41,7 @@ def _keeps_rows_together(node: Node) -> bool:
     if isinstance(node, Source):
         is_in_memory = isinstance(node.reader, MemoryReader) or isinstance(node, TableIndices)
         return is_in_memory and not (node.arrangement or node.sorted_by)
-    is_by_row = isinstance(node, (Cache, Hint, Map, Repeat, Zip)) or treats_each_alone(node)
+    is_by_row = isinstance(node, (Cache, Repeat, Zip)) or node.treats_each_alone
     return is_by_row and all(map(_keeps_rows_together, node.children))
 
 

@@ -5,6 +5,8 @@ Everywhere else it gives what tf.data gives.
 
 from __future__ import annotations
 
+import tensorflow as tf
+
 from tfra.compat.functions import Function, operations_of
 from tfra.compat.steps import Step
 
@@ -35,3 +37,7 @@ def _uses_up_its_inputs(sample: Step) -> bool:
 
 def functions_in(step: Step) -> list[Function]:
     return [value for value in step.arguments.values() if isinstance(value, Function)]
+
+
+def captured_by(step: Step) -> list[tf.Tensor]:
+    return [tensor for function in functions_in(step) for tensor in function.captured]

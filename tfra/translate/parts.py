@@ -7,56 +7,23 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 
 from tfra.common.messages import warn
 from tfra.compat.building import no_autograph
-from tfra.plan.batch import Batch
 from tfra.plan.buffer_shuffle import StockRandomness
 from tfra.plan.node import Node, derived
-from tfra.plan.patches import Patches
 from tfra.plan.randomness import DRAWS, Randomness
-from tfra.plan.repeat import Repeat
-from tfra.plan.slice import Slice
+from tfra.plan.spans import Span
 from tfra.plan.stream import FOREIGN, Stream, cardinality, is_step
-from tfra.plan.windows import Windows
 
-_UNKNOWN_SHARE = Fraction(1, 2**32)  # so small that no span is pushed past the end of its input
 _KEY_OF_UNSEEDED_SPLITS = 1
 
 
 @dataclass(frozen=True)
-class Span:
-    """The positions of a node that are read. Spans that are apart stay so in its input."""
-
-    start: Fraction = Fraction(0)
-    stop: Fraction | float = math.inf
-    crosses_repetitions: bool = False
-
-    @property
-    def is_whole(self) -> bool:
-        return self.start == 0 and self.stop == math.inf
-
-    def scaled(self, factor: Fraction | int) -> Span:
-        return Span(self.start * factor, self.stop * factor, self.crosses_repetitions)
-
-    def within(self, first: int, count: int | None) -> Span:
-        """In the input of a cut, which keeps `count` elements from `first` on."""
-        end = math.inf if count is None else count
-        if self.crosses_repetitions or self.start >= end:
-            return Span(Fraction(first), first + end)
-        return Span(first + self.start, first + min(self.stop, end))
-
-    def is_apart_from(self, other: Span) -> bool:
-        return self.stop <= other.start or other.stop <= self.start
-
-
-@dataclass(frozen=True)
-class Part:
+class SplitPart:
     span: Span
     order: Randomness
     cut: weakref.ref[Node]
@@ -82,8 +49,8 @@ def note_parts(plan: Node) -> Node:
     return plan
 
 
-def _are_two_parts(earlier: Part, part: Part) -> bool:
-    """They are apart, and either fit together or are both in use. Else one was just a look."""
+def _are_two_parts(earlier: SplitPart, part: SplitPart) -> bool:
+    """They are apart, and either fit together or are both in use. If not, one was a trial."""
     if not part.span.is_apart_from(earlier.span):
         return False
     if _crosses_repetitions(earlier, part) and not _have_tf_datas_order(earlier, part):
@@ -96,15 +63,15 @@ def _are_two_parts(earlier: Part, part: Part) -> bool:
     return earlier.cut() is not None
 
 
-def _crosses_repetitions(*parts: Part) -> bool:
+def _crosses_repetitions(*parts: SplitPart) -> bool:
     return any(part.span.crosses_repetitions for part in parts)
 
 
-def _have_tf_datas_order(*parts: Part) -> bool:
+def _have_tf_datas_order(*parts: SplitPart) -> bool:
     return all(isinstance(part.order, StockRandomness) for part in parts)
 
 
-def _require_a_split(earlier: Part, part: Part) -> None:
+def _require_a_split(earlier: SplitPart, part: SplitPart) -> None:
     """Refuses the parts that cannot be made one."""
     if step := earlier.run_by or part.run_by:
         raise ValueError(
@@ -160,7 +127,7 @@ def _make_split(earlier: StockRandomness, later: StockRandomness) -> None:
     earlier.adopt(key, 0)
 
 
-def _parts_in(plan: Node) -> Iterator[Part]:
+def _parts_in(plan: Node) -> Iterator[SplitPart]:
     waiting, seen = [(plan, Span(), plan)], set()
     while waiting:
         node, span, cut = waiting.pop()
@@ -175,11 +142,13 @@ def _parts_in(plan: Node) -> Iterator[Part]:
             _note_foreign_part(node, span)
         elif node.reorders:
             for order in filter(_can_leak, node.random):
-                yield Part(span, order, weakref.ref(cut), _count_of(cut) == 1)
-        waiting += [(child, _span_below(node, span), cut) for child in node.children]
+                yield SplitPart(span, order, weakref.ref(cut), _count_of(cut) == 1)
+        # Below a node that fixes the epoch, nothing reshuffles.
+        below = Span() if node.epochs_a_pass is None else node.span_of_children(span)
+        waiting += [(child, below, cut) for child in node.children]
 
 
-def _parts_within(foreign: Node) -> Iterator[Part]:
+def _parts_within(foreign: Node) -> Iterator[SplitPart]:
     assert isinstance(foreign, Stream)
     for cut in foreign.arguments["cuts"]:
         for part in _parts_in(cut):
@@ -192,8 +161,9 @@ def _can_leak(order: Randomness) -> bool:
 
 @derived
 def is_reshuffled_by_tf_data(node: Node) -> bool:
-    is_one = isinstance(node, Stream) and "parts" in node.arguments
-    return is_one or any(map(is_reshuffled_by_tf_data, node.children))
+    if isinstance(node, Stream) and "parts" in node.arguments:
+        return True
+    return any(map(is_reshuffled_by_tf_data, node.children))
 
 
 @derived
@@ -219,38 +189,3 @@ def _note_foreign_part(node: Node, span: Span) -> None:
         for _ in node.arguments["cache"].map(no_autograph(lambda *_: 0)).batch(1024):
             pass
     spans.append(span)
-
-
-def _span_below(node: Node, span: Span) -> Span:
-    if node.epochs_a_pass is None:  # It fixes the epoch of all before it.
-        return Span()
-    if isinstance(node, Repeat) or is_step(node, "repeat"):
-        period = cardinality(node.children[0])
-        if span.is_whole or node.epochs_a_pass == 1 or span.stop <= period:
-            return span
-        return Span(span.start, span.stop, crosses_repetitions=True)
-    if isinstance(node, Slice):
-        if node.call.kind == "shard":
-            return span.scaled(node.step)
-        return span.within(node.start, None if node.call.kind == "skip" else node.count)
-    if isinstance(node, Batch):
-        return span.scaled(node.size)
-    if isinstance(node, Windows):
-        return span.scaled(node.shift)
-    if isinstance(node, Patches):
-        return span.scaled(Fraction(1, node.tiling.total))
-    return _span_below_stream(node, span) if isinstance(node, Stream) else span
-
-
-def _span_below_stream(node: Stream, span: Span) -> Span:
-    if node.method == "take" and node.arguments["count"] >= 0:
-        return span.within(0, node.arguments["count"])
-    if node.method == "skip":
-        return span.within(node.arguments["count"], None)
-    if node.method in ("batch", "padded_batch", "ragged_batch", "sparse_batch"):
-        return span.scaled(node.arguments["batch_size"])
-    if node.method == "unbatch" and isinstance(node.inputs[0], Batch):
-        return span.scaled(Fraction(1, node.inputs[0].size))
-    if node.method in ("unbatch", "rebatch", "flat_map", "interleave"):
-        return span.scaled(_UNKNOWN_SHARE)
-    return span

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
 from tfra.common.specs import TensorNotes
+from tfra.common.types import Integers, Spec
 from tfra.compat.building import LazyDataset, dataset_of, traced_even_in_debug_mode
 from tfra.compat.functions import Function
 from tfra.execute.caches import graph_key
@@ -20,20 +20,22 @@ from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
 from tfra.plan.zip import Zip
 from tfra.translate.guards import require_pairing, require_separate_shuffles
 
+Build = Callable[[Node], tf.data.Dataset]
+
 DATASET_OF_VARIANT: TensorNotes[tf.data.Dataset] = TensorNotes()
 """By its tensor, which is all that a function keeps of a dataset that it uses."""
 
 
 class Planned(LazyDataset):
-    def __init__(self, plan: Node, spec: Any = None) -> None:
+    def __init__(self, plan: Node, spec: Spec | None = None) -> None:
         """`spec` may leave sizes open that the plan knows."""
         self._plan, self._spec = plan, plan.spec if spec is None else spec
-        self._graphs: dict[Callable[[Node], Any], tuple[Any, Any]] = {}
-        self._in_use: list[Any] = []  # other graphs, whose Python callbacks would be freed
+        self._graphs: dict[Build, tuple[object, tf.data.Dataset]] = {}
+        self._in_use: list[object] = []  # other graphs, whose Python callbacks would be freed
         super().__init__()
 
     @property
-    def element_spec(self) -> Any:
+    def element_spec(self) -> Spec:
         return self._spec
 
     def _take_on(self, plan: Node) -> None:
@@ -42,7 +44,7 @@ class Planned(LazyDataset):
             self._in_use += self._graphs.values()
             self._plan, self._graphs = plan, {}
 
-    def _built(self, build: Callable[[Node], Any]) -> Any:
+    def _built(self, build: Build) -> tf.data.Dataset:
         """`build(plan)`, made again only if what it has built in changes."""
         key = graph_key(self._plan)
         if build not in self._graphs or self._graphs[build][0] != key:
@@ -63,7 +65,7 @@ class Planned(LazyDataset):
         for order, leader in epoch_leaders(Zip(plans, (0,) * len(plans))).items():
             counters[order] = order.follower(leader.epoch)
 
-        def start_pass(order: Randomness, epochs: int) -> Any:
+        def start_pass(order: Randomness, epochs: int) -> Integers:
             return counters[order].start_pass(epochs)
 
         with tf.init_scope():

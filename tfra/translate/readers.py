@@ -26,6 +26,8 @@ from tfra.storage.remote.urls import MatchedName, is_url, name_of
 Open = Callable[[list[DataFile]], FileReader]
 Find = Callable[[Files], list[DataFile]]
 
+_NAMES_OR_COLLECTIONS = (str, bytes, os.PathLike, list, tuple, set, frozenset)
+
 _KNOWN_SETTINGS = {
     "buffer_size",
     "compression_type",
@@ -51,22 +53,25 @@ def file_source(
     open_files: Open, names: Any, from_a_glob: bool = False, find_files: Find = files_named
 ) -> Source:
     """`names` are what a user passes, or an array of names that are no patterns."""
-    given = names
     if isinstance(names, np.ndarray):
-        given = [MatchedName(os.fsdecode(name)) for name in names.ravel()]
-    elif not isinstance(names, (list, tuple, set, frozenset, str, bytes, os.PathLike)):
-        given = list(names) if hasattr(names, "__iter__") else names
-    found = find_files(given)
-    count = len(given) if isinstance(given, (list, tuple)) else 1
-    matched = [file.name for file in found] if from_a_glob or len(found) > count else []
-    is_misordered = any(
-        re.sub(r"\d+", "", a) == re.sub(r"\d+", "", b)
-        and a < b
-        and natsort.natsorted([a, b])[0] == b
-        for a, b in itertools.pairwise(matched)
-    )
-    natural_order = tuple(natsort.index_natsorted(matched)) if is_misordered else ()
+        names = [MatchedName(os.fsdecode(name)) for name in names.ravel()]
+    elif hasattr(names, "__iter__") and not isinstance(names, _NAMES_OR_COLLECTIONS):
+        names = list(names)
+    found = find_files(names)
+    count = len(names) if isinstance(names, (list, tuple)) else 1
+    natural_order: tuple[int, ...] = ()
+    if from_a_glob or len(found) > count:
+        natural_order = _order_by_numbers([file.name for file in found])
     return Source(open_files(found), natural_order=natural_order)
+
+
+def _order_by_numbers(matched: list[str]) -> tuple[int, ...]:
+    """Empty unless sorting them as text has put "part10" before "part2"."""
+    for first, second in itertools.pairwise(matched):
+        differ_only_in_numbers = re.sub(r"\d+", "", first) == re.sub(r"\d+", "", second)
+        if differ_only_in_numbers and first < second == natsort.natsorted([first, second])[0]:
+            return tuple(natsort.index_natsorted(matched))
+    return ()
 
 
 def csv_records(arguments: Mapping[str, Any]) -> Node:
@@ -110,10 +115,7 @@ def _csv_opener(settings: Mapping[str, Any]) -> Open:
 
 
 def _compression(settings: Mapping[str, Any]) -> Any:
-    if (compression := os.fsdecode(settings.get("compression_type", ""))) not in (
-        "",
-        "GZIP",
-        "ZLIB",
-    ):
+    compression = os.fsdecode(settings.get("compression_type", ""))
+    if compression not in ("", "GZIP", "ZLIB"):
         raise UnreadableError
     return compression

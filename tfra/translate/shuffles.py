@@ -12,19 +12,18 @@ from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
 from tfra.plan.node import Choice, Node, derived, split_off_last_steps, walk
 from tfra.plan.randomness import Randomness, TranslatedRandomness
-from tfra.plan.repeat import Repeat
 from tfra.plan.select import Select
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.slice import Slice
-from tfra.plan.stream import Stream, is_step
+from tfra.plan.stream import Stream
 from tfra.plan.zip import Zip
 from tfra.translate import steps
 
 
 def of_each_repetition(plan: Node, randomness: Randomness, buffer_size: int) -> Node:
     """tf.data's buffer gives one repetition after another, and so does this."""
-    below, reapply = split_off_last_steps(plan, _repeats)
-    if isinstance(below, Interleave) and _repeats(below.child):
+    below, reapply = split_off_last_steps(plan, _ends_in_a_repeat)
+    if isinstance(below, Interleave) and _ends_in_a_repeat(below.child):
         return reapply(of_each_repetition(below.child, randomness, buffer_size))
     if isinstance(below, Stream) and below.unordered:
         return reapply(of_each_repetition(below.unordered, randomness, buffer_size))
@@ -32,16 +31,18 @@ def of_each_repetition(plan: Node, randomness: Randomness, buffer_size: int) -> 
 
 
 @derived
-def _repeats(node: Node) -> bool:
+def _ends_in_a_repeat(node: Node) -> bool:
     """Whether a shuffle after it can be moved before a `repeat`."""
-    if isinstance(node, Repeat) or is_step(node, "repeat"):
-        return node.epochs_a_pass > 1 or _repeats(node.children[0])  # type: ignore[operator]
+    if node.is_repeat:
+        return node.epochs_a_pass not in (0, 1) or _ends_in_a_repeat(node.children[0])
     if not (len(node.children) == 1 and steps.commutes_with_a_shuffle(node)):
         return False
     (child,) = node.children
     if isinstance(child, Interleave):
-        return _repeats(child.child)
-    return _repeats(child.unordered if isinstance(child, Stream) and child.unordered else child)
+        return _ends_in_a_repeat(child.child)
+    if isinstance(child, Stream) and child.unordered:
+        return _ends_in_a_repeat(child.unordered)
+    return _ends_in_a_repeat(child)
 
 
 # After the last step that depends on order
@@ -73,7 +74,8 @@ def after_zip(pairs: Zip, inputs: Sequence[Node], way: int) -> Node:
         (records.length, *_batch_sizes(side, records))
         for side, (records, _) in zip(inputs, sides, strict=True)
     }
-    if len(shapes) > 1 or len(min(shapes)) == 1:
+    are_batched_alike = len(shapes) == 1 and len(min(shapes)) > 1
+    if not are_batched_alike:
         return Shuffle(pairs, randomness)
     return pairs.with_children(
         *(reapply(Shuffle(records, randomness)) for records, reapply in sides)
@@ -84,7 +86,7 @@ def after_zip(pairs: Zip, inputs: Sequence[Node], way: int) -> Node:
 def is_shuffled(node: Node) -> bool:
     """Whether tf.data gives its elements in a random order, and each in one epoch alone."""
     if isinstance(node, BufferShuffle):
-        return not _repeats(node.child)
+        return not _ends_in_a_repeat(node.child)
     if isinstance(node, (Choice, Group, Hint, Map, Select, Slice, Zip)):
         return any(map(is_shuffled, node.children))
     return False
@@ -104,7 +106,9 @@ def _beneath_batches(plan: Node, count: int) -> tuple[Node, Callable[[Node], Nod
     records, reapply = split_off_last_steps(plan, keeps_rows)
     for size in _batch_sizes(plan, records):
         count *= size
-    return slices.take(records, count) if count < (records.length or 0) else records, reapply
+    if count < (records.length or 0):
+        records = slices.take(records, count)
+    return records, reapply
 
 
 def _batch_sizes(plan: Node, records: Node) -> list[int]:

@@ -6,37 +6,30 @@ import collections
 import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 
 from tfra.common.messages import warn
+from tfra.common.types import Element, Nest, Spec
 from tfra.compat.functions import Function
 from tfra.execute.image_files import naming_bad_images
 from tfra.execute.seeding import Seeder, generator_uses
 from tfra.native import library
 from tfra.native.stores import MAX_SLOTS
 from tfra.plan import slice as slices
-from tfra.plan.epochs import Cache, has_unseeded_arrangement, randomness_in, unseeded_order
+from tfra.plan.cache import Cache
+from tfra.plan.counting import last_batches
+from tfra.plan.epochs import has_unseeded_arrangement, randomness_in, unseeded_orders
 from tfra.plan.hints import Hint
 from tfra.plan.interleave import Interleave
 from tfra.plan.map import Map
-from tfra.plan.node import Node, derived, rebuilt, split_off_last_steps, walk
+from tfra.plan.node import Node, derived, rebuilt, split_off_last_steps, walk, walk_down_to
 from tfra.plan.randomness import DRAWS, LISTED, Randomness
-from tfra.plan.repeat import Repeat
 from tfra.plan.repeat import repeat as repeat_positions
-from tfra.plan.replicas import last_batches, split_for
+from tfra.plan.replicas import split_for
 from tfra.plan.shuffle import Shuffle
 from tfra.plan.source import seed_random_starts
-from tfra.plan.stream import (
-    ENDLESS,
-    UNKNOWN,
-    Stream,
-    cardinality,
-    functions_of,
-    is_step,
-    treats_each_alone,
-)
+from tfra.plan.stream import ENDLESS, UNKNOWN, Stream, cardinality, functions_in_plan
 from tfra.plan.zip import Zip, zip_plans
 from tfra.storage.remote.urls import is_url
 from tfra.translate import filled
@@ -46,7 +39,7 @@ from tfra.translate.cures import why_only_a_buffer
 def mapped(
     plan: Node,
     function: Function,
-    retrace: Callable[[Any], Function],
+    retrace: Callable[[Spec], Function],
     parallel_calls: int | None = None,
     attributes: Mapping[str, bool] | None = None,
     randomness: Randomness | None = None,
@@ -75,16 +68,18 @@ def mapped(
     return Map(plan, whole, of_parts, parallel_calls, attributes or {}, randomness, seeder.draws)
 
 
-def map_with(plan: Node, body: Callable[[Any], Any], origin: Function | None = None) -> Node:
+def map_with(
+    plan: Node, body: Callable[[Element], Element], origin: Function | None = None
+) -> Node:
     """A map of tfra's own making."""
 
-    def trace(spec: Any) -> Function:
+    def trace(spec: Spec) -> Function:
         return Function.own(body, spec, origin)
 
     return mapped(plan, trace(plan.spec), trace)
 
 
-def _first_dimensions(spec: Any) -> set[int | None]:
+def _first_dimensions(spec: Spec) -> set[int | None]:
     shapes = (getattr(leaf, "shape", None) for leaf in tf.nest.flatten(spec))
     return {shape[0] for shape in shapes if shape is not None and shape.rank}
 
@@ -118,7 +113,7 @@ def shuffle(
             "This `shuffle` mixes only a buffer, because an element of the `cache` before it "
             "fails. Call `ignore_errors()` before `cache`, or mend the data."
         )
-    elif not {node.random[0].kind for node in _live(plan) if node.reorders} - {"split", "random"}:
+    elif not _is_shuffled_already(plan):
         warn(f"This `shuffle` mixes only a buffer, because {why_only_a_buffer(below)}.")
     return buffer_shuffle(plan, randomness, buffer_size)
 
@@ -130,11 +125,12 @@ def buffer_shuffle(plan: Node, randomness: Randomness, buffer_size: int) -> Node
 
 def commutes_with_a_shuffle(node: Node) -> bool:
     """Of an endless repeat, a shuffle permutes each repetition."""
-    return treats_each_alone(node) or isinstance(node, Repeat) or is_step(node, "repeat")
+    return node.treats_each_alone or node.is_repeat
 
 
-def _live(plan: Node) -> list[Node]:
-    return walk(plan, below=lambda node: () if isinstance(node, Cache) else node.children)
+def _is_shuffled_already(plan: Node) -> bool:
+    live = walk_down_to(lambda node: isinstance(node, Cache), plan)
+    return any(node.reorders and node.random[0].kind not in ("split", "random") for node in live)
 
 
 def _with_records_shuffled(plan: Node) -> Node:
@@ -150,7 +146,7 @@ def repeat(plan: Node, count: int | None) -> Node:
         return repeat_positions(plan, count)
     count = -1 if count is None else max(-1, count)
     below, reapply = split_off_last_steps(
-        plan, lambda step: step.is_stream and treats_each_alone(step)
+        plan, lambda step: step.is_stream and step.treats_each_alone
     )
     if count >= 0 and not below.is_stream:
         return rebuilt(reapply(repeat_positions(below, count)), _uncounted)
@@ -165,8 +161,9 @@ def repeat(plan: Node, count: int | None) -> Node:
 
 
 def _uncounted(node: Node) -> Node:
-    is_open = isinstance(node, Stream) and node.count >= 0
-    return dataclasses.replace(node, count=UNKNOWN) if is_open else node  # type: ignore[call-arg]
+    if isinstance(node, Stream) and node.count >= 0:
+        return dataclasses.replace(node, count=UNKNOWN)
+    return node
 
 
 def take(plan: Node, count: int) -> Node:
@@ -189,19 +186,13 @@ def skip(plan: Node, count: int) -> Node:
 
 def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> Node:
     names, reapply = split_off_last_steps(plan, commutes_with_a_shuffle)
-    if isinstance(names, Shuffle) and (names.randomness.kind, names.randomness.seed) == (
-        LISTED,
-        None,
-    ):
+    is_listed = isinstance(names, Shuffle) and names.randomness.kind == LISTED
+    if is_listed and names.random[0].seed is None:
         # With no seed, shards are disjoint only if they are cut before the shuffle.
-        own = names.with_children(shard(names.child, shards, index, drop_remainder))
+        own = names.with_children(shard(names.children[0], shards, index, drop_remainder))
         return rebuilt(reapply(own), _uncounted)
     if shards > 1:
-        if order := unseeded_order(plan, lambda _: True):
-            step = "random step" if order.kind == DRAWS else f"`{order.kind}`"
-            raise ValueError(_overlap(step))
-        if has_unseeded_arrangement(plan):
-            raise ValueError(_overlap("`shuffle`"))
+        _require_one_order_on_all_workers(plan)
         seed_random_starts(plan)
     if not plan.is_stream:
         return slices.shard(plan, shards, index, drop_remainder)
@@ -216,7 +207,7 @@ def shard(plan: Node, shards: int, index: int, drop_remainder: bool = False) -> 
     return Stream("shard", (plan,), {"num_shards": shards, "index": index}, plan.spec, left)
 
 
-def zip_shortest(plans: Any) -> Zip:
+def zip_shortest(plans: Nest) -> Zip:
     lengths = [plan.length for plan in tf.nest.flatten(plans) if plan.length is not None]
 
     def cut(plan: Node) -> Node:
@@ -225,8 +216,14 @@ def zip_shortest(plans: Any) -> Zip:
     return zip_plans(tf.nest.map_structure(cut, plans))
 
 
-def _overlap(step: str) -> str:
-    return (
+def _require_one_order_on_all_workers(plan: Node) -> None:
+    if orders := unseeded_orders(plan):
+        step = "random step" if orders[0].kind == DRAWS else f"`{orders[0].kind}`"
+    elif has_unseeded_arrangement(plan):
+        step = "`shuffle`"
+    else:
+        return
+    raise ValueError(
         f"`shard` comes after a {step} with no seed, so each worker would cut up another order "
         f"and the shards would overlap. Give the {step} a seed, the same on all."
     )
@@ -244,15 +241,14 @@ def cache(plan: Node, filename: str) -> Node:
     has_slots = plan.length is not None and plan.length <= MAX_SLOTS and bool(library.load())
     by_position = has_slots and not (is_opaque or is_url(filename))
     path = os.path.abspath(filename) if filename and not is_url(filename) else filename
-    return Cache(plan, path, by_position, {})
+    return Cache(plan, path, by_position)
 
 
 def _is_constant(plan: Node) -> bool:
-    functions = [function for node in walk(plan) for function in functions_of(node)]
-    has_state = any(x.dtype == tf.resource for traced in functions for x in traced.captured)
-    return not (
-        has_state or randomness_in(plan) or any(traced.calls_python for traced in functions)
-    )
+    if randomness_in(plan):
+        return False
+    functions = functions_in_plan(plan)
+    return not any(function.captures_resources or function.calls_python for function in functions)
 
 
 def below_draws(plan: Node) -> tuple[Node, Callable[[Node], Node]]:
@@ -267,22 +263,25 @@ def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
     if not any(map(_has_draws, inputs[1:])):
         return list(inputs)
     seen: set[Randomness] = set()
-    uses: collections.Counter[int] = collections.Counter()
+    uses: collections.Counter[int | None] = collections.Counter()
 
     def renewed(node: Node) -> Node:
-        draws = getattr(node, "draws", ())
-        if not seen.isdisjoint(draws):
-            draws = tuple(one.for_another_use() for one in draws)
-        elif any(uses[one.generator] for one in draws):  # as a layer would by its state
-            draws = tuple(one.for_another_use(uses[one.generator]) for one in draws)
+        if not isinstance(node, (Map, Stream)):
+            return node
+        if not seen.isdisjoint(node.draws):
+            draws = tuple(draw.for_another_use() for draw in node.draws)
+        elif any(uses[draw.generator] for draw in node.draws):  # as a layer would by its state
+            draws = tuple(draw.for_another_use(uses[draw.generator]) for draw in node.draws)
         else:
             return node
-        return dataclasses.replace(node, draws=draws)  # type: ignore[call-arg]
+        return dataclasses.replace(node, draws=draws)
 
     separate = []
     for plan in inputs:
         separate.append(rebuilt(plan, renewed, stop=lambda node: not _has_draws(node)))
-        seen.update(one for node in walk(separate[-1]) for one in getattr(node, "draws", ()))
+        for node in walk(separate[-1]):
+            if isinstance(node, (Map, Stream)):
+                seen.update(node.draws)
         uses |= generator_uses(separate[-1])
     return separate
 
@@ -291,6 +290,6 @@ def with_own_draws(inputs: Sequence[Node]) -> list[Node]:
 def _has_draws(node: Node) -> bool:
     if isinstance(node, Cache):
         return False
-    return any(randomness.kind == DRAWS for randomness in node.random) or any(
-        map(_has_draws, node.children)
-    )
+    if any(randomness.kind == DRAWS for randomness in node.random):
+        return True
+    return any(map(_has_draws, node.children))

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfra.compat.steps import Step, inputs_of, step_of
 from tfra.execute import effects
 from tfra.translate import draws
-from tfra.translate.order import BATCHES, functions_in, ignores_order
+from tfra.translate.order import BATCHES, captured_by, functions_in, ignores_order
 from tfra.translate.planned import DATASET_OF_VARIANT, Planned
 
 _REPEATS = {"repeat", "shuffle_and_repeat"}
@@ -78,7 +78,7 @@ class Survey:
             if given in self.steps and self.steps[given].method in ("take", "skip"):
                 cuts.append(given)
             else:
-                waiting += [x for x in self._inputs[given] if x not in waiting]
+                waiting += [earlier for earlier in self._inputs[given] if earlier not in waiting]
         return [cut for cut in dict.fromkeys(cuts) if cut in self.reshuffled]
 
     def _read(self, result: tf.data.Dataset) -> None:
@@ -91,7 +91,8 @@ class Survey:
                 if step := found[dataset]:
                     self.steps[dataset] = step._replace(result=dataset)
             elif dataset not in found:
-                step = found[dataset] = None if isinstance(dataset, Planned) else step_of(dataset)
+                step = None if isinstance(dataset, Planned) else step_of(dataset)
+                found[dataset] = step
                 inputs = step.inputs if step else inputs_of(dataset)
                 waiting += [(dataset, inputs), *((given, None) for given in reversed(inputs))]
 
@@ -113,11 +114,16 @@ class Survey:
 
     def _sharing_state(self) -> set[tf.data.Dataset]:
         """The steps that change state, and those that read what these change."""
-        functions = [(x, f) for x, step in self.steps.items() for f in functions_in(step)]
-        changing = [(x, f) for x, f in functions if effects.changes_state(f)]
-        changed = {id(handle) for _, f in changing for handle in effects.changed_resources(f)}
-        reading = [x for x, f in functions if not changed.isdisjoint(map(id, f.captured))]
-        return {*reading, *(dataset for dataset, _ in changing)}
+        sharing = set()
+        changed: set[int] = set()
+        for dataset, step in self.steps.items():
+            for function in filter(effects.changes_state, functions_in(step)):
+                sharing.add(dataset)
+                changed.update(map(id, effects.changed_resources(function)))
+        for dataset, step in self.steps.items():
+            if not changed.isdisjoint(map(id, captured_by(step))):
+                sharing.add(dataset)
+        return sharing
 
     def _later_steps(self, result: tf.data.Dataset) -> dict[tf.data.Dataset, Later]:
         found = {result: Later()}
@@ -157,7 +163,7 @@ class Survey:
             later = self.later[dataset]
             if step.method == "shuffle_and_repeat":  # Its own `repeat` comes after its shuffle.
                 later = self._passed_down(dataset, later)
-            if any(map(_is_unknown_dataset, (x for f in functions_in(step) for x in f.captured))):
+            if any(map(_is_unknown_dataset, captured_by(step))):
                 yield dataset
             elif step.method == "cache":
                 # tf.data's own cache may hold another order, of which another part is cut.
@@ -199,11 +205,9 @@ def opens_nothing(step: Step) -> bool:
 
 
 def _keeps_order(step: Step | None, later: Later, depends_on_order: bool) -> bool:
-    if (
-        step is None
-        or depends_on_order
-        or step.method in BATCHES | {"cache", "group_by_window", "shard"}
-    ):
+    if step is None or depends_on_order:
+        return True
+    if step.method in BATCHES | {"cache", "group_by_window", "shard"}:
         return True
     is_a_shuffle = step.method.startswith("shuffle") and step.arguments["reshuffles"]
     if is_a_shuffle and step.arguments["buffer_size"] != 1 and not later.needs_order:

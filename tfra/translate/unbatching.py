@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfra.common.specs import is_plain
+from tfra.common.types import Element
 from tfra.compat.functions import Function, needed_ops, replay
 from tfra.execute.vectorizing.rules import ELEMENTWISE
 from tfra.plan import slice as slices
-from tfra.plan.batch import Batch, ragged
+from tfra.plan.batch import Batch
+from tfra.plan.cache import Cache
 from tfra.plan.concatenate import Concatenate
-from tfra.plan.epochs import AtEpoch, Cache
+from tfra.plan.epochs import AtEpoch
 from tfra.plan.hints import Hint
 from tfra.plan.map import Map
-from tfra.plan.node import Node, allow_recursion
+from tfra.plan.node import Node, allow_recursion, ragged
 from tfra.plan.repeat import Repeat
 from tfra.plan.slice import Slice
 from tfra.plan.zip import Zip
@@ -43,21 +47,58 @@ def _rows_of(node: Node) -> _Rows | None:
     inputs = [rows for rows in map(_rows_of, node.children) if rows]
     if len(inputs) < len(node.children):
         return None
-    (first, size), plans = inputs[0], [rows.plan for rows in inputs]
-    if isinstance(node, (AtEpoch, Hint)):
-        return _Rows(node.with_children(first), size)
-    if isinstance(node, Cache):
-        return _Rows(steps.cache(first, node.filename), size)
-    if isinstance(node, (Concatenate, Repeat)):
-        return _Rows(node.with_children(*plans), None)
-    if isinstance(node, Map) and not node.random and _treats_each_row_alone(node.function):
-        return _Rows(_mapped(first, node.function), size)
-    if isinstance(node, Slice) and node.step == 1 and size:
-        rest = slices.skip(first, node.start * size) if node.start else first
-        return _Rows(rest if node.count is None else slices.take(rest, node.count * size), size)
-    if isinstance(node, Zip) and size and len({(x.plan.length, x.batch_size) for x in inputs}) == 1:
-        return _Rows(node.with_children(*plans), size)
+    return _over_rows(node, *inputs)
+
+
+@functools.singledispatch
+def _over_rows(node: Any, *inputs: _Rows) -> _Rows | None:
+    """The same step on the rows of its inputs. None is always right: `unbatch` is then a stream."""
     return None
+
+
+@_over_rows.register(AtEpoch)
+@_over_rows.register(Hint)
+def _unchanged(node: Node, rows: _Rows) -> _Rows:
+    return _Rows(node.with_children(rows.plan), rows.batch_size)
+
+
+@_over_rows.register
+def _cache(node: Cache, rows: _Rows) -> _Rows:
+    return _Rows(steps.cache(rows.plan, node.filename), rows.batch_size)
+
+
+@_over_rows.register(Concatenate)
+@_over_rows.register(Repeat)
+def _end_to_end(node: Node, *inputs: _Rows) -> _Rows:
+    """A short batch may now come anywhere."""
+    return _Rows(node.with_children(*(rows.plan for rows in inputs)), None)
+
+
+@_over_rows.register
+def _map(node: Map, rows: _Rows) -> _Rows | None:
+    if node.random or not _treats_each_row_alone(node.function):
+        return None
+    return _Rows(_mapped(rows.plan, node.function), rows.batch_size)
+
+
+@_over_rows.register
+def _slice(node: Slice, rows: _Rows) -> _Rows | None:
+    plan, size = rows
+    if node.step != 1 or not size:
+        return None
+    if node.start:
+        plan = slices.skip(plan, node.start * size)
+    if node.count is not None:
+        plan = slices.take(plan, node.count * size)
+    return _Rows(plan, size)
+
+
+@_over_rows.register
+def _zip(node: Zip, *inputs: _Rows) -> _Rows | None:
+    are_alike = len({(rows.plan.length, rows.batch_size) for rows in inputs}) == 1
+    if not (are_alike and inputs[0].batch_size):
+        return None
+    return _Rows(node.with_children(*(rows.plan for rows in inputs)), inputs[0].batch_size)
 
 
 def _records_of(batch: Batch) -> _Rows | None:
@@ -71,9 +112,9 @@ def _records_of(batch: Batch) -> _Rows | None:
 
 def _treats_each_row_alone(function: Function) -> bool:
     """Whether it only rearranges its tensors, and does arithmetic on each of their values."""
-    inputs, outputs = tf.nest.flatten(function.input_spec), tf.nest.flatten(function.output_spec)
-    if not all(type(leaf) is tf.TensorSpec for leaf in (*inputs, *outputs)):
+    if not is_plain((function.input_spec, function.output_spec)):
         return False
+    inputs = tf.nest.flatten(function.input_spec)
     graph = function.graph
     with_rows = {tensor.op for tensor in graph.inputs[: len(inputs)]}
     for op in needed_ops(graph):
@@ -81,7 +122,9 @@ def _treats_each_row_alone(function: Function) -> bool:
             return False
         if with_rows.isdisjoint(tensor.op for tensor in op.inputs):
             continue
-        if op.type not in _BY_VALUE or not all(_fits(x, op, x.op in with_rows) for x in op.inputs):
+        if op.type not in _BY_VALUE:
+            return False
+        if not all(_fits(tensor, op, tensor.op in with_rows) for tensor in op.inputs):
             return False
         with_rows.add(op)
     return all(tensor.op in with_rows for tensor in graph.outputs)
@@ -96,7 +139,7 @@ def _fits(tensor: tf.Tensor, op: tf.Operation, has_rows: bool) -> bool:
 
 
 def _mapped(records: Node, function: Function) -> Node:
-    def of_one(record: Any) -> Any:
+    def of_one(record: Element) -> Element:
         batch = [tensor[None] for tensor in tf.nest.flatten(record)]
         results = replay(function.graph, [*batch, *function.captured], keep_shapes=False)
         return tf.nest.pack_sequence_as(function.output_spec, [rows[0] for rows in results])

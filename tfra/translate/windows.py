@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfra.common.specs import is_plain, numbered_leaves
+from tfra.common.types import Element
 from tfra.compat.functions import Function, element_of, named_inputs, needed_ops
 from tfra.plan.batch import stacking
 from tfra.plan.node import Node
@@ -21,27 +24,31 @@ def batched_windows(plan: Node, function: Function) -> Node | None:
     if not (isinstance(plan, Stream) and is_step(plan, "window")):
         return None
     (records,), window = plan.inputs, plan.arguments
-    if records.is_stream or not all(type(leaf) is tf.TensorSpec for leaf in records.leaves):
+    if records.is_stream or not is_plain(records.spec):
         return None
     places = _batched_inputs(function.graph.outputs[0], function, window)
     if places is None or any(op.op_def.is_stateful for op in needed_ops(function.graph)):
         return None
     made = Windows(records, window["size"], window["stride"], stacking(records), window["shift"])
     spec = function.output_spec.element_spec
-    picked = tf.nest.pack_sequence_as(spec, places)
-    if picked == tf.nest.pack_sequence_as(made.spec, list(range(len(made.leaves)))):
+    if tf.nest.pack_sequence_as(spec, places) == numbered_leaves(made.spec):
         return made
-    return steps.map_with(made, lambda x: element_of(spec, [tf.nest.flatten(x)[n] for n in places]))
+
+    def rearranged(stacks: Element) -> Element:
+        return element_of(spec, [tf.nest.flatten(stacks)[place] for place in places])
+
+    return steps.map_with(made, rearranged)
 
 
-def _batched_inputs(dataset: tf.Tensor, function: Function, window: Any) -> list[int] | None:
+def _batched_inputs(
+    dataset: tf.Tensor, function: Function, window: Mapping[str, Any]
+) -> list[int] | None:
     """Which of the windows each tensor of its one element is a batch of."""
     op, inputs = dataset.op, named_inputs(dataset.op)
     if op.type == "Identity":
         return _batched_inputs(op.inputs[0], function, window)
     if op.type == "ZipDataset":
-        sides = [_batched_inputs(tensor, function, window) for tensor in op.inputs]
-        return None if None in sides else [place for side in sides for place in side or ()]
+        return _side_by_side([_batched_inputs(tensor, function, window) for tensor in op.inputs])
     if op.type != "BatchDatasetV2":
         return None
     size, drops = (tf.get_static_value(inputs[name]) for name in ("batch_size", "drop_remainder"))
@@ -55,10 +62,18 @@ def _batched_inputs(dataset: tf.Tensor, function: Function, window: Any) -> list
 
 def _windows_in(dataset: tf.Tensor, function: Function) -> list[int] | None:
     if dataset.op.type == "ZipDataset":
-        sides = [_windows_in(tensor, function) for tensor in dataset.op.inputs]
-        return None if None in sides else [place for side in sides for place in side or ()]
+        return _side_by_side([_windows_in(tensor, function) for tensor in dataset.op.inputs])
     arguments = function.graph.inputs[: len(function.graph.inputs) - len(function.captured)]
     return next(([n] for n, argument in enumerate(arguments) if argument is dataset), None)
+
+
+def _side_by_side(sides: list[list[int] | None]) -> list[int] | None:
+    places = []
+    for side in sides:
+        if side is None:
+            return None
+        places += side
+    return places
 
 
 def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
@@ -68,10 +83,11 @@ def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
     """
     if op.type != "Range" or op.inputs[1].op.type != "AddV2" or op.outputs[0].dtype.is_floating:
         return None
-    start, (again, span) = op.inputs[0], op.inputs[1].op.inputs
+    start = op.inputs[0]
+    base, span = op.inputs[1].op.inputs
     factors = span.op.inputs if span.op.type == "Mul" else [span]
     numbers = [tf.get_static_value(tensor) for tensor in (op.inputs[2], *factors)]
-    if any(number is None or number <= 0 for number in numbers) or not _are_equal(start, again):
+    if any(number is None or number <= 0 for number in numbers) or not _are_equal(start, base):
         return None
     step, *sizes = map(int, numbers)
     return [inputs[0] + tf.constant(np.arange(0, math.prod(sizes), step), start.dtype)]

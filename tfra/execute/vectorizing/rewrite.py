@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
 
 import tensorflow as tf
 
 from tfra.common.specs import fixed_bytes, is_fixed
+from tfra.common.types import Element
 from tfra.compat.building import batched_spec
 from tfra.compat.functions import CALLS, Function, called_graphs, needed_ops
 from tfra.execute.vectorizing.rules import RULES
@@ -42,21 +42,23 @@ def _traced_for_stacks(function: Function) -> Function:
     if function.captures_symbols:
         raise ObstacleError("it uses tensors of another graph")
 
-    def of_stacks(element: Any) -> Any:
+    def of_stacks(element: Element) -> Element:
         given = [Value(tensor, stacked=True) for tensor in tf.nest.flatten(element)]
         rows = tf.shape(given[0].tensor)[0]
         captured = [Value(tf.identity(tensor), False) for tensor in function.captured]
         results = _run(graph, given + captured, rows)
         if not is_fixed(spec):
             raise ObstacleError("its results have no fixed shape")
-        stacks = map(Call(None, results, rows).stack, range(len(results)))
-        shapes = ([None, *leaf.shape] for leaf in tf.nest.flatten(spec))
-        return tf.nest.pack_sequence_as(spec, list(map(tf.ensure_shape, stacks, shapes)))
+        stacks = [
+            tf.ensure_shape(result.stack(rows), [None, *leaf.shape])
+            for result, leaf in zip(results, tf.nest.flatten(spec), strict=True)
+        ]
+        return tf.nest.pack_sequence_as(spec, stacks)
 
     return Function.own(of_stacks, batched_spec(function.input_spec, None))
 
 
-def _run(graph: Any, arguments: list[Value], rows: tf.Tensor) -> list[Value]:
+def _run(graph: tf.Graph, arguments: list[Value], rows: tf.Tensor) -> list[Value]:
     values = {tensor.name: value for tensor, value in zip(graph.inputs, arguments, strict=True)}
     for op in needed_ops(graph):
         if op.type in ("NoOp", "Placeholder"):
@@ -73,8 +75,9 @@ def _outputs(call: Call) -> list[Value]:
     if "PyFunc" in op.type or called_graphs(op) or (op.op_def.is_stateful and op.type != "Assert"):
         raise ObstacleError(f"{op.type} is stateful or calls other code")
     arithmetic = _arithmetic(call)
-    if not any(tensor.stacked for tensor in call.inputs):
-        return [Value(x, False, arithmetic) for x in call.same_op(*(x.tensor for x in call.inputs))]
+    if not any(value.stacked for value in call.inputs):
+        results = call.same_op(*(value.tensor for value in call.inputs))
+        return [Value(result, False, arithmetic) for result in results]
     if op.type in ("Shape", "Size", "Rank"):
         shape = call.inputs[0].shape
         answer = {"Shape": shape.as_list(), "Size": shape.num_elements(), "Rank": shape.rank}
@@ -103,7 +106,7 @@ def _checked(op: tf.Operation, value: Value) -> Value:
 
 def _arithmetic(call: Call) -> str:
     """TensorFlow regroups chains such as `x * a * b` by their shapes, which changes last bits."""
-    op, operands = call.op, [tensor.arithmetic for tensor in call.inputs]
+    op, operands = call.op, [value.arithmetic for value in call.inputs]
     if not (op.outputs and op.outputs[0].dtype.is_floating):
         return ""
     if op.type in _MAY_VANISH:
@@ -116,6 +119,6 @@ def _arithmetic(call: Call) -> str:
     kind = "sum" if op.type == "Sub" and "negation" in operands else _ARITHMETIC.get(op.type, "")
     has_common_factor = kind == "sum" and set(operands) in ({"product"}, {"quotient"})
     regroups = has_common_factor or (kind in ("sum", "product") and kind in operands)
-    if regroups and any(tensor.stacked for tensor in call.inputs):
+    if regroups and any(value.stacked for value in call.inputs):
         raise ObstacleError(f"TensorFlow may regroup {op.type} with the arithmetic before it")
     return kind

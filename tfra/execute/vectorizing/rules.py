@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,8 @@ import tensorflow as tf
 from tfra.execute.vectorizing.values import Call, ObstacleError
 from tfra.native import images, library
 
-VectorizingRule = Callable[[Call], Any]
+Outputs: TypeAlias = "tf.Tensor | list[tf.Tensor]"
+VectorizingRule = Callable[[Call], Outputs]
 """Gives the op's outputs, each with a row for each record."""
 
 RULES: dict[str, VectorizingRule] = {}
@@ -40,8 +41,8 @@ def _rule(names: str) -> Callable[[VectorizingRule], VectorizingRule]:
 
 
 @_rule(ELEMENTWISE)
-def _elementwise(call: Call) -> Any:
-    if any(tensor.shape.rank is None for tensor in call.inputs):
+def _elementwise(call: Call) -> Outputs:
+    if any(value.shape.rank is None for value in call.inputs):
         raise ObstacleError(f"an argument of {call.op.type} has no known shape")
     result = call.op.outputs[0].dtype
     is_narrow = result.is_integer and result not in (tf.int32, tf.int64)
@@ -49,14 +50,14 @@ def _elementwise(call: Call) -> Any:
         raise ObstacleError(f"Cast of floats to {result.name} overflows in another way by batch")
     if call.op.type in ("Maximum", "Minimum") and result.is_floating and _zeros_may_tie(call.op):
         raise ObstacleError(f"{call.op.type} of 0.0 and -0.0 may give the other one by batch")
-    rank = max(tensor.shape.rank for tensor in call.inputs)
+    rank = max(value.shape.rank for value in call.inputs)
 
     def aligned(tensor: tf.Tensor, stacked: bool) -> tf.Tensor:
         while stacked and tensor.shape.rank <= rank:
             tensor = tf.expand_dims(tensor, 1)
         return tensor
 
-    return call.same_op(*(aligned(tensor.tensor, tensor.stacked) for tensor in call.inputs))
+    return call.same_op(*(aligned(value.tensor, value.stacked) for value in call.inputs))
 
 
 def _zeros_may_tie(op: tf.Operation) -> bool:
@@ -87,17 +88,17 @@ def _zeros_are_positive(tensor: tf.Tensor) -> bool:
 
 
 @_rule("Bitcast DecodePaddedRaw")
-def _on_the_last_axis(call: Call) -> Any:
+def _on_the_last_axis(call: Call) -> Outputs:
     return call.same_op(call.stack(0), *map(call.shared, range(1, len(call.inputs))))
 
 
 @_rule("EnsureShape")
-def _ensure_shape(call: Call) -> Any:
+def _ensure_shape(call: Call) -> Outputs:
     return tf.ensure_shape(call.stack(0), [None, *call.op.outputs[0].shape])
 
 
 @_rule("Reshape ExpandDims Squeeze")
-def _reshape(call: Call) -> Any:
+def _reshape(call: Call) -> Outputs:
     shape = call.op.outputs[0].shape
     if not shape.is_fully_defined():
         raise ObstacleError(f"the shape that {call.op.type} gives is not fixed")
@@ -105,35 +106,35 @@ def _reshape(call: Call) -> Any:
 
 
 @_rule("Transpose")
-def _transpose(call: Call) -> Any:
+def _transpose(call: Call) -> Outputs:
     return tf.transpose(call.stack(0), [0, *(call.constant(1) % call.inputs[0].shape.rank + 1)])
 
 
 @_rule("ReverseV2")
-def _reverse(call: Call) -> Any:
+def _reverse(call: Call) -> Outputs:
     return call.same_op(call.stack(0), call.axes(1))
 
 
 @_rule("All Any ArgMax ArgMin Max Min Sum")
-def _reduce(call: Call) -> Any:
+def _reduce(call: Call) -> Outputs:
     if call.inputs[0].tensor.dtype.is_floating and not call.op.type.startswith("Arg"):
         raise ObstacleError(f"{call.op.type} of floats may give other last bits by batch")
     return call.same_op(call.stack(0), call.axes(1))
 
 
 @_rule("Tile")
-def _tile(call: Call) -> Any:
+def _tile(call: Call) -> Outputs:
     return call.same_op(call.stack(0), call.led_by(1, 1))
 
 
 @_rule("Pad PadV2")
-def _pad(call: Call) -> Any:
+def _pad(call: Call) -> Outputs:
     filler = map(call.shared, range(2, len(call.inputs)))
     return call.same_op(call.stack(0), call.led_by([0, 0], 1), *filler)
 
 
 @_rule("MirrorPad")
-def _mirror_pad(call: Call) -> Any:
+def _mirror_pad(call: Call) -> Outputs:
     """The op itself refuses an empty stack."""
     stack, mode = call.stack(0), call.op.get_attr("mode").decode().lower()
     for axis, widths in enumerate(call.constant(1), 1):
@@ -144,12 +145,12 @@ def _mirror_pad(call: Call) -> Any:
 
 
 @_rule("Slice")
-def _slice(call: Call) -> Any:
+def _slice(call: Call) -> Outputs:
     return call.same_op(call.stack(0), call.led_by(0, 1), call.led_by(-1, 2))
 
 
 @_rule("StridedSlice")
-def _strided_slice(call: Call) -> Any:
+def _strided_slice(call: Call) -> Outputs:
     table, begin = call.inputs[:2]
     is_one_row = begin.shape == [1] and call.op.get_attr("shrink_axis_mask") == 1
     if is_one_row and not table.stacked:  # table[i]
@@ -164,28 +165,28 @@ def _strided_slice(call: Call) -> Any:
 
 
 @_rule("Pack Unpack")
-def _pack(call: Call) -> Any:
+def _pack(call: Call) -> Outputs:
     axis = call.op.get_attr("axis")
     return call.same_op(*map(call.stack, range(len(call.inputs))), axis=axis + (axis >= 0))
 
 
 @_rule("ConcatV2")
-def _concatenate(call: Call) -> Any:
+def _concatenate(call: Call) -> Outputs:
     return call.same_op(*map(call.stack, range(len(call.inputs) - 1)), call.axes(-1))
 
 
 @_rule("Split")
-def _split(call: Call) -> Any:
+def _split(call: Call) -> Outputs:
     return call.same_op(call.axes(0), call.stack(1))
 
 
 @_rule("SplitV")
-def _split_by_sizes(call: Call) -> Any:
+def _split_by_sizes(call: Call) -> Outputs:
     return call.same_op(call.stack(0), call.shared(1), call.axes(2))
 
 
 @_rule("GatherV2")
-def _gather(call: Call) -> Any:
+def _gather(call: Call) -> Outputs:
     table, indices, _ = call.inputs
     if call.op.get_attr("batch_dims") or (not table.stacked and call.constant(2)):
         raise ObstacleError("GatherV2 has an `axis` or `batch_dims`")
@@ -195,25 +196,26 @@ def _gather(call: Call) -> Any:
 
 
 @_rule("OneHot")
-def _one_hot(call: Call) -> Any:
+def _one_hot(call: Call) -> Outputs:
     axis = call.op.get_attr("axis")
     return call.same_op(call.stack(0), *map(call.shared, (1, 2, 3)), axis=axis + (axis >= 0))
 
 
 @_rule("ResizeBilinear ResizeNearestNeighbor")
-def _resize(call: Call) -> Any:
+def _resize(call: Call) -> Outputs:
     count, *image = call.inputs[0].shape
-    (resized,) = call.same_op(
-        tf.reshape(call.stack(0), [call.rows * count, *image]), call.shared(1)
-    )
+    all_images = tf.reshape(call.stack(0), [call.rows * count, *image])
+    (resized,) = call.same_op(all_images, call.shared(1))
     return tf.reshape(resized, [call.rows, count, *call.constant(1), image[-1]])
 
 
 @_rule("ParseExampleV2")
-def _parse_example(call: Call) -> Any:
+def _parse_example(call: Call) -> Outputs:
     shapes = map(tf.TensorShape, call.op.get_attr("dense_shapes"))
     is_dense = len(call.op.outputs) == len(call.op.get_attr("Tdense"))
-    if call.inputs[0].shape.rank or not (is_dense and all(s.is_fully_defined() for s in shapes)):
+    if call.inputs[0].shape.rank or not (
+        is_dense and all(shape.is_fully_defined() for shape in shapes)
+    ):
         raise ObstacleError("ParseExampleV2 has a feature whose length varies")
     names = call.shared(1)  # for messages: none, or one for each record
     if names.shape.rank == 0:
@@ -222,7 +224,7 @@ def _parse_example(call: Call) -> Any:
 
 
 @_rule("DecodeRaw")
-def _decode_raw(call: Call) -> Any:
+def _decode_raw(call: Call) -> Outputs:
     """A stack fails if its lengths differ, so a record of another length must fail alone too."""
     size = None if call.inputs[0].shape.rank else _size_demanded_of(call.op.outputs[0])
     if size is None:
@@ -236,28 +238,31 @@ def _size_demanded_of(tensor: tf.Tensor) -> int | None:
     users = tensor.consumers()
     if len(users) != 1 or not users[0].outputs:
         return None
-    others = (operand for operand in users[0].inputs if operand is not tensor)
-    keeps_size = users[0].type in ("Reshape", "EnsureShape") or (
-        RULES.get(users[0].type) is _elementwise and all(x.shape.rank == 0 for x in others)
-    )
-    return _size_demanded_of(users[0].outputs[0]) if keeps_size else None
+    (user,) = users
+    others = [operand for operand in user.inputs if operand is not tensor]
+    are_scalars = all(operand.shape.rank == 0 for operand in others)
+    if user.type in ("Reshape", "EnsureShape") or (
+        RULES.get(user.type) is _elementwise and are_scalars
+    ):
+        return _size_demanded_of(user.outputs[0])
+    return None
 
 
 @_rule("Assert")
-def _assert(call: Call) -> Any:
-    condition, *data = (tensor.tensor for tensor in call.inputs)
+def _assert(call: Call) -> Outputs:
+    condition, *data = (value.tensor for value in call.inputs)
     return call.same_op(tf.reduce_all(condition), *data)
 
 
 @_rule("Substr")
-def _substring(call: Call) -> Any:
+def _substring(call: Call) -> Outputs:
     if any(value.shape.rank != 0 for value in call.inputs[1:]):
         raise ObstacleError("Substr has several positions")
     return call.same_op(call.stack(0), call.shared(1), call.shared(2))
 
 
 @_rule("ReadFile")
-def _read_file(call: Call) -> Any:
+def _read_file(call: Call) -> Outputs:
     if not library.load():
         raise ObstacleError("ReadFile needs tfra's compiled op")
     names = call.stack(0)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from tfra.common.types import Integers
 from tfra.compat.functions import copy_of
 
 
@@ -23,6 +24,12 @@ class Value(NamedTuple):
         """For one record."""
         return self.tensor.shape[1:] if self.stacked else self.tensor.shape
 
+    def stack(self, rows: tf.Tensor) -> tf.Tensor:
+        """With a row for each record, even if they share it."""
+        if self.stacked:
+            return self.tensor
+        return tf.broadcast_to(self.tensor, tf.concat([[rows], tf.shape(self.tensor)], 0))
+
 
 class Call(NamedTuple):
     """An op of the user's function, with its inputs in the new one."""
@@ -31,29 +38,25 @@ class Call(NamedTuple):
     inputs: list[Value]
     rows: tf.Tensor
 
-    def same_op(self, *inputs: Any, **attributes: int) -> list[tf.Tensor]:
+    def same_op(self, *inputs: tf.Tensor, **attributes: int) -> list[tf.Tensor]:
         """The same op on other inputs."""
         numbers = {name: tf.compat.v1.AttrValue(i=value) for name, value in attributes.items()}
         return list(copy_of(self.op, inputs, **numbers).outputs)
 
     def stack(self, number: int) -> tf.Tensor:
-        """An input with a row for each record, even if they share it."""
-        tensor, stacked, _ = self.inputs[number]
-        if stacked:
-            return tensor
-        return tf.broadcast_to(tensor, tf.concat([[self.rows], tf.shape(tensor)], 0))
+        return self.inputs[number].stack(self.rows)
 
     def shared(self, number: int) -> tf.Tensor:
         if self.inputs[number].stacked:
             raise ObstacleError(f"an argument of {self.op.type} differs from record to record")
         return self.inputs[number].tensor
 
-    def constant(self, number: int) -> Any:
+    def constant(self, number: int) -> Integers:
         if (value := tf.get_static_value(self.shared(number))) is None:
             raise ObstacleError(f"an argument of {self.op.type} is not a constant")
         return value
 
-    def led_by(self, first: Any, number: int) -> tf.Tensor:
+    def led_by(self, first: int | list[int], number: int) -> tf.Tensor:
         """An input that has an entry for each axis, with `first` for the records' own."""
         rest = self.shared(number)
         return tf.concat([[tf.cast(first, rest.dtype)], rest], 0)

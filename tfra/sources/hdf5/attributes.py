@@ -74,12 +74,12 @@ def packed_attribute(type_: ColumnType, values: list[np.ndarray]) -> np.ndarray 
 
 
 def attribute_values(
-    packed: np.ndarray | Strings, type_: ColumnType, count: int, shapes: Any
+    packed: np.ndarray | Strings, type_: ColumnType, count: int, shapes: np.ndarray | None
 ) -> np.ndarray:
     """A value for each of `count` groups, in the form of the type's `empty`."""
     if isinstance(packed, Strings):
         packed = np.array([packed[at] for at in range(len(packed))], object)
-    if not type_.varies:
+    if shapes is None:
         return packed.reshape(count, *type_.shape)
     pieces = np.split(packed, shapes.prod(axis=1).cumsum()[:-1])
     return np.fromiter(map(np.reshape, pieces, shapes), object, count)

@@ -30,7 +30,7 @@ from tfra.storage.files import DataFile, absolute
 
 
 @dataclasses.dataclass
-class _Growing:
+class _ColumnBuilder:
     column: IndexedColumn
     segments: array.array[int] = dataclasses.field(default_factory=lambda: array.array("q"))
     attributes: list[np.ndarray] = dataclasses.field(default_factory=list)
@@ -67,7 +67,7 @@ class IndexBuilder:
         self._linked: dict[str, int] = {}
         self._needs: list[set[int]] = [set() for _ in files]
         self._homes: dict[tuple[int, bytes], _Home] = {}
-        self._columns: dict[tuple[int, tuple[str, ...]], _Growing] = {}
+        self._columns: dict[tuple[int, tuple[str, ...]], _ColumnBuilder] = {}
         self._subfields: dict[int, tuple[set[tuple[str, ...]], str]] = {}
         self._firsts: dict[int, IndexedColumn] = {}
         self._join_check = joining.JoinCheck()
@@ -129,20 +129,18 @@ class IndexBuilder:
                 f"its frame has other columns than {known.column.first_seen}. Store them alike, or "
                 "make a dataset of each and `concatenate` those"
             )
-        places = [
-            (growing.column.place, growing.column.asked) for growing in self._columns.values()
-        ]
-        reader = next(
-            (n for n, (place, _) in enumerate(places) if place == found.place), len(places)
-        )
-        if reader == len(places) or places[reader][1] == asked:
+        columns = [growing.column for growing in self._columns.values()]
+        places = [column.place for column in columns]
+        reader = places.index(found.place) if found.place in places else len(columns)
+        if reader == len(columns) or columns[reader].asked == asked:
             self.add_dataset(number, asked, found.place, stored, is_picked=True)
         else:
-            first = list(self._columns.values())[reader].column
+            first = columns[reader]
             label = self.query.names[asked]
             self._merged(IndexedColumn(asked, (), label, found.place, first.type, first.first_seen))
         column = self._columns[asked, ()].column
-        if column.picked not in (None, picked := (reader, *found.pick)):
+        picked = (reader, *found.pick)
+        if column.picked not in (None, picked):
             raise UnsupportedError(
                 f"it lies elsewhere than in {column.first_seen}. Store them alike, or make a "
                 "dataset of each and `concatenate` those"
@@ -194,7 +192,7 @@ class IndexBuilder:
                 Segment(stored.length, home.number, form_number, start, home.user_block)
             )
 
-    def _subfields_of(self, asked: int, dtype: np.dtype[Any], where: str) -> list[tuple[str, ...]]:
+    def _subfields_of(self, asked: int, dtype: np.dtype, where: str) -> list[tuple[str, ...]]:
         """They must be the same in every file."""
         subfields = field_paths(dtype)
         known, first_seen = self._subfields.setdefault(asked, (set(subfields), where))
@@ -208,7 +206,7 @@ class IndexBuilder:
             value, stored.record_shape + dims, label in self.query.as_bytes
         )
 
-    def _joined(self, new: IndexedColumn, stored: StoredDataset, is_picked: bool) -> _Growing:
+    def _joined(self, new: IndexedColumn, stored: StoredDataset, is_picked: bool) -> _ColumnBuilder:
         """The column that it goes on from, if the two mean the same."""
         is_dense, holds_numbers = new.width is None, new.type.kind == "numbers"
         categories = joining.categories_of(stored.dataset, new.place.field) if is_dense else None
@@ -232,9 +230,12 @@ class IndexBuilder:
         column.is_turned = stored.axis != self.query.axis % len(stored.shape)
         _count_costs(column, stored)
 
-    def add_attribute(self, number: int, asked: int, place: Place, owner: Any, given: Any) -> None:
+    def add_attribute(
+        self, number: int, asked: int, place: Place, owner: h5py.HLObject, given: object
+    ) -> None:
         label = self.query.names[asked]
-        value = attributes.with_default(given, default := self.defaults.get(label))
+        default = self.defaults.get(label)
+        value = attributes.with_default(given, default)
         type_, where = attributes.attribute_type(value), self._where(number, owner)
         known = self._columns.get((asked, ()))
         if known and known.column.type.kind == type_.kind == "numbers":
@@ -272,20 +273,20 @@ class IndexBuilder:
                 rows = np.frombuffer(growing.segments, np.int64)
                 segments[number] = rows.reshape(-1, len(Segment._fields))
         return HDF5Index(
-            self.stamps,
-            self.lengths,
-            [sorted(needed) for needed in self._needs],
-            [growing.column for growing in self._columns.values()],
-            list(self._formats),
-            np.concatenate(self._tables),
-            segments,
-            values,
-            shapes,
-            row_starts,
-            np.frombuffer(self._group_starts, np.int64),
-            self.is_whole,
-            Strings.of(self._names),
-            Strings.of(self._captures),
+            stamps=self.stamps,
+            lengths=self.lengths,
+            needs=[sorted(needed) for needed in self._needs],
+            columns=[growing.column for growing in self._columns.values()],
+            formats=list(self._formats),
+            tables=np.concatenate(self._tables),
+            segments=segments,
+            attributes=values,
+            shapes=shapes,
+            row_starts=row_starts,
+            group_starts=np.frombuffer(self._group_starts, np.int64),
+            is_whole=self.is_whole,
+            names=Strings.of(self._names),
+            captures=Strings.of(self._captures),
         )
 
     def _compare(
@@ -338,12 +339,12 @@ class IndexBuilder:
         if packing:
             column.packings.append((len(self._group_starts) - 1, packing))
 
-    def _merged(self, new: IndexedColumn) -> _Growing:
-        growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _Growing(new))
+    def _merged(self, new: IndexedColumn) -> _ColumnBuilder:
+        growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _ColumnBuilder(new))
         column, first = growing.column, self._firsts.setdefault(new.asked, new)
-        if (first.is_attribute, first.width) != (new.is_attribute, new.width) or (
-            column.place != new.place and not new.is_attribute
-        ):
+        is_of_its_kind = (first.is_attribute, first.width) == (new.is_attribute, new.width)
+        is_in_its_place = new.is_attribute or column.place == new.place
+        if not (is_of_its_kind and is_in_its_place):
             raise UnsupportedError(
                 f"it is stored in another way than {first.first_seen}. Store them alike, "
                 "or make a dataset of each and `concatenate` those"
@@ -370,10 +371,10 @@ class IndexBuilder:
         self._table_words += stored.table.size
         return self._table_words - stored.table.size
 
-    def _where(self, number: int, node: Any) -> str:
+    def _where(self, number: int, node: h5py.HLObject) -> str:
         return f'"{names.path_of(node)}" of {self.files[number].name}'
 
-    def _home(self, number: int, node: Any) -> _Home:
+    def _home(self, number: int, node: h5py.HLObject) -> _Home:
         key = (number, h5py.h5f.get_name(node.id))
         if key not in self._homes:
             creation = node.file.id.get_create_plist()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -10,12 +10,12 @@ import numpy as np
 from tfra.sources.columns import UnsupportedError
 
 
-def has(node: Any, attribute: str) -> bool:
+def has(node: h5py.HLObject, attribute: str) -> bool:
     """Several times faster than `in node.attrs`, and a file may hold millions of records."""
     return h5py.h5a.exists(node.id, attribute.encode(errors="surrogateescape"))
 
 
-def text_of(node: Any, attribute: str) -> str:
+def text_of(node: h5py.HLObject, attribute: str) -> str:
     """Empty if there is no such attribute, or if it is no text."""
     value = node.attrs[attribute] if has(node, attribute) else None
     if isinstance(value, bytes):
@@ -26,7 +26,7 @@ def text_of(node: Any, attribute: str) -> str:
 # Single cells
 
 
-def sparse_shape(node: Any) -> tuple[int, int] | None:
+def sparse_shape(node: h5py.HLObject) -> tuple[int, int] | None:
     """None unless it is a group that holds a sparse matrix."""
     if not isinstance(node, h5py.Group):
         return None
@@ -45,7 +45,7 @@ def sparse_shape(node: Any) -> tuple[int, int] | None:
     return _checked_shape(rows, width)
 
 
-def _checked_shape(rows: Any, width: Any) -> tuple[int, int]:
+def _checked_shape(rows: int, width: int) -> tuple[int, int]:
     if rows < 0 or width < 0:
         raise UnsupportedError(f"its sparse matrix has the shape ({rows}, {width}): it is damaged")
     return int(rows), int(width)
@@ -71,12 +71,12 @@ def is_about_cells(dataset: h5py.Dataset) -> bool:
     return h5py.h5i.get_name(dataset.id).startswith(b"/col_attrs/") and is_loom(dataset.file)
 
 
-def is_nullable(node: Any) -> bool:
+def is_nullable(node: h5py.HLObject) -> bool:
     """It holds `values` and a `mask`, which is true where they are missing."""
     return isinstance(node, h5py.Group) and text_of(node, "encoding-type").startswith("nullable-")
 
 
-def is_categorical(node: Any) -> bool:
+def is_categorical(node: h5py.HLObject) -> bool:
     return isinstance(node, h5py.Group) and text_of(node, "encoding-type") == "categorical"
 
 
@@ -103,7 +103,7 @@ class FrameColumn(NamedTuple):
     dtype: str | None = None  # unless the stored values will do as they are
 
 
-def is_frame(node: Any) -> bool:
+def is_frame(node: h5py.HLObject) -> bool:
     return isinstance(node, h5py.Group) and bool(text_of(node, "pandas_type"))
 
 
@@ -111,23 +111,16 @@ def frame_columns(frame: h5py.Group) -> dict[str, FrameColumn | str]:
     """By name. Text stands for one that cannot be read, and says why."""
     if "table" in frame:
         table = frame["table"]
-        return {
-            name: FrameColumn(
-                "table",
-                (name,),
-                None,
-                "bool" if text_of(table, f"{name}_dtype") == "bool" else None,
-            )
-            for name in table.dtype.names
-            if not name.startswith("values_block_")
-        }
+        names = [name for name in table.dtype.names if not name.startswith("values_block_")]
+        return {name: _table_column(table, name) for name in names}
     if "values" in frame:
         return {"values": _fixed_column(frame, "values", None)}
     columns: dict[str, FrameColumn | str] = {}
     for block in range(int(frame.attrs.get("nblocks", 0))):
         items = frame.get(f"block{block}_items")
-        is_plain = isinstance(items, h5py.Dataset) and not items.dtype.hasobject
-        for place, item in enumerate(items[...].tolist() if is_plain else ()):
+        if not isinstance(items, h5py.Dataset) or items.dtype.hasobject:
+            continue
+        for place, item in enumerate(items[...].tolist()):
             name = item.decode(errors="replace") if isinstance(item, bytes) else str(item)
             columns[name] = _fixed_column(frame, f"block{block}_values", place)
     return columns
@@ -137,6 +130,11 @@ def pickled_blocks(frame: h5py.Group) -> list[str]:
     """Those of a table whose columns have their names only in a pickle."""
     fields = frame["table"].dtype.names if "table" in frame else ()
     return [f"table/{name}" for name in fields if name.startswith("values_block_")]
+
+
+def _table_column(table: h5py.Dataset, name: str) -> FrameColumn:
+    is_bool = text_of(table, f"{name}_dtype") == "bool"
+    return FrameColumn("table", (name,), dtype="bool" if is_bool else None)
 
 
 def _fixed_column(frame: h5py.Group, name: str, place: int | None) -> FrameColumn | str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import io
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -40,7 +40,7 @@ class StoredField(NamedTuple):
     swap_bytes: int
 
 
-def numpy_type(dataset: h5py.Dataset) -> np.dtype[Any]:
+def numpy_type(dataset: h5py.Dataset) -> np.dtype:
     try:
         return dataset.dtype
     except (TypeError, ValueError) as error:
@@ -51,7 +51,7 @@ def numpy_type(dataset: h5py.Dataset) -> np.dtype[Any]:
         ) from None
 
 
-def field_type(dtype: np.dtype[Any], field: Sequence[str]) -> tuple[np.dtype[Any], tuple[int, ...]]:
+def field_type(dtype: np.dtype, field: Sequence[str]) -> tuple[np.dtype, tuple[int, ...]]:
     """The type of a field's values, and the dimensions that array types add to them."""
     shape: tuple[int, ...] = ()
     for name in (*field, None):
@@ -62,7 +62,7 @@ def field_type(dtype: np.dtype[Any], field: Sequence[str]) -> tuple[np.dtype[Any
     return dtype, shape
 
 
-def column_type(value: np.dtype[Any], shape: tuple[int, ...], as_bytes: bool) -> ColumnType:
+def column_type(value: np.dtype, shape: tuple[int, ...], as_bytes: bool) -> ColumnType:
     if h5py.check_string_dtype(value) or value.kind in "SUV":
         return ColumnType("strings", "string", shape)
     inner = h5py.check_vlen_dtype(value)
@@ -113,7 +113,7 @@ def holds_pytables_bools(stored: h5t.TypeID) -> bool:
 
 
 def stored_field(
-    item: h5t.TypeID, field: Sequence[str], value: np.dtype[Any], column: ColumnType
+    item: h5t.TypeID, field: Sequence[str], value: np.dtype, column: ColumnType
 ) -> StoredField:
     stored, offset = item, 0
     for name in field:
@@ -144,7 +144,7 @@ def stored_field(
     return StoredField(*place, Encoding.NUMBER, value.itemsize, value.itemsize, swap_bytes(value))
 
 
-def _require_same_numbers(stored: h5t.TypeID, dtype: np.dtype[Any]) -> None:
+def _require_same_numbers(stored: h5t.TypeID, dtype: np.dtype) -> None:
     """NumPy's type can hide the stored one, such as bfloat16 or a 12-bit integer."""
     if isinstance(stored, h5t.TypeEnumID):
         stored = stored.get_super()
@@ -162,9 +162,8 @@ def _require_same_numbers(stored: h5t.TypeID, dtype: np.dtype[Any]) -> None:
 
 def _size_on_disk(stored: h5t.TypeID) -> int:
     """HDF5 describes types as they are in memory, where a variable-length string is a pointer."""
-    if isinstance(stored, h5t.TypeVlenID) or (
-        isinstance(stored, h5t.TypeStringID) and stored.is_variable_str()
-    ):
+    is_heap_text = isinstance(stored, h5t.TypeStringID) and stored.is_variable_str()
+    if is_heap_text or isinstance(stored, h5t.TypeVlenID):
         return _HEAP_REFERENCE_BYTES
     if isinstance(stored, h5t.TypeArrayID):
         inner = stored.get_super()
@@ -179,9 +178,8 @@ def _size_on_disk(stored: h5t.TypeID) -> int:
 def _offset_on_disk(compound: h5t.TypeCompoundID, member: int) -> int:
     offset = compound.get_member_offset(member)
     members = range(compound.get_nmembers())
-    return offset + sum(
-        _growth(compound, i) for i in members if compound.get_member_offset(i) < offset
-    )
+    earlier = [other for other in members if compound.get_member_offset(other) < offset]
+    return offset + sum(_growth(compound, other) for other in earlier)
 
 
 def _growth(compound: h5t.TypeCompoundID, member: int) -> int:

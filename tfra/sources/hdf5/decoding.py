@@ -5,15 +5,25 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfra.common.lookup import Lookup
-from tfra.sources.backends import Backend, python_backend
+from tfra.common.types import Array
+from tfra.sources.backends import Backend, Read, python_backend
 from tfra.sources.columns import Packing
-from tfra.sources.decoders import Decoder, Densify, Mask, Pick, Renumber, Unpack, group_of, look_up
+from tfra.sources.decoders import (
+    Decoder,
+    Densify,
+    Mask,
+    Pick,
+    Renumber,
+    Unpack,
+    group_of,
+    look_up,
+    module_of,
+)
 from tfra.sources.hdf5.attributes import attribute_values
 from tfra.sources.hdf5.query import HDF5Index
 
@@ -49,7 +59,7 @@ def attribute_backend(index: HDF5Index, number: int) -> Backend:
     return Backend(HELD, [number], read, read)
 
 
-def _attributes_at(values: Lookup, starts: Lookup, indices: Any) -> list[Any]:
+def _attributes_at(values: Lookup, starts: Lookup, indices: Array) -> list[Array]:
     return [look_up(values, group_of(starts, indices))]
 
 
@@ -57,25 +67,32 @@ def by_sparse_rows(vectors: Backend, row_starts: np.ndarray) -> Backend:
     """From a backend of runs of a matrix's two vectors, one of its rows."""
     starts = Lookup(row_starts)
 
-    def runs(indices: Any) -> Any:
-        arithmetic, first = tf if tf.is_tensor(indices) else np, look_up(starts, indices)
-        return arithmetic.reshape(
-            arithmetic.stack([first, look_up(starts, indices + 1) - first], 1), [-1]
-        )
+    def runs(indices: Array) -> Array:
+        """The start and the length of each, by turns."""
+        module = module_of(indices)
+        first = look_up(starts, indices)
+        lengths = look_up(starts, indices + 1) - first
+        return module.reshape(module.stack([first, lengths], 1), [-1])
 
-    def reading(read: Callable[..., Any], indices: Any, **options: Any) -> list[Any]:
-        values, columns = read(pairs := runs(indices), **options)
-        flat = tf.reshape if tf.is_tensor(indices) else np.reshape
-        return [flat(values, [-1]), pairs[1::2], flat(columns, [-1]), pairs[1::2]]
+    def reading(read: Read, indices: Array, **options: int) -> list[Array]:
+        pairs = runs(indices)
+        values, columns = read(pairs, **options)
+        reshape = module_of(indices).reshape
+        lengths = pairs[1::2]
+        return [reshape(values, [-1]), lengths, reshape(columns, [-1]), lengths]
 
-    def ahead(read_ahead: Callable[..., Any], indices: tf.Tensor, **options: Any) -> tf.Tensor:
+    def ahead(
+        read_ahead: Callable[..., tf.Tensor], indices: tf.Tensor, **options: int
+    ) -> tf.Tensor:
         with tf.control_dependencies([read_ahead(runs(indices), **options)]):
             return tf.identity(indices)
 
-    ways = dict.fromkeys(["read", "read_tensors", "read_in_bulk"], reading)
-    changes: Any = {
-        name: functools.partial(wrap, getattr(vectors, name))
-        for name, wrap in (ways | dict.fromkeys(["read_ahead", "decode_ahead"], ahead)).items()
-        if getattr(vectors, name)
-    }
-    return dataclasses.replace(vectors, keeps_a_core_busy=True, **changes)
+    return dataclasses.replace(
+        vectors,
+        read=functools.partial(reading, vectors.read),
+        read_tensors=functools.partial(reading, vectors.read_tensors),
+        read_in_bulk=vectors.read_in_bulk and functools.partial(reading, vectors.read_in_bulk),
+        read_ahead=vectors.read_ahead and functools.partial(ahead, vectors.read_ahead),
+        decode_ahead=vectors.decode_ahead and functools.partial(ahead, vectors.decode_ahead),
+        keeps_a_core_busy=True,
+    )

@@ -7,6 +7,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from types import EllipsisType
 from typing import Any
 
 import h5py
@@ -44,12 +45,12 @@ class PythonBackend:
     def parts(self, n: int, records: np.ndarray, boxes: list[Box]) -> list[Any]:
         parts: list[Any] = [None] * len(records)
 
-        def read(visit: _Visit, group: int, rows: np.ndarray, which: np.ndarray) -> None:
+        def read(file: _OpenFile, group: int, rows: np.ndarray, which: np.ndarray) -> None:
             column = self._column_in(n, group)
-            shape = visit.record_shape(column, self._index.is_whole)
+            shape = file.record_shape(column, self._index.is_whole)
             for at, row in zip(which, rows.tolist(), strict=True):
                 box = boxes[at](shape)
-                parts[at] = visit.box(column, None if self._index.is_whole else row, box)
+                parts[at] = file.box(column, None if self._index.is_whole else row, box)
 
         self._each_group(records, read)
         return parts
@@ -58,8 +59,8 @@ class PythonBackend:
         """Of the records of each group."""
         shapes: list[Sequence[int]] = []
 
-        def note(visit: _Visit, group: int, *_: np.ndarray) -> None:
-            shapes.append(visit.record_shape(self._column_in(n, group), self._index.is_whole))
+        def note(file: _OpenFile, group: int, *_: np.ndarray) -> None:
+            shapes.append(file.record_shape(self._column_in(n, group), self._index.is_whole))
 
         self._each_group(self._index.group_starts[:-1], note)
         return shapes
@@ -67,11 +68,11 @@ class PythonBackend:
     def _each_group(self, indices: np.ndarray, use: Callable[..., None]) -> None:
         """`use` gets its file, its number, the rows wanted, and their places in `indices`."""
         for number, in_file, _ in by_file(indices, self._starts):
-            with _Visit(self._files[number], self._axis) as visit:
+            with _OpenFile(self._files[number], self._axis) as file:
                 for stamp in (number, *self._index.needs[number]):
-                    visit.enter_context(self._index.stamps[stamp].unchanged())
+                    file.enter_context(self._index.stamps[stamp].unchanged())
                 for group, among, rows in by_file(indices[in_file], self._index.group_starts):
-                    use(visit, group, rows, in_file[among])
+                    use(file, group, rows, in_file[among])
 
     def _column_in(self, n: int, group: int) -> IndexedColumn:
         column = self._columns[n]
@@ -83,41 +84,46 @@ class PythonBackend:
     def _read_group(
         self,
         stacks: dict[int, np.ndarray],
-        visit: _Visit,
+        file: _OpenFile,
         group: int,
         rows: np.ndarray,
         which: np.ndarray,
     ) -> None:
         for n, column in self._columns.items():
-            records = self._read(visit, n, group, rows)
+            records = self._read(file, n, group, rows)
             if column.type.varies or isinstance(records, list):
-                is_one = column.type.varies or column.width is not None
+                are_objects = column.type.varies or column.width is not None
                 for at, record in zip(which, records, strict=True):
-                    stacks[n][at if is_one else slice(at, at + 1)] = record
+                    stacks[n][at if are_objects else slice(at, at + 1)] = record
             elif len(which) == len(stacks[n]) and stacks[n].dtype == records.dtype:
                 stacks[n] = records
             else:
                 stacks[n][which] = records
 
-    def _read(self, visit: _Visit, n: int, number: int, rows: np.ndarray) -> Any:
+    def _read(
+        self, file: _OpenFile, n: int, number: int, rows: np.ndarray
+    ) -> np.ndarray | list[np.ndarray]:
         """`number` is the group's."""
         column, index = self._column_in(n, number), self._index
         first, stop = index.group_starts[number : number + 2]
         if index.is_whole:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
-            return [visit.part(column, ..., row)] * len(rows)
+            return [file.part(column, ..., row)] * len(rows)
         if column.width is not None:
             data_column = n - 1 if column.subfield[0] == "indices" else n
             starts = index.row_starts[data_column][first:]
-            return [visit.part(column, slice(*starts[r : r + 2] - starts[0]), r) for r in rows]
+            return [
+                file.part(column, slice(*starts[row : row + 2] - starts[0]), row) for row in rows
+            ]
         if (column.type.fixed_bytes or 0) * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
             plain = self._plain(n, number, rows)
         else:
             if (n, number) not in self._kept:
                 everything = np.arange(stop - first)
                 self._kept[n, number] = self._plain(n, number, everything)
-            plain = kept if (kept := self._kept[n, number]) is None else kept[rows]
-        return visit.rows(column, rows) if plain is None else plain
+            kept = self._kept[n, number]
+            plain = None if kept is None else kept[rows]
+        return file.rows(column, rows) if plain is None else plain
 
     def _plain(self, n: int, number: int, rows: np.ndarray) -> np.ndarray | None:
         """Numbers that lie in whole records need no h5py, and come several times faster."""
@@ -142,7 +148,7 @@ class PythonBackend:
         return read_ranges(stamp.path, offsets, size).view(dtype).reshape(len(rows), *form.record)
 
 
-class _Visit(ExitStack):
+class _OpenFile(ExitStack):
     """What one batch reads from one file through h5py, which opens it only if it must."""
 
     def __init__(self, data: DataFile, axis: int) -> None:
@@ -168,7 +174,7 @@ class _Visit(ExitStack):
             self._read[path] = np.concatenate(pieces, dtype=pieces[0].dtype)[back]
         return _values(column, self._read[path])
 
-    def part(self, column: IndexedColumn, selection: Any, row: int) -> np.ndarray:
+    def part(self, column: IndexedColumn, selection: slice | EllipsisType, row: int) -> np.ndarray:
         def read(_: object) -> np.ndarray:
             dataset = self._file[names.encoded(column.place.path)]
             if column.is_padded:
@@ -221,7 +227,7 @@ class _Visit(ExitStack):
 
 
 def _pieces(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """HDF5 route every chunk between a selection's ends, so no piece skips over a chunk."""
+    """HDF5 visits every chunk between a selection's ends, so no piece skips over a chunk."""
     if dataset.is_virtual or not dataset.size:  # HDF5 mishandles lists of rows in these
         steps = np.diff(rows)
     else:

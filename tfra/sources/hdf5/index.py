@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import h5py
 from natsort import natsorted
@@ -105,7 +106,8 @@ def _add_file(
         for captures, name in matches.items():
             own = dict(plain)
             for pattern, place in places.items():
-                with _blaming(data, path := place.filled(captures).path):
+                path = place.filled(captures).path
+                with _blaming(data, path):
                     own[pattern] = Found(place, file[names.encoded(path)])
             _add_group(builder, number, file, own, name, captures, even_if_empty)
             bar.update()
@@ -145,7 +147,8 @@ def _matches(
                 f'"{lacking[0]}". Every record needs every column{cure}. {names.contents(file)}'
             )
     ordered: list[Captures] = natsorted(sorted(records), key=records.__getitem__)
-    return {name: place for name, (place, _) in found.items()}, {s: records[s] for s in ordered}
+    places = {name: place for name, (place, _) in found.items()}
+    return places, {captures: records[captures] for captures in ordered}
 
 
 def _is_attribute(found: Found) -> bool:
@@ -165,46 +168,71 @@ def _add_group(
     captures: Captures = (),
     even_if_empty: bool = False,
 ) -> None:
-    data, axis = builder.files[number], builder.query.axis
-    stored: dict[str, StoredDataset] = {}  # by path
-    shapes: dict[str, tuple[int, tuple[int, ...]]] = {}  # each after its length
+    data = builder.files[number]
     labels = {pattern: _label(pattern, found, captures) for pattern, found in columns.items()}
+    stored: dict[str, StoredDataset] = {}  # by path
+    sizes: dict[str, _Size] = {}
     for column, found in columns.items():
         with _blaming(data, labels[column]):
-            if builder.query.decode and found.place.attribute is None:
-                _require_values(found.node)
-            is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
-            if _is_attribute(found) and not is_own_record:
-                continue
-            path = found.place.path
-            if isinstance(found.node, h5py.Group):
-                if axis or builder.is_whole:
-                    raise UnsupportedError("a sparse or nullable column is read only row by row")
-                shape = conventions.sparse_shape(found.node) or found.node["values"].shape
-                shapes[path] = shape[0], shape
-            elif path not in stored:
-                stored[path] = _stored(found.node, None if builder.is_whole else axis)
-                shapes[path] = stored[path].length, stored[path].shape
+            if size := _size_of(builder, column, found, stored):
+                sizes[found.place.path] = size
     if not builder.is_whole:
         _require_cells_with_cells(stored)
-    lengths = {length for length, _ in shapes.values()} or {1}
-    if not (shapes or builder.is_whole):
         with _blaming(data, builder.query.names[0]):
-            raise UnsupportedError(
-                "it is a scalar or an attribute, so it has no records. Name a column that has, or "
-                'pass records="files"'
-            )
-    if len(lengths) > 1:
-        sizes = ", ".join(f'"{path}" has {n} {shape}' for path, (n, shape) in shapes.items())
-        raise NoSuchColumnError(
-            f"the columns differ in length along axis {axis}{f' in {name}' if name else ''}: "
-            f"{sizes}. Read them as separate datasets, or pass another `axis`."
-        )
-    if (length := lengths.pop()) or even_if_empty:
+            _require_some_rows(sizes)
+
+    length = _common_length(sizes, builder.query.axis, name)
+    if length or even_if_empty:
         for asked, column in enumerate(builder.query.names):
             with _blaming(data, labels[column]):
                 _add_column(builder, number, file, asked, columns[column], stored)
         builder.end_group(number, length, name, captures)
+
+
+class _Size(NamedTuple):
+    records: int
+    shape: tuple[int, ...]
+
+
+def _size_of(
+    builder: IndexBuilder, column: str, found: Found, stored: dict[str, StoredDataset]
+) -> _Size | None:
+    """None if its one value repeats over the records. A dataset is added to `stored`."""
+    axis = builder.query.axis
+    path = found.place.path
+    if builder.query.decode and found.place.attribute is None:
+        _require_values(found.node)
+    is_own_record = builder.is_whole and found.place.attribute is None and "*" in column
+    if _is_attribute(found) and not is_own_record:
+        return None
+    if isinstance(found.node, h5py.Group):
+        if axis or builder.is_whole:
+            raise UnsupportedError("a sparse or nullable column is read only row by row")
+        shape = conventions.sparse_shape(found.node) or found.node["values"].shape
+        return _Size(shape[0], shape)
+    if path not in stored:
+        stored[path] = _stored(found.node, None if builder.is_whole else axis)
+    return _Size(stored[path].length, stored[path].shape)
+
+
+def _require_some_rows(sizes: dict[str, _Size]) -> None:
+    if not sizes:
+        raise UnsupportedError(
+            "it is a scalar or an attribute, so it has no records. Name a column that has, or "
+            'pass records="files"'
+        )
+
+
+def _common_length(sizes: dict[str, _Size], axis: int, match: str | None) -> int:
+    lengths = {size.records for size in sizes.values()} or {1}
+    if len(lengths) == 1:
+        return lengths.pop()
+    listed = ", ".join(f'"{path}" has {size.records} {size.shape}' for path, size in sizes.items())
+    where = f" in {match}" if match else ""
+    raise NoSuchColumnError(
+        f"the columns differ in length along axis {axis}{where}: {listed}. Read them as separate "
+        "datasets, or pass another `axis`."
+    )
 
 
 def _require_cells_with_cells(stored: dict[str, StoredDataset]) -> None:

@@ -61,7 +61,7 @@ class JoinCheck:
                 raise MismatchError(f"it differs from {first_seen} in {aspect}: {difference}")
 
 
-def description_of(node: Any, field: Sequence[str], axis: int | None) -> Description:
+def description_of(node: h5py.HLObject, field: Sequence[str], axis: int | None) -> Description:
     """Of a dataset or a sparse matrix, whose records lie along `axis`. None takes it whole."""
     if isinstance(node, h5py.Group):
         return _genes(node, axis)
@@ -78,12 +78,7 @@ def grid_of(dataset: h5py.Dataset, axis: int | None) -> Description:
     """The coordinates that all of a file's records share."""
     dimensions = netcdf.dimensions_of(dataset)
     if axis is None:  # Each record has its own times.
-        own = [
-            dimension
-            for dimension in dimensions.values()
-            if " since " in text_of(dimension, "units")
-        ]
-        own += [dimension for dimension in dimensions.values() if None in dimension.maxshape]
+        own = [scale for scale in dimensions.values() if _is_time(scale) or None in scale.maxshape]
     else:
         own = [dimension for n, dimension in dimensions.items() if n == axis]
     coordinates = {
@@ -98,9 +93,13 @@ def grid_of(dataset: h5py.Dataset, axis: int | None) -> Description:
         varies = any(dimension in own for dimension in netcdf.dimensions_of(coordinate).values())
         if not (varies or coordinate == dataset or netcdf.is_bare_dimension(coordinate)):
             grid[aspect] = Labels(coordinate)
-            if " since " in text_of(coordinate, "units"):
+            if _is_time(coordinate):
                 grid |= {f"{what} in {aspect}": value for what, value in _units(coordinate).items()}
     return grid
+
+
+def _is_time(coordinate: h5py.Dataset) -> bool:
+    return " since " in text_of(coordinate, "units")
 
 
 def block_columns_of(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
@@ -199,7 +198,7 @@ def _frame_type(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
     return description
 
 
-def _genes(node: Any, axis: int | None) -> Description:
+def _genes(node: h5py.HLObject, axis: int | None) -> Description:
     aspect, path = "its genes, or their order", names.path_of(node)
     if axis != 1 and (path in ("X", "raw/X") or posixpath.dirname(path) == "layers"):
         table = node.file.get("raw/var" if path == "raw/X" else "var")
@@ -212,17 +211,18 @@ def _genes(node: Any, axis: int | None) -> Description:
         holder, places = node, ["features/id", "genes"]
     elif axis != 0 and (path == "matrix" or posixpath.dirname(path) == "layers"):  # loom
         places = ["row_attrs/Gene", "row_attrs/var_names", "row_attrs/Accession"]
-    return next(
-        ({aspect: Labels(holder[candidate])} for candidate in places if candidate in holder), {}
-    )
+    for place in places:
+        if place in holder:
+            return {aspect: Labels(holder[place])}
+    return {}
 
 
-def _anndata_labels(node: Any) -> Labels:
+def _anndata_labels(node: h5py.HLObject) -> Labels:
     """Nullable strings are kept in a group."""
     return Labels(node["values"] if isinstance(node, h5py.Group) else node)
 
 
-def _name(node: Any) -> str:
+def _name(node: h5py.HLObject) -> str:
     return posixpath.basename(names.path_of(node)) if node.name else ""
 
 

@@ -6,9 +6,10 @@ import difflib
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
+import numpy as np
 
 from tfra.sources.columns import UnsupportedError
 from tfra.sources.hdf5 import conventions, netcdf
@@ -48,7 +49,7 @@ def decoded(name: str | bytes) -> str:
     return name if isinstance(name, str) else name.decode(errors="surrogateescape")
 
 
-def path_of(node: Any) -> str:
+def path_of(node: h5py.HLObject) -> str:
     return normalized(decoded(node.name))
 
 
@@ -58,20 +59,21 @@ def is_pattern(file: h5py.File, name: str) -> bool:
 
 class Found(NamedTuple):
     place: Place
-    node: Any  # a dataset, an attribute's owner, or the group of a sparse or nullable column
+    node: (
+        h5py.HLObject
+    )  # a dataset, an attribute's owner, or the group of a sparse or nullable column
     pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
 
 
 def find(file: h5py.File, name: str) -> Found:
-    node: Any = file
+    node: h5py.HLObject = file
     parts = name.split("/") if name else []
     for depth, part in enumerate(parts):
         path, rest = "/".join(parts[:depth]), "/".join(parts[depth:])
         is_stored = _has(node, part)
         if conventions.is_frame(node):
-            if rest in conventions.frame_columns(node):
-                return _in_frame(node, path, rest)
-            if not is_stored and "@" not in rest:
+            is_a_column = rest in conventions.frame_columns(node)
+            if is_a_column or not (is_stored or "@" in rest):
                 return _in_frame(node, path, rest)
         owner = rest.rpartition("@")[0] or part
         if _has(node, netcdf.VARIABLE_PREFIX + owner.partition("/")[0]):
@@ -86,19 +88,28 @@ def find(file: h5py.File, name: str) -> Found:
         if not isinstance(node, h5py.Group):
             break
     else:
-        if conventions.sparse_shape(node) or conventions.is_nullable(node):
-            return Found(Place(name), node)
-        if conventions.is_categorical(node):
-            return find(file, f"{name}/codes")
-        example = f"{name}/*".lstrip("/")
-        raise NoSuchColumnError(
-            f'"{name}" is a group. Name a dataset in it, or make each of them a record with '
-            f'"{example}". {contents(node)}'
-        )
+        return _group_as_a_column(file, name, node)
+    return _attribute(file, name)
+
+
+def _group_as_a_column(file: h5py.File, name: str, group: h5py.Group) -> Found:
+    if conventions.sparse_shape(group) or conventions.is_nullable(group):
+        return Found(Place(name), group)
+    if conventions.is_categorical(group):
+        return find(file, f"{name}/codes")
+    example = f"{name}/*".lstrip("/")
+    raise NoSuchColumnError(
+        f'"{name}" is a group. Name a dataset in it, or make each of them a record with '
+        f'"{example}". {contents(group)}'
+    )
+
+
+def _attribute(file: h5py.File, name: str) -> Found:
     owner, at, attribute = name.rpartition("@")
-    if at and (not (owner := normalized(owner)) or encoded(owner) in file):
-        return Found(Place(owner, attribute=attribute), file[encoded(owner or "/")])
-    raise _missing(file, name)
+    owner = normalized(owner)
+    if not at or (owner and encoded(owner) not in file):
+        raise _missing(file, name)
+    return Found(Place(owner, attribute=attribute), file[encoded(owner or "/")])
 
 
 def _in_frame(frame: h5py.Group, path: str, name: str) -> Found:
@@ -131,9 +142,8 @@ def matches(
     parts = normalized(pattern).split("/")
     found, depths = {}, set()
     for node, captures, names, depth in _walk(file, parts, 0, (), ()):
-        if (has_default and attribute and not parts[depth:]) or _is_match(
-            node, parts[depth:], attribute
-        ):
+        gets_the_default = has_default and attribute and not parts[depth:]
+        if gets_the_default or _is_match(node, parts[depth:], attribute):
             found[captures] = "/".join(names)
             depths.add(depth)
     depth = min(depths, default=len(parts))
@@ -151,7 +161,7 @@ def contents(group: h5py.Group) -> str:
 
 
 def datasets_in(
-    group: h5py.Group, prefix: str = "", above: tuple[Any, ...] = ()
+    group: h5py.Group, prefix: str = "", above: tuple[h5py.Group, ...] = ()
 ) -> Iterator[tuple[str, h5py.Dataset]]:
     """By name, through links too, and lazily: a file may hold millions."""
     for name in map(decoded, group):
@@ -175,8 +185,8 @@ def is_bookkeeping(name: str, group: h5py.Group) -> bool:
 
 
 def _walk(
-    node: Any, parts: list[str], depth: int, captures: Captures, names: tuple[str, ...]
-) -> Iterator[tuple[Any, Captures, tuple[str, ...], int]]:
+    node: h5py.HLObject, parts: list[str], depth: int, captures: Captures, names: tuple[str, ...]
+) -> Iterator[tuple[h5py.HLObject, Captures, tuple[str, ...], int]]:
     if depth == len(parts) or not isinstance(node, h5py.Group):
         if not any("*" in part for part in parts[depth:]):
             yield node, captures, names, depth
@@ -202,7 +212,7 @@ def _require_unshadowed(group: h5py.Group, name: str) -> None:
         )
 
 
-def _is_match(node: Any, field: list[str], attribute: str) -> bool:
+def _is_match(node: h5py.HLObject, field: list[str], attribute: str) -> bool:
     if attribute:
         return not field and attribute in node.attrs
     return isinstance(node, h5py.Dataset) and (not field or _has_field(node, field))
@@ -212,7 +222,7 @@ def _has(group: h5py.Group, name: str) -> bool:
     return group.id.links.exists(encoded(name))
 
 
-def _opened(group: h5py.Group, name: str) -> Any:
+def _opened(group: h5py.Group, name: str) -> h5py.HLObject:
     try:
         return group[encoded(name)]
     except HDF5_ERRORS as error:
@@ -260,7 +270,7 @@ def _summary(dataset: h5py.Dataset) -> str:
         return f"{dataset.shape}"
 
 
-def type_in_words(dtype: Any) -> str:
+def type_in_words(dtype: np.dtype) -> str:
     if h5py.check_string_dtype(dtype):
         return "string"
     inner = h5py.check_vlen_dtype(dtype)

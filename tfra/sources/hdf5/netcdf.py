@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import h5py
 import numpy as np
 
@@ -14,6 +12,8 @@ VARIABLE_PREFIX = "_nc4_non_coord_"
 """Before the name of a variable that is called like a dimension, but is not its coordinate."""
 
 PACKING_ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
+
+_OTHER_SIGNS = {("i", "true"): "u", ("u", "false"): "i"}  # by the stored kind, and `_Unsigned`
 
 
 def is_bare_dimension(dataset: h5py.Dataset) -> bool:
@@ -50,7 +50,7 @@ def _length(dimension: h5py.Dataset) -> int:
     return length
 
 
-def _target(holder: h5py.Dataset, reference: Any) -> h5py.Dataset | None:
+def _target(holder: h5py.Dataset, reference: h5py.Reference) -> h5py.Dataset | None:
     """None if it leads nowhere, as it may in a dataset that was copied from another file."""
     try:
         target = h5py.h5r.dereference(reference, holder.id)
@@ -78,16 +78,15 @@ def padding(dataset: h5py.Dataset, shape: list[int]) -> np.ndarray:
 
 def packing_of(dataset: h5py.Dataset) -> Packing | None:
     """With the types that xarray gives."""
-    if not len(dataset.attrs) or (stored := dataset.dtype).kind not in "iuf":
+    if not len(dataset.attrs) or dataset.dtype.kind not in "iuf":
         return None
+    stored = dataset.dtype
     scale, offset = _factor(dataset, "scale_factor"), _factor(dataset, "add_offset")
     fill = _numbers(dataset, "_FillValue")
-    other_sign = {("i", "true"): "u", ("u", "false"): "i"}.get(
-        (stored.kind, text_of(dataset, "_Unsigned"))
-    )
+    other_sign = _OTHER_SIGNS.get((stored.kind, text_of(dataset, "_Unsigned")))
     seen = np.dtype(f"{other_sign or stored.kind}{stored.itemsize}")
     marks = [*fill.tolist(), *_numbers(dataset, "missing_value").tolist()]
-    missing = [mark for mark in marks if mark == mark]
+    missing = [mark for mark in marks if not np.isnan(mark)]
     if scale.size and offset.size:
         are_single = scale.dtype.name == offset.dtype.name == "float32"
         is_single = are_single and (seen.kind == "f" or seen.itemsize != 4)
@@ -99,17 +98,23 @@ def packing_of(dataset: h5py.Dataset) -> Packing | None:
         return Packing(seen.name, seen_as=seen.name) if other_sign else None
     dtype = np.dtype("float32" if is_single else "float64")
     missing = _as_stored(missing, stored, seen)
-    numbers = float(scale[0]) if scale.size else 1.0, float(offset[0]) if offset.size else 0.0
-    return Packing(dtype.name, *numbers, missing, seen.name if other_sign else "")
+    return Packing(
+        dtype.name,
+        scale=float(scale[0]) if scale.size else 1.0,
+        offset=float(offset[0]) if offset.size else 0.0,
+        missing=missing,
+        seen_as=seen.name if other_sign else "",
+    )
 
 
-def _as_stored(marks: list[float], stored: np.dtype[Any], seen: np.dtype[Any]) -> list[float]:
+def _as_stored(marks: list[float], stored: np.dtype, seen: np.dtype) -> list[float]:
     """CF compares them with the stored values. Those that no stored value equals are left out."""
     if stored.kind == "f":
         with np.errstate(over="ignore"):
             return [mark for mark in marks if float(stored.type(mark)) == mark]
-    least, most = min(np.iinfo(stored).min, np.iinfo(seen).min), np.iinfo(stored).max
-    fitting = [x for x in marks if least <= x <= max(most, np.iinfo(seen).max) and x == int(x)]
+    least = min(np.iinfo(stored).min, np.iinfo(seen).min)
+    most = max(np.iinfo(stored).max, np.iinfo(seen).max)
+    fitting = [mark for mark in marks if least <= mark <= most and mark == int(mark)]
     count, first = 2 ** (8 * stored.itemsize), np.iinfo(stored).min
     return [(int(mark) - first) % count + first for mark in fitting]
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Json
 from tfra.native.layout import Column, Format, Layout
 from tfra.sources.columns import ColumnType
 from tfra.sources.hdf5.names import Place
@@ -22,7 +23,7 @@ class Query(NamedTuple):
     as_bytes: Sequence[str] = ()
     variable_shape: bool = False
     records: str | None = None  # "files" or "rows"
-    defaults: Sequence[tuple[str, str, Any]] = ()  # a name, NumPy's type, and nested lists
+    defaults: Sequence[tuple[str, str, Json]] = ()  # a name, NumPy's type, and nested lists
     decode: bool = True
 
 
@@ -101,14 +102,13 @@ class HDF5Index:
 
     def layout(self, files: Sequence[DataFile], numbers: Sequence[int]) -> Layout:
         """What the compiled op needs to read the columns with these numbers."""
-        names = [file.blamed for file in files] + [
-            stamp.path for stamp in self.stamps[len(files) :]
-        ]
-        columns = [
-            Column(column.label, self.segments[n], column.type.varies, column.width is not None)
-            for n in numbers
-            for column in [self.columns[n]]
-        ]
+        names = [file.blamed for file in files]
+        names += [stamp.path for stamp in self.stamps[len(files) :]]
+        columns = []
+        for number in numbers:
+            column = self.columns[number]
+            in_runs = column.width is not None
+            columns.append(Column(column.label, self.segments[number], column.type.varies, in_runs))
         stamps = list(zip(self.stamps, names, strict=True))
         return Layout(stamps, self.formats, columns, self.tables, self.tables_on_disk)
 
@@ -161,7 +161,7 @@ class HDF5Index:
         )
 
 
-def _column_from_json(fields: dict[str, Any]) -> IndexedColumn:
+def _column_from_json(fields: dict[str, Json]) -> IndexedColumn:
     path, field, attribute = fields["place"]
     kind, dtype, shape = fields["type"]
     place, type_ = Place(path, tuple(field), attribute), ColumnType(kind, dtype, tuple(shape))

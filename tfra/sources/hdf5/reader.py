@@ -12,6 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfra.common.messages import warn
+from tfra.common.rounding import divided_up
+from tfra.common.types import Json, Nest
 from tfra.native import library
 from tfra.native.layout import Format, Storage
 from tfra.sources.access import Access, Pattern
@@ -39,7 +41,7 @@ class HDF5Reader(FileReader):
     def __init__(
         self,
         files: Sequence[DataFile],
-        columns: Any,
+        columns: Nest,
         *,
         axis: int,
         as_bytes: Sequence[str],
@@ -68,8 +70,10 @@ class HDF5Reader(FileReader):
                 f"`as_bytes` names {sorted(strays)}, which is not among the columns {names}."
             )
 
-        def numbers(name: str) -> Any:
-            own = {n: c.subfield for n, c in enumerate(found) if names[c.asked] == name}
+        def numbers(name: str) -> Nest:
+            own = {
+                n: column.subfield for n, column in enumerate(found) if names[column.asked] == name
+            }
             if sparse := own.keys() & self.index.row_starts:
                 return sparse.pop()
             return nested(list(own.values()), list(own))
@@ -97,7 +101,7 @@ class HDF5Reader(FileReader):
         starts = None if self.index.is_whole else self.index.group_starts
         return super().names()._replace(groups=self.index.names, group_starts=starts)
 
-    def state(self) -> Any:
+    def state(self) -> Json:
         places = [(column.place, column.picked) for column in self.index.columns]
         return [*super().state(), places, self._defaults, {"decode": self._decode, "version": 2}]
 
@@ -145,7 +149,7 @@ class HDF5Reader(FileReader):
         waste = first.decoded_bytes / max(1, first.useful_bytes)
         if first.width is not None:  # whose chunks count values, not rows
             values = max(1, int(self.index.row_starts[numbers[0]][-1]) // max(1, self.length))
-            size = -(-sum(column.useful_bytes for column in columns) // max(1, self.length))
+            size = divided_up(sum(column.useful_bytes for column in columns), max(1, self.length))
             rows, waste = max(1, 8 * first.chunk_rows // values), 1 + first.chunk_rows / values
             costs = {
                 "record_bytes": size,
@@ -207,19 +211,25 @@ class HDF5Reader(FileReader):
         self._backends += [attribute_backend(index, number) for number in index.attributes]
         together: dict[tuple[bool, str], list[int]] = {}
         for n, column in enumerate(index.columns):
-            if not column.is_attribute and (column.picked or [n])[0] == n:
-                sparse = "" if column.width is None else column.label
-                own = [m for m in numbers if index.columns[m].label == sparse] if sparse else [n]
-                in_python = not may_compile or any(reasons[m] for m in own)
-                together.setdefault((in_python, sparse), []).append(n)
+            is_read_by_another = column.picked is not None and column.picked[0] != n
+            if column.is_attribute or is_read_by_another:
+                continue
+            # The two vectors of a sparse matrix go the same way.
+            sparse = "" if column.width is None else column.label
+            own = (
+                [other for other in numbers if index.columns[other].label == sparse]
+                if sparse
+                else [n]
+            )
+            in_python = not may_compile or any(reasons[other] for other in own)
+            together.setdefault((in_python, sparse), []).append(n)
         self._backends += [
             self._backend(members, python) for (python, _), members in together.items()
         ]
 
     def _waste(self) -> str | None:
-        datasets = {
-            c.place.path: c for c in self.index.columns if c.useful_bytes and c.width is None
-        }.values()
+        dense = [column for column in self.index.columns if column.width is None]
+        datasets = {column.place.path: column for column in dense if column.useful_bytes}.values()
         decoded = sum(column.decoded_bytes for column in datasets)
         useful = sum(column.useful_bytes for column in datasets)
         cached = sum(column.cached_bytes for column in datasets)
@@ -236,7 +246,7 @@ class HDF5Reader(FileReader):
         )
 
 
-def _as_json(defaults: Mapping[str, Any], names: Sequence[str]) -> list[tuple[str, str, Any]]:
+def _as_json(defaults: Mapping[str, Any], names: Sequence[str]) -> list[tuple[str, str, Json]]:
     listed = []
     for name, given in sorted(defaults.items()):
         value = np.asarray(given)

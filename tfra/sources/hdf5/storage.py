@@ -7,12 +7,13 @@ import functools
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5d, h5z
 
+from tfra.common.rounding import divided_up
+from tfra.common.types import Integers
 from tfra.compat import h5py_private
 from tfra.native.layout import MAX_CHUNK_BYTES, NEVER_WRITTEN, Format, Storage
 from tfra.sources.columns import UnsupportedError
@@ -95,15 +96,18 @@ class StoredDataset:
     def other_files(self) -> list[str]:
         """The files that hold an external or virtual dataset's bytes."""
         if self.layout != h5d.VIRTUAL:
-            count = self._creation.get_external_count()
-            prefix = (
-                os.fsdecode(self.dataset.id.get_access_plist().get_efile_prefix()) if count else ""
-            )
-            names = (os.fsdecode(self._creation.get_external(i)[0]) for i in range(count))
-            return [_existing([os.path.join(prefix, name)], "external") for name in names]
+            return self._external_files()
         return sorted(
             {self._virtual_source(*source[1:3]) for source in self.dataset.virtual_sources()}
         )
+
+    def _external_files(self) -> list[str]:
+        count = self._creation.get_external_count()
+        if not count:
+            return []
+        prefix = os.fsdecode(self.dataset.id.get_access_plist().get_efile_prefix())
+        names = (os.fsdecode(self._creation.get_external(number)[0]) for number in range(count))
+        return [_existing([os.path.join(prefix, name)], "external") for name in names]
 
     def _virtual_source(self, name: str, path: str) -> str:
         """HDF5 reads a missing source as the fill value, without a word."""
@@ -144,8 +148,10 @@ class StoredDataset:
             raise UnsupportedError(
                 "a chunk claims more than 4 GiB or a wild address: it is damaged"
             )
-        cells = self._record_axis_first([c // n for c, n in zip(corners, self.chunk, strict=True)])
-        inside = np.all([c.view(np.uint64) < n for c, n in zip(cells, self._grid, strict=True)], 0)
+        steps = zip(corners, self.chunk, strict=True)
+        cells = self._record_axis_first([corner // step for corner, step in steps])
+        bounds = zip(cells, self._grid, strict=True)
+        inside = np.all([cell.view(np.uint64) < bound for cell, bound in bounds], axis=0)
         table = np.full((count, 2), [NEVER_WRITTEN, 0], np.int64)
         if count:
             numbers = np.ravel_multi_index([cell[inside] for cell in cells], self._grid)
@@ -188,7 +194,8 @@ class StoredDataset:
     ) -> Format:
         """Raises NeedsPythonError unless the compiled op can read it."""
         self._require_own_bytes()
-        shape = [0 if d == self.axis else size for d, size in enumerate(self.shape)]
+        shape = list(self.shape)
+        shape[self.axis] = 0
         if self.chunk:
             self._require_known_filters()
             self._require_true_chunk_list()
@@ -196,7 +203,9 @@ class StoredDataset:
                 raise NeedsPythonError("HDF5 before 1.14.4 misreports chunks behind a user block")
             chunk = list(self.chunk)
         else:
-            chunk = [0 if d == self.axis == 0 else max(1, n) for d, n in enumerate(self.shape)]
+            chunk = [max(1, size) for size in self.shape]
+            if self.axis == 0:
+                chunk[0] = 0
             size = self.dataset.id.get_storage_size()
             if size and size != math.prod(self.shape) * stored.item_bytes:
                 raise NeedsPythonError("its storage has another size than its type and shape need")
@@ -214,15 +223,16 @@ class StoredDataset:
     @functools.cached_property
     def _grid(self) -> list[int]:
         pairs = zip(self.shape, self.chunk or (), strict=True)
-        return self._record_axis_first([-(-size // step) for size, step in pairs])
+        return self._record_axis_first([divided_up(size, step) for size, step in pairs])
 
-    def _record_axis_first(self, by_axis: list[Any]) -> list[Any]:
+    def _record_axis_first(self, by_axis: list[Integers]) -> list[Integers]:
         return [by_axis[self.axis], *by_axis[: self.axis], *by_axis[self.axis + 1 :]]
 
     def _require_own_bytes(self) -> None:
-        kinds = {h5d.COMPACT: "compact", h5d.VIRTUAL: "virtual"}
-        if kind := kinds.get(self.layout, self._creation.get_external_count() and "external"):
+        if kind := {h5d.COMPACT: "compact", h5d.VIRTUAL: "virtual"}.get(self.layout):
             raise NeedsPythonError(f"its storage is {kind}")
+        if self._creation.get_external_count():
+            raise NeedsPythonError("its storage is external")
 
     def _require_known_filters(self) -> None:
         numbers = [number for number, *_ in self._filters]
@@ -253,14 +263,13 @@ class StoredDataset:
         return item.tobytes().hex()
 
     def _unwritten_item(self) -> np.ndarray:
-        corner: Any = (0,) * len(self.shape)
+        corner: tuple[int, ...] = (0,) * len(self.shape)
         if self.chunk:
             cell = list(np.unravel_index(np.argmin(self.table[:, 0]), self._grid))
             cell.insert(self.axis, cell.pop(0))
             corner = tuple(int(i) * step for i, step in zip(cell, self.chunk, strict=True))
-        return np.asarray(
-            self.dataset[tuple(slice(i, i + 1) for i in corner[len(self._added) :]) or ...]
-        )
+        selection = tuple(slice(at, at + 1) for at in corner[len(self._added) :])
+        return np.asarray(self.dataset[selection or ...])
 
 
 def _existing(paths: list[str], kind: str) -> str:

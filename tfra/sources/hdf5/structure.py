@@ -11,22 +11,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfra.common.limits import MAX_NESTING
+from tfra.common.types import Json, Nest
 
 STRUCTURE_ATTRIBUTE = "tfra_structure"
 BYTES_ATTRIBUTE = "tfra_bytes"
 LONE_COLUMN = "data"
 
 
-def flatten(record: Any) -> tuple[Any, dict[str, Any]]:
+def flatten(record: Nest) -> tuple[Json, dict[str, Any]]:
     """The record's description, and its values by column name."""
     columns: dict[str, Any] = {}
     return _describe(record, None, columns), columns
 
 
-def _describe(part: Any, name: str | None, columns: dict[str, Any]) -> Any:
+def _describe(part: Nest, name: str | None, columns: dict[str, Any]) -> Json:
     """Not a closure in `flatten`: one that calls itself is a cycle, which would keep the record."""
 
-    def child(key: Any, value: Any) -> Any:
+    def child(key: object, value: Nest) -> Json:
         if not isinstance(key, str):
             raise ValueError(f"the key {key!r} cannot name a column. Use a str.")
         return _describe(value, key if name is None else f"{name}/{key}", columns)
@@ -46,7 +47,7 @@ def _describe(part: Any, name: str | None, columns: dict[str, Any]) -> Any:
     return name
 
 
-def nested_names(description: Any) -> Any:
+def nested_names(description: Json) -> Nest:
     """The `columns` argument that reads records back in the described structure."""
     if isinstance(description, str):
         return description

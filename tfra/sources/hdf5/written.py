@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
+from tfra.common.types import Nest
 from tfra.sources.hdf5 import names
 from tfra.sources.hdf5.opening import open_data
 from tfra.sources.hdf5.structure import BYTES_ATTRIBUTE, STRUCTURE_ATTRIBUTE, nested_names
 from tfra.storage.files import DataFile
 
 
-def written_columns(data: DataFile) -> tuple[Any, list[str]]:
+def written_columns(data: DataFile) -> tuple[Nest, list[str]]:
     """`columns` and `as_bytes`."""
     with open_data(data) as file:
         if "tfra_format_version" not in file.attrs:

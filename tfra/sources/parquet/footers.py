@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from tfra.common.messages import progress
 from tfra.common.stamps import FileStamp
-from tfra.sources.arrow import Leaf, leaves_of
+from tfra.sources.arrow import ArrowColumn, leaves_of
 from tfra.sources.parquet.listing import MAGIC, partition_of
 from tfra.storage.files import DataFile
 from tfra.storage.remote.waiting import side_by_side
@@ -40,7 +40,7 @@ class Part:
     file: DataFile
     stamp: FileStamp
     footer: pq.FileMetaData
-    leaves: dict[tuple[str, ...], Leaf]  # by path
+    leaves: dict[tuple[str, ...], ArrowColumn]  # by path
     group_rows: list[int]  # of each row group
 
     @functools.cached_property
@@ -52,7 +52,7 @@ class Part:
             key: None if text == _NO_VALUE else text for key, text in values if key not in stored
         }
 
-    def leaf_for(self, path: tuple[str, ...]) -> Leaf | None:
+    def leaf_for(self, path: tuple[str, ...]) -> ArrowColumn | None:
         """That of a whole struct, if it is null throughout this file and so has no fields."""
         for end in range(len(path), 0, -1):
             leaf = self.leaves.get(path[:end])
@@ -60,7 +60,7 @@ class Part:
                 return leaf
         return None
 
-    def chunks(self, leaf: Leaf) -> Iterator[pq.ColumnChunkMetaData]:
+    def chunks(self, leaf: ArrowColumn) -> Iterator[pq.ColumnChunkMetaData]:
         """Of the row groups that have rows."""
         for group, rows in enumerate(self.group_rows):
             if rows:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfra.common.types import Nest
 from tfra.sources.access import Access, Blocks, Pattern
 from tfra.sources.backends import packed_backend
 from tfra.sources.columns import UnsupportedError, nested
@@ -24,7 +25,7 @@ VERSION = 1
 
 
 def open_parquet(
-    files: Sequence[DataFile], names: Any, defaults: Mapping[str, Any], stage: Stage
+    files: Sequence[DataFile], names: Nest, defaults: Mapping[str, Any], stage: Stage
 ) -> ParquetReader:
     """`names` has the structure of a record, or is None for a dict of all columns."""
     parts = read_footers(files)
@@ -33,7 +34,7 @@ def open_parquet(
         names = {name: name for name in schema.names}
     numbers: dict[Path, int] = {}
 
-    def numbers_of(name: str) -> Any:
+    def numbers_of(name: str) -> Nest:
         start = schema.path_named(name)
         paths = schema.paths_under(start)
         own = [numbers.setdefault(path, len(numbers)) for path in paths]
@@ -60,7 +61,7 @@ def _column(schema: Schema, path: Path, first: DataFile) -> Column:
 
 class ParquetReader(FileReader):
     def __init__(
-        self, parts: Sequence[Part], structure: Any, columns: Sequence[Column], stage: Stage
+        self, parts: Sequence[Part], structure: Nest, columns: Sequence[Column], stage: Stage
     ) -> None:
         self._parts, self.parquet_columns = parts, columns
         self._row_groups = RowGroups(parts, columns)

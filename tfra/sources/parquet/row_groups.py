@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tfra.native import library
-from tfra.sources.arrow import Leaf, taken_apart
+from tfra.sources.arrow import ArrowColumn, taken_apart
 from tfra.sources.columns import UnsupportedError
 from tfra.sources.parquet.footers import DamageError, Part, naming_damage
 from tfra.sources.parquet.schema import Column
@@ -49,8 +49,7 @@ class RowGroups:
         self.piece_rows = max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, record_bytes)))
         self._lock = threading.Lock()
         self._idle: list[_Cursor] = []
-        self._cached: collections.OrderedDict[tuple[RowGroup, int], pa.RecordBatch]
-        self._cached, self._cached_bytes = collections.OrderedDict(), 0
+        self._cache = _PieceCache()
         self._damage: dict[RowGroup, tuple[int, str]] = {}  # from which piece on, and what
 
     def read(self, indices: np.ndarray) -> list[np.ndarray]:
@@ -88,9 +87,8 @@ class RowGroups:
 
     def _piece(self, group: RowGroup, number: int, may_cache: bool) -> pa.RecordBatch:
         with self._lock:
-            if (group, number) in self._cached:
-                self._cached.move_to_end((group, number))
-                return self._cached[group, number]
+            if (piece := self._cache.get((group, number))) is not None:
+                return piece
             if group in self._damage and number >= self._damage[group][0]:
                 raise DamageError(self._damage[group][1])
             cursor = self._cursor_before(group, number)
@@ -102,7 +100,7 @@ class RowGroups:
         with self._lock:
             self._idle = [*self._idle, cursor][-_IDLE_CURSORS:]
             if may_cache:
-                self._cache((group, number), piece)
+                self._cache.add((group, number), piece)
         return piece
 
     def _cursor_before(self, group: RowGroup, number: int) -> _Cursor:
@@ -115,12 +113,27 @@ class RowGroups:
         self._idle.remove(nearest)
         return nearest
 
-    def _cache(self, key: tuple[RowGroup, int], piece: pa.RecordBatch) -> None:
-        if key not in self._cached:
-            self._cached[key] = piece
-            self._cached_bytes += piece.get_total_buffer_size()
-        while self._cached and self._cached_bytes > library.cache_budget():
-            self._cached_bytes -= self._cached.popitem(last=False)[1].get_total_buffer_size()
+
+class _PieceCache:
+    """Those that were used last, up to the budget of the chunk cache. A key is a row group and
+    the number of a piece in it."""
+
+    def __init__(self) -> None:
+        self._pieces = collections.OrderedDict[tuple[RowGroup, int], pa.RecordBatch]()
+        self._bytes = 0
+
+    def get(self, key: tuple[RowGroup, int]) -> pa.RecordBatch | None:
+        if key in self._pieces:
+            self._pieces.move_to_end(key)
+        return self._pieces.get(key)
+
+    def add(self, key: tuple[RowGroup, int], piece: pa.RecordBatch) -> None:
+        if key not in self._pieces:
+            self._pieces[key] = piece
+            self._bytes += piece.get_total_buffer_size()
+        while self._pieces and self._bytes > library.cache_budget():
+            _, oldest = self._pieces.popitem(last=False)
+            self._bytes -= oldest.get_total_buffer_size()
 
 
 def _packed(column: Column, group: RowGroup, chosen: pa.RecordBatch) -> list[np.ndarray]:
@@ -149,11 +162,13 @@ class _Cursor:
             self._current = next(self._pieces)
             self.number += 1
         if self.is_at_its_end:
-            self._pieces.close()  # type: ignore[attr-defined]
+            self._pieces.close()
         return self._current
 
 
-def _decoded(group: RowGroup, leaves: list[Leaf], piece_rows: int) -> Iterator[pa.RecordBatch]:
+def _decoded(
+    group: RowGroup, leaves: list[ArrowColumn], piece_rows: int
+) -> Generator[pa.RecordBatch, None, None]:
     part = group.part
     old_times = [
         leaf for leaf in leaves if part.footer.schema.column(leaf.number).physical_type == "INT96"
@@ -179,7 +194,7 @@ def _decoded(group: RowGroup, leaves: list[Leaf], piece_rows: int) -> Iterator[p
 
 @contextlib.contextmanager
 def _batches(
-    group: RowGroup, leaves: list[Leaf], piece_rows: int, int96_unit: str
+    group: RowGroup, leaves: list[ArrowColumn], piece_rows: int, int96_unit: str
 ) -> Iterator[Iterator[pa.RecordBatch]]:
     if not leaves:
         yield iter(())
@@ -200,7 +215,7 @@ def _batches(
         yield batches
 
 
-def _require_times_that_fit(part: Part, leaf: Leaf, seconds: pa.RecordBatch) -> None:
+def _require_times_that_fit(part: Part, leaf: ArrowColumn, seconds: pa.RecordBatch) -> None:
     """Spark's timestamps reach further than nanoseconds do, and pyarrow lets them wrap around."""
     _, times = taken_apart(seconds.column(leaf.path[0]), leaf.path)
     values = times.drop_null().view(pa.int64()).to_numpy()

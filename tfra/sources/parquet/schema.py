@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfra.sources.arrow import Leaf
+from tfra.sources.arrow import ArrowColumn
 from tfra.sources.columns import (
     EXACT_IN_FLOAT64,
     ColumnType,
@@ -199,7 +199,7 @@ def _has_other_fields_in_its_list(part: Part, path: Path) -> bool:
 
 
 def _has_nulls(part: Part, path: Path, dtype: str) -> bool:
-    leaf: Leaf | None = part.leaf_for(path)
+    leaf: ArrowColumn | None = part.leaf_for(path)
     if leaf is None:
         return folder_value(part, path[0], dtype) is None
     if leaf.type == pa.null():
@@ -217,9 +217,10 @@ def _is_an_integer(text: str | None) -> bool:
 
 
 def _column_type(axes: Axes, dtype: str) -> ColumnType:
-    kind: Any = "strings" if dtype == "string" else "numbers"
+    if axes == (None,):
+        return ColumnType("arrays", dtype, ())
     if None not in axes[1:]:
-        return ColumnType("arrays", dtype, ()) if axes == (None,) else ColumnType(kind, dtype, axes)
+        return ColumnType.of(dtype, axes)
     if axes == (None, None) or None not in axes[:-1]:
         return ColumnType("arrays", dtype, axes[:-1])
     raise UnsupportedError("its lists vary in length at more levels than a record may")

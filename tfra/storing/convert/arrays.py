@@ -7,7 +7,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,8 @@ class _Joined:
             raise ValueError(f"{name}: the array is a single value, with no axis of records.")
         dtype = np.dtype(array.dtype.kind) if array.dtype.kind in "SU" else array.dtype
         form = dtype.newbyteorder("="), array.shape[1:]
-        if form != (first := self._form or form):
+        first = self._form or form
+        if form != first:
             raise ValueError(
                 f"{name}: its records are {form[1]} {form[0]}, but earlier ones are {first[1]} "
                 f"{first[0]}. Files are joined end to end; for columns, put the arrays in one .npz."
@@ -49,7 +49,7 @@ class _Joined:
 def convert_npy(job: Job, sources: Sequence[KnownFile]) -> None:
     joined = _Joined(job, None)
     for source in sources:
-        joined.add(mapped(source.path, source.name), source.name)
+        joined.add(mapped_array(source.path, source.name), source.name)
     joined.finish()
 
 
@@ -58,7 +58,8 @@ def convert_npz(job: Job, sources: Sequence[KnownFile]) -> None:
     columns: dict[str, _Joined] = {}
     expected = member_names(sources[0])
     for source in sources:
-        if set(names := member_names(source)) != set(expected):
+        names = member_names(source)
+        if set(names) != set(expected):
             raise ValueError(
                 f"{source.name} holds {names}, but {sources[0].name} holds {expected}. Convert "
                 "them one at a time."
@@ -66,7 +67,7 @@ def convert_npz(job: Job, sources: Sequence[KnownFile]) -> None:
         for member in names:
             column, name = member.removesuffix(".npy"), f"{source.name}: {member}"
             with _extracted(job, source, member) as path:
-                array = mapped(path, name)
+                array = mapped_array(path, name)
                 if array.ndim == 0 and len(sources) == 1:
                     job.file[column] = array.item() if array.dtype.kind == "U" else array
                 else:
@@ -75,7 +76,7 @@ def convert_npz(job: Job, sources: Sequence[KnownFile]) -> None:
         joined.finish()
 
 
-def mapped(path: str, name: str) -> np.ndarray:
+def mapped_array(path: str, name: str) -> np.ndarray:
     try:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except ValueError as error:
@@ -110,11 +111,11 @@ def _extracted(job: Job, source: KnownFile, member: str) -> Iterator[str]:
         scratch.unlink(missing_ok=True)
 
 
-def _fields(array: np.ndarray, column: str | None) -> dict[str, Any]:
+def _fields(array: np.ndarray, column: str | None) -> dict[str, np.ndarray]:
     """A structured array gives a column for each field."""
     if array.dtype.names is None:
         return {column or LONE_COLUMN: array}
-    columns: dict[str, Any] = {}
+    columns: dict[str, np.ndarray] = {}
     for field in array.dtype.names:
         columns |= _fields(array[field], f"{column}/{field}" if column else field)
     return columns

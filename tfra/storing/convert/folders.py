@@ -7,37 +7,35 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfra.common.messages import progress
-from tfra.storing.convert.arrays import mapped
+from tfra.storing.convert.arrays import mapped_array
 from tfra.storing.convert.job import Job, note
 from tfra.storing.formats import KnownFile
+from tfra.storing.table import Table
 
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_IMAGE_SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_COLUMNS = dict.fromkeys(_IMAGE_SUFFIXES, "image") | {".npy": "data"}
 
 
 def convert_folders(job: Job, sources: Sequence[KnownFile]) -> None:
     """Images stay encoded. Classes are numbered in alphabetical order, as Keras numbers them."""
-    roots = [Path(source.path) for source in sources]
-    folders = [folder for root in roots for folder in _visible(root) if folder.is_dir()]
+    items = [item for source in sources for item in _visible(Path(source.path))]
+    folders = [item for item in items if item.is_dir()]
     class_names = sorted({folder.name for folder in folders})
-    table, column = job.new_table(), None
-    skipped = sum(not item.is_dir() for root in roots for item in _visible(root))
+    skipped = len(items) - len(folders)
+    table = job.new_table()
+    column = None
     with progress(sources[0].name, None) as bar:
         for folder in folders:
             label = class_names.index(folder.name)
             for path in _files_under(folder):
-                is_array = path.suffix.lower() == ".npy"
-                if not is_array and path.suffix.lower() not in IMAGE_SUFFIXES:
+                own_column = _COLUMNS.get(path.suffix.lower())
+                if own_column is None:
                     skipped += 1
                     continue
-                kind = "data" if is_array else "image"
-                if kind != (column := column or kind):
+                if column not in (None, own_column):
                     raise ValueError(f"{path}: the folders mix images and .npy files. Keep one.")
-                value = mapped(str(path), str(path)) if is_array else path.read_bytes()
-                origin = _text(str(path.relative_to(folder.parent)))
-                try:
-                    table.append({column: value, "label": label, "path": origin})
-                except ValueError as error:
-                    raise ValueError(f"{error} The record is {path}.") from None
+                column = own_column
+                _append(table, column, label, path, folder.parent)
                 bar.update()
     if column is None:
         raise ValueError(
@@ -50,13 +48,24 @@ def convert_folders(job: Job, sources: Sequence[KnownFile]) -> None:
         note(f"skipped {skipped} file(s) that are not images or .npy files in a class folder.")
 
 
+def _append(table: Table, column: str, label: int, path: Path, root: Path) -> None:
+    value = path.read_bytes() if column == "image" else mapped_array(str(path), str(path))
+    try:
+        table.append({column: value, "label": label, "path": _text(str(path.relative_to(root)))})
+    except ValueError as error:
+        raise ValueError(f"{error} The record is {path}.") from None
+
+
 def _visible(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
 
 
 def _files_under(folder: Path) -> Iterator[Path]:
     for item in _visible(folder):
-        yield from _files_under(item) if item.is_dir() else [item]
+        if item.is_dir():
+            yield from _files_under(item)
+        else:
+            yield item
 
 
 def _text(file_name: str) -> str:

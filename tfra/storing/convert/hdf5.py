@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from tfra.sources.hdf5 import conventions, netcdf
 from tfra.sources.hdf5.opening import open_file
 from tfra.sources.hdf5.storage import StoredDataset
 from tfra.storage.durable import NO_ROOM
-from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Blocks, Chunking
+from tfra.storing.chunks import COMPRESSED_CHUNK_BYTES, LARGEST_RECORD, Chunking, Regrouper
 from tfra.storing.codecs import CODECS
 from tfra.storing.convert.hdf5_joins import Join, same_values
 from tfra.storing.convert.hdf5_slabs import (
@@ -52,7 +52,7 @@ class _Repacker:
         self._job, self._axis, self._keep_compressed = job, axis, keep_compressed
         self._name, self._first, self._later = sources[0].name, first, sources[1:]
         self._open = functools.lru_cache(_OPEN_FILES)(open_file)  # h5py closes those it drops
-        self._copies: dict[Any, str] = {self._first["/"].id: "/"}  # Where each object went.
+        self._copies: dict[Hashable, str] = {self._first["/"].id: "/"}  # Where each object went.
         self._join = Join(self._name, first, axis)
         self._by_length: dict[int, tuple[str, list[int]]] = {}
         self._datasets: list[tuple[str, h5py.Dataset, int | None]] = []
@@ -75,7 +75,7 @@ class _Repacker:
             note(f"left out {len(left_out)} attribute(s) that differ between the files: {listed}.")
 
     def _later_files(self) -> Iterator[tuple[str, h5py.File]]:
-        return ((task.name, self._open(task.path, task.name)) for task in self._later)
+        return ((source.name, self._open(source.path, source.name)) for source in self._later)
 
     def _make_members(self, group: h5py.Group, prefix: str) -> None:
         output = self._job.file
@@ -113,9 +113,8 @@ class _Repacker:
                 options["chunks"] = (*shape[:axis], layout.chunk_records, *shape[axis + 1 :])
         stored_type = h5py.Datatype(first.id.get_type().copy())
         copy = self._job.file.create_dataset(path, shape, stored_type, **options)
-        if "_FillValue" not in first.attrs and any(
-            map(_has_masked_gaps, self._parts(first, path, axis))
-        ):
+        parts = self._parts(first, path, axis)
+        if "_FillValue" not in first.attrs and any(map(_has_masked_gaps, parts)):
             copy.attrs["_FillValue"] = np.array([first.fillvalue], first.dtype)
         self._datasets.append((path, first, axis))
 
@@ -173,15 +172,14 @@ class _Repacker:
         start = 0
         if copy.chunks is None:
             for slab in records:
-                write_box(
-                    copy, records_box(copy.shape, axis, start, start + slab.shape[axis]), slab
-                )
-                start += slab.shape[axis]
+                stop = start + slab.shape[axis]
+                write_box(copy, records_box(copy.shape, axis, start, stop), slab)
+                start = stop
             return
         layout = self._layout(first, axis, copy.shape[axis])
         assert layout is not None
         record_shape = copy.shape[:axis] + copy.shape[axis + 1 :]
-        blocks = Blocks(layout.block_records, record_shape, memory_type(copy.id)[0])
+        blocks = Regrouper(layout.block_records, record_shape, memory_type(copy.id)[0])
         for slab in records:
             for block in blocks.add(np.moveaxis(slab, axis, 0)):
                 self._job.store.put(copy, layout, start, block, axis)
@@ -189,7 +187,9 @@ class _Repacker:
         if len(blocks.rest()):
             self._job.store.put(copy, layout, start, blocks.rest(), axis)
 
-    def _slabs(self, parts: Iterator[h5py.Dataset], axis: int, copy: h5py.Dataset) -> Iterator[Any]:
+    def _slabs(
+        self, parts: Iterator[h5py.Dataset], axis: int, copy: h5py.Dataset
+    ) -> Iterator[np.ndarray]:
         with progress(copy.name, copy.shape[axis]) as bar:
             for part in parts:
                 if StoredDataset(part, 0).lacks_values:
@@ -235,8 +235,8 @@ class _Repacker:
         return value
 
 
-def _form(dataset: h5py.Dataset, axis: int | None) -> tuple[Any, ...]:
-    shape = [None if a == axis else size for a, size in enumerate(dataset.shape or ())]
+def _form(dataset: h5py.Dataset, axis: int | None) -> tuple[h5py.h5t.TypeID, list[int | None]]:
+    shape = [None if own == axis else size for own, size in enumerate(dataset.shape or ())]
     return dataset.id.get_type(), shape
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfra.sources.columns import UnsupportedError, field_paths
 from tfra.sources.hdf5 import conventions, datatypes, joining, netcdf
@@ -24,9 +23,9 @@ class Join:
     def __init__(self, name: str, first: h5py.File, axis: int) -> None:
         self._name, self._first, self._axis = name, first, axis
         self._check = joining.JoinCheck()
-        self._paths: list[Any] = []
-        self.labels: set[Any] = set()  # the IDs of datasets that the check compares
-        self.shared: set[Any] = set()  # of those, and of others that hold no records
+        self._paths: list[str] = []
+        self.labels: set[h5py.h5d.DatasetID] = set()  # the IDs of datasets that the check compares
+        self.shared: set[h5py.h5d.DatasetID] = set()  # of those, and of others that hold no records
         self.varying: set[tuple[str, str]] = set()  # attributes, each after its owner's path
 
     def add(self, name: str, file: h5py.File) -> None:
@@ -71,7 +70,9 @@ class Join:
                 raise _EncodingError(str(mismatch)) from None
             if dataset.file == self._first:
                 stated = [*description.values(), joining.category_labels(dataset, field)]
-                self.labels |= {e.dataset.id for e in stated if isinstance(e, joining.Labels)}
+                self.labels |= {
+                    value.dataset.id for value in stated if isinstance(value, joining.Labels)
+                }
 
     def _find_shared(self) -> None:
         nodes = [self._first[path] for path in self._paths]
@@ -84,23 +85,22 @@ class Join:
         }
         self.shared |= self.labels
         for dataset in datasets:
-            along = netcdf.dimensions_of(dataset).get(self._axis_of(dataset))
+            axis = self._axis_of(dataset)
+            along = None if axis is None else netcdf.dimensions_of(dataset).get(axis)
             if along is not None and along.id in across_records:
                 self.shared.add(dataset.id)
         for frame in filter(conventions.is_frame, nodes):
             if "axis0" in frame:  # the names of its columns
                 self.shared.add(frame["axis0"].id)
 
-    def _axis_of(self, dataset: h5py.Dataset) -> Any:
+    def _axis_of(self, dataset: h5py.Dataset) -> int | None:
         return conventions.record_axis(dataset, self._axis)
 
-    def _note_varying(self, ours: Any, theirs: Any) -> None:
+    def _note_varying(self, ours: h5py.HLObject, theirs: h5py.HLObject) -> None:
         for name in ours.attrs:
             if name in (*_STRUCTURAL, *netcdf.PACKING_ATTRIBUTES) or _has_references(ours, name):
                 continue
-            if name not in theirs.attrs or not (
-                name in _COMPARED or same_values(_value_of(ours, name), _value_of(theirs, name))
-            ):
+            if not _agree_on(name, ours, theirs):
                 self.varying.add((ours.name, name))
 
 
@@ -108,14 +108,22 @@ class _EncodingError(UnsupportedError):
     """A difference that a reader of the separate files decodes."""
 
 
-def same_values(ours: Any, theirs: Any) -> bool:
+def same_values(ours: ArrayLike, theirs: ArrayLike) -> bool:
     """NaN equals NaN."""
     ours, theirs = np.asarray(ours), np.asarray(theirs)
     are_floats = ours.dtype.kind in "fc" and theirs.dtype.kind in "fc"
     return np.array_equal(ours, theirs, equal_nan=are_floats)
 
 
-def _value_of(node: Any, attribute: str) -> Any:
+def _agree_on(attribute: str, ours: h5py.HLObject, theirs: h5py.HLObject) -> bool:
+    if attribute not in theirs.attrs:
+        return False
+    if attribute in _COMPARED:
+        return True
+    return same_values(_value_of(ours, attribute), _value_of(theirs, attribute))
+
+
+def _value_of(node: h5py.HLObject, attribute: str) -> ArrayLike:
     stored = node.attrs.get_id(attribute)
     is_plain = stored.shape is not None and not stored.dtype.hasobject
     if not (is_plain and datatypes.holds_pytables_bools(stored.get_type())):
@@ -125,5 +133,5 @@ def _value_of(node: Any, attribute: str) -> Any:
     return values
 
 
-def _has_references(node: Any, attribute: str) -> bool:
+def _has_references(node: h5py.HLObject, attribute: str) -> bool:
     return node.attrs.get_id(attribute).get_type().detect_class(h5py.h5t.REFERENCE)

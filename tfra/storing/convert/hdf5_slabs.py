@@ -6,7 +6,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -20,7 +19,7 @@ _GUESSED_OBJECT_BYTES = 256 << 10
 Box = Sequence[slice]
 
 
-def memory_type(stored: Any) -> tuple[np.dtype, h5py.h5t.TypeID]:
+def memory_type(stored: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> tuple[np.dtype, h5py.h5t.TypeID]:
     """How to hold the values of a dataset's or attribute's ID.
 
     They stay raw bytes where they can, which is exact even for types that NumPy lacks.
@@ -44,13 +43,13 @@ def write_box(dataset: h5py.Dataset, box: Box, values: np.ndarray) -> None:
 
 
 def records_box(shape: tuple[int, ...], axis: int, start: int, stop: int) -> Box:
-    return [slice(start, stop) if a == axis else slice(0, size) for a, size in enumerate(shape)]
+    return [slice(start, stop) if own == axis else slice(0, size) for a, size in enumerate(shape)]
 
 
 def record_bytes(dataset: h5py.Dataset, axis: int) -> int:
     dtype = memory_type(dataset.id)[0]
     item_bytes = _GUESSED_OBJECT_BYTES if dtype.hasobject else dtype.itemsize
-    return item_bytes * math.prod(size for a, size in enumerate(dataset.shape) if a != axis)
+    return item_bytes * math.prod(size for a, size in enumerate(dataset.shape) if own != axis)
 
 
 def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
@@ -58,7 +57,7 @@ def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
     if not dataset.shape or netcdf.is_bare_dimension(dataset):
         return dataset.shape
     shape = netcdf.shape_of(dataset)
-    if any(size != dataset.shape[a] for a, size in enumerate(shape) if a != axis):
+    if any(size != dataset.shape[own] for a, size in enumerate(shape) if own != axis):
         raise ValueError(f"only {dataset.shape} of its shape {shape} was written. Write the rest")
     return shape
 
@@ -97,7 +96,9 @@ def _slabs_through_scratch(
                 "decoded",
                 dataset.shape,
                 memory_type(dataset.id)[0],
-                chunks=tuple(min(step, size) if a == axis else size for a, size in enumerate(tile)),
+                chunks=tuple(
+                    min(step, size) if own == axis else size for a, size in enumerate(tile)
+                ),
             )
             cuts = [
                 [slice(start, min(start + size, extent)) for start in range(0, extent, size)]

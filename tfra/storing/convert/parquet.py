@@ -40,8 +40,10 @@ def convert_parquet(job: Job, sources: Sequence[KnownFile]) -> None:
                     batch[name] = values
                     continue
                 rows = np.split(values, next(arrays).cumsum()[:-1])
-                is_text = column.type.dtype == "string"
-                batch |= string_lists(name, rows) if is_text else {name: objects(rows)}
+                if column.type.dtype == "string":
+                    batch |= string_lists(name, rows)
+                else:
+                    batch[name] = objects(rows)
             table.extend(batch)
             bar.update(len(indices))
     table.finish()

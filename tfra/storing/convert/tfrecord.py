@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
+from numpy.typing import ArrayLike
 
 from tfra.common.messages import progress
 from tfra.storing.convert.columns import column_name, string_lists
@@ -54,7 +54,7 @@ class _Schema:
             if len(feature.kinds) > 1:
                 self.not_examples = f"the feature {name!r} changes its type"
 
-    def parser(self, name: str) -> Any:
+    def parser(self, name: str) -> tf.io.RaggedFeature | tf.io.FixedLenFeature:
         feature = self.features[name]
         dtype = _TYPES[min(feature.kinds, default="int64_list")]
         length = max(feature.lengths, default=0)
@@ -80,14 +80,14 @@ def convert_tfrecords(job: Job, sources: Sequence[KnownFile]) -> None:
         if schema.not_examples:
             table.extend({RECORD_COLUMN: batch})
             continue
-        columns: dict[str, Any] = {}
+        columns: dict[str, ArrayLike] = {}
         for name, values in tf.io.parse_example(batch, parsers).items():
             columns |= _columns(names[name], values)
         table.extend(columns)
     table.finish()
 
 
-def _as_example(record: bytes) -> Any:
+def _as_example(record: bytes) -> tf.train.Example | None:
     """None unless an Example holds all of `record`. Most protos parse as one, as unknown fields."""
     try:
         example = tf.train.Example.FromString(record)
@@ -98,7 +98,7 @@ def _as_example(record: bytes) -> Any:
     return example if example.ByteSize() == size else None
 
 
-def _columns(name: str, values: tf.Tensor | tf.RaggedTensor) -> dict[str, Any]:
+def _columns(name: str, values: tf.Tensor | tf.RaggedTensor) -> dict[str, ArrayLike]:
     if isinstance(values, tf.Tensor):
         return {name: values}
     rows = np.split(values.values.numpy(), values.row_splits.numpy()[1:-1])
