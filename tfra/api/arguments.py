@@ -36,7 +36,9 @@ def parallel_calls(value: Any) -> int | None:
     if value is None:
         return None
     calls = integer(value, "num_parallel_calls")
-    return calls if calls == tf.data.AUTOTUNE else integer(calls, "num_parallel_calls", least=1)
+    if calls == tf.data.AUTOTUNE:
+        return calls
+    return integer(calls, "num_parallel_calls", least=1)
 
 
 def is_symbolic(*values: Any) -> bool:

@@ -48,7 +48,8 @@ def _last_step(cache: Cache) -> str:
 
 
 def _size(cache: Cache) -> str:
-    count, size = cache.length or 0, fixed_bytes(cache.spec)
+    count = cache.length or 0
+    size = fixed_bytes(cache.spec)
     if not size:
         return f"{count:,} records"
     return f"{count:,} records of {byte_size(count * size)} in all"

@@ -45,7 +45,9 @@ def _plans_in(nest: Nest) -> Nest:
         return {key: _plans_in(value) for key, value in nest.items()}
     if isinstance(nest, tuple):
         plans = [_plans_in(part) for part in nest]
-        return type(nest)(*plans) if hasattr(nest, "_fields") else tuple(plans)
+        if not hasattr(nest, "_fields"):
+            return tuple(plans)
+        return type(nest)(*plans)
     if isinstance(nest, Keys):
         raise TypeError("Keys are no tensors. Pair them with Python's `zip`, in your loop.")
     if isinstance(nest, list) and any(isinstance(part, tf.data.Dataset) for part in nest):

@@ -65,7 +65,10 @@ def from_dataset(
 def _caching(cache: object) -> Caching | None:
     if isinstance(cache, bool):
         return Caching("") if cache else None
-    folder = os.fsdecode(cache) if isinstance(cache, (str, bytes, os.PathLike)) else ""
+    if isinstance(cache, (str, bytes, os.PathLike)):
+        folder = os.fsdecode(cache)
+    else:
+        folder = ""
     if not folder or is_url(folder):
         raise ValueError(f"`cache` must be True, False or a folder on this machine, not {cache!r}.")
     return Caching(os.path.abspath(os.path.expanduser(folder)))
@@ -121,7 +124,8 @@ def from_sequence(
     """
     counts_batches = hasattr(type(seq), "num_batches")
     length = batches_in(seq) if counts_batches else _length(seq, "from_sequence")
-    workers = max(1, getattr(seq, "workers", 1)) if workers is None else workers
+    if workers is None:
+        workers = max(1, getattr(seq, "workers", 1))
     return Dataset(sequence(seq, length, element_spec, integer(workers, "workers", least=1)))
 
 

@@ -82,7 +82,9 @@ class Dataset(StockMethods):
                 plan, lambda step: step.is_stream and step.treats_each_alone
             )
         if isinstance(plan, Stream):
-            return plan.batch_size if is_step(plan, "batch", "padded_batch") else None
+            if not is_step(plan, "batch", "padded_batch"):
+                return None
+            return plan.batch_size
         sizes = {batch.size for batch in last_batches(plan)}
         is_told = len(sizes) == 1 and (isinstance(plan, Batch) or not only_just_batched)
         return sizes.pop() if is_told else None
@@ -302,7 +304,8 @@ class Dataset(StockMethods):
             count = self.cardinality()
             even = super().take(count - count % num_shards * tf.cast(count > 0, tf.int64))
             return tf.data.Dataset.shard(even if drop_remainder else self, num_shards, index, name)
-        shards, index = integer(num_shards, "num_shards"), integer(index, "index")
+        shards = integer(num_shards, "num_shards")
+        index = integer(index, "index")
         return Dataset(steps.shard(self._plan, shards, index, bool(drop_remainder)))
 
     @or_stock
@@ -504,7 +507,8 @@ class Dataset(StockMethods):
         Args:
             log_warning: Has TensorFlow log each error.
         """
-        plan, logs = self._plan, bool(log_warning)
+        plan = self._plan
+        logs = bool(log_warning)
         arguments = {"log_warning": logs}  # Backups have it in their fingerprints.
         return Dataset(Stream("ignore_errors", (plan,), arguments, plan.spec, logs_errors=logs))
 
@@ -576,7 +580,9 @@ class Dataset(StockMethods):
             return result
         plan = plan_of(result)
         is_known = foreign_nodes(plan) <= foreign_nodes(self._plan)
-        return Dataset(plan, result.element_spec) if is_known else result
+        if not is_known:
+            return result
+        return Dataset(plan, result.element_spec)
 
     # New methods
 
@@ -596,7 +602,10 @@ class Dataset(StockMethods):
             window: How many blocks are mixed at a time. By default, from 16 to 128.
             seed: Makes the orders the same in every run. A later `shard` needs one.
         """
-        size = None if block_size is None else integer(block_size, "block_size", least=1)
+        if block_size is None:
+            size = None
+        else:
+            size = integer(block_size, "block_size", least=1)
         window = None if window is None else integer(window, "window", least=1)
         randomness = new_randomness("block_shuffle", seed_or_none(seed), self._plan)
 
@@ -712,10 +721,8 @@ class Dataset(StockMethods):
             stratify: As for `split`.
             groups: As for `split`.
         """
-        records, how = (
-            records_of(self._plan),
-            splitting.SplitOptions(seed_or_none(seed), stratify, groups),
-        )
+        records = records_of(self._plan)
+        how = splitting.SplitOptions(seed_or_none(seed), stratify, groups)
         folds = splitting.kfold(records, integer(k, "k", least=2), how)
         return [(self._part(records, train), self._part(records, val)) for train, val in folds]
 

@@ -19,8 +19,11 @@ from tfra.plan.patches import Cut
 from tfra.plan.source import sources_in
 from tfra.plan.stream import ENDLESS, UNKNOWN, cardinality
 
-_MOST_STEPS, _MOST_INPUTS, _MOST_LISTED = 8, 3, 12
-_LEAST_CROPPED_BYTES, _SMALL_SHARE = 64 << 10, 1 / 8
+_MOST_STEPS = 8
+_MOST_INPUTS = 3
+_MOST_LISTED = 12
+_LEAST_CROPPED_BYTES = 64 << 10
+_SMALL_SHARE = 1 / 8
 
 
 def summary(plan: Node) -> str:
@@ -30,7 +33,8 @@ def summary(plan: Node) -> str:
 
 
 def explanation(plan: Node) -> str:
-    nodes, sources = walk(plan), sources_in(plan)
+    nodes = walk(plan)
+    sources = sources_in(plan)
     reading = {source: source.reader.read_plan(access) for source, access in accesses(plan).items()}
     slow = [line for source in sources for line in reading[source].advice()]
     slow += _slow_steps(plan, nodes)
@@ -82,7 +86,8 @@ def _how_it_runs(node: Map) -> str:
 
 def _share_cropped(node: Map) -> float | None:
     """How much of a large element it keeps, if it slices and that is little."""
-    read, kept = costs.largest_read(node.child), fixed_bytes(node.spec)
+    read = costs.largest_read(node.child)
+    kept = fixed_bytes(node.spec)
     slices = any(
         op.type in ("Slice", "StridedSlice") and (op.inputs[0].shape.rank or 0) > 1
         for op in operations_of(node.function.graph)

@@ -59,7 +59,8 @@ class _FileDataset(Dataset):
             super().__init__(_records_of_names(plan_of(files), open_files, cycle))
             return
         source = file_source(open_files, _as_names(files), find_files=find_files)
-        self._reader, starts = source.reader, source.reader.names().starts
+        self._reader = source.reader
+        starts = source.reader.names().starts
         super().__init__(interleave(source, starts, cycle, 1))
 
 

@@ -29,7 +29,9 @@ class Indexer:
         require_index_level(plan, "Indexing")
         require_whole_files(plan)
         self._has_caches = bool(open_caches(plan))
-        self._plan, self._pack, self._stacking = plan, packer(plan.spec), stacking(plan)
+        self._plan = plan
+        self._pack = packer(plan.spec)
+        self._stacking = stacking(plan)
         self._row_leaves = tf.nest.flatten(self._stacking.row_spec)
 
     def __getitem__(self, index: Any) -> Element:
@@ -38,7 +40,10 @@ class Indexer:
             return zeros_of(batched_spec(self._stacking.row_spec, None), unknown=0)
         if tf.executing_eagerly():
             return self._pack(self._leaves(positions, several))
-        specs = batched_spec(self._row_leaves, len(positions)) if several else self._plan.leaves
+        if several:
+            specs = batched_spec(self._row_leaves, len(positions))
+        else:
+            specs = self._plan.leaves
         leaves = tf.py_function(lambda: self._leaves(positions, several), [], specs)
         for leaf, spec in zip(leaves, specs, strict=True):
             if isinstance(spec, tf.TensorSpec):

@@ -40,7 +40,8 @@ class Keys(Sequence[Key]):
             raise TypeError(
                 "The dataset is endless. Call `keys` before `repeat()`, or after `take`."
             )
-        self._records, self._length = Origins(plan), plan.length
+        self._records = Origins(plan)
+        self._length = plan.length
 
     def __len__(self) -> int:
         return self._length
@@ -51,7 +52,8 @@ class Keys(Sequence[Key]):
     def __getitem__(self, at: slice) -> list[Key]: ...
     def __getitem__(self, at: int | slice) -> Key | list[Key]:
         wanted = range(len(self))[at]
-        records, positions = self._records, np.array(wanted, np.int64, ndmin=1)
+        records = self._records
+        positions = np.array(wanted, np.int64, ndmin=1)
         keys = records.keys_of(records.at(positions))
         if records.has_patches:
             keys = list(map(operator.add, keys, records.corners_at(positions)))

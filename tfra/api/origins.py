@@ -31,7 +31,8 @@ class Origins:
                 "The elements of a cached stream belong to no file. To tell them apart, number "
                 "them with `enumerate` before that step."
             )
-        self._plan, self._sources = plan, sources_in(plan)
+        self._plan = plan
+        self._sources = sources_in(plan)
         self.names: list[Names] = [source.reader.names() for source in self._sources]
         self._firsts = np.cumsum([0, *(source.length for source in self._sources)])
         self.has_patches = any(isinstance(node, Patches) for node in walk(plan))
@@ -94,7 +95,8 @@ class Origins:
         return parents_first[0].rows
 
     def in_pieces(self) -> Iterator[np.ndarray]:
-        length, step = self._plan.length or 0, max(1, PIECE // records_an_element(self._plan))
+        length = self._plan.length or 0
+        step = max(1, PIECE // records_an_element(self._plan))
         for start in range(0, length, step):
             yield self.at(np.arange(start, min(length, start + step)))
 
@@ -109,8 +111,10 @@ class Origins:
         return group_at(self._firsts, records)
 
     def keys_of(self, records: np.ndarray) -> list[Key]:
-        sources, files = self.sources_of(records), group_at(self.file_starts, records)
-        rows, within = records - self.file_starts[files], records - self._firsts[sources]
+        sources = self.sources_of(records)
+        files = group_at(self.file_starts, records)
+        rows = records - self.file_starts[files]
+        within = records - self._firsts[sources]
 
         def key(source: int, file: int, row: int, index: int) -> Key:
             _, _, groups, starts = self.names[source]
@@ -131,7 +135,9 @@ def group_at(starts: np.ndarray, records: np.ndarray) -> np.ndarray:
 def _group_starts(names: Names) -> np.ndarray:
     if not len(names.groups):
         return names.starts
-    return np.arange(len(names.groups) + 1) if names.group_starts is None else names.group_starts
+    if names.group_starts is None:
+        return np.arange(len(names.groups) + 1)
+    return names.group_starts
 
 
 def _passed_up(routed: RoutedRequest, given: list[np.ndarray]) -> np.ndarray:

@@ -229,14 +229,18 @@ def _patch_of(element: Element, tiling: Tiling, number: tf.Tensor) -> Element:
 def _length_of_patch(extent: tf.Tensor, size: int | None, is_padded: bool) -> tf.Tensor:
     if size is None:
         return extent
-    return tf.minimum(extent, size) if is_padded else tf.constant(size, tf.int64)
+    if is_padded:
+        return tf.minimum(extent, size)
+    return tf.constant(size, tf.int64)
 
 
 # Shapes
 
 
 def _tiling_of(leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> Tiling | None:
-    return tiling.of(leaf.shape) if isinstance(leaf, (tf.Tensor, tf.TensorSpec)) else None
+    if not isinstance(leaf, (tf.Tensor, tf.TensorSpec)):
+        return None
+    return tiling.of(leaf.shape)
 
 
 def _cut_leaves(node: Node, tiling: Tiling) -> list[int]:
@@ -245,7 +249,9 @@ def _cut_leaves(node: Node, tiling: Tiling) -> list[int]:
 
 def _axes_of(leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> list[int]:
     """Which axes of the tiling a leaf has, if it is cut."""
-    return tiling.cut_axes if leaf.shape.rank < tiling.rank else list(range(tiling.rank))
+    if leaf.shape.rank < tiling.rank:
+        return tiling.cut_axes
+    return list(range(tiling.rank))
 
 
 def _along(extents: tf.Tensor, leaf: Leaf | tf.TypeSpec, tiling: Tiling) -> tf.Tensor:

@@ -68,7 +68,9 @@ class Records:
 
     def in_order(self, labels: np.ndarray) -> np.ndarray:
         """The labels of the listed records, for the positions of `plan`."""
-        return labels[self.listing.rows_by_name.values] if self.listing else labels
+        if not self.listing:
+            return labels
+        return labels[self.listing.rows_by_name.values]
 
 
 def records_of(plan: Node) -> Records:
@@ -79,7 +81,8 @@ def records_of(plan: Node) -> Records:
         steps.append(below)
         (below,) = below.children
     if not any(map(_is_a_loaders, steps)):
-        steps, below = [], plan
+        steps = []
+        below = plan
     while steps and isinstance(steps[-1], (Cache, Hint, Map)) and not steps[-1].is_stream:
         below = steps.pop()
     if isinstance(below, Zip) and any(batch.is_translated for batch in last_batches(below)):

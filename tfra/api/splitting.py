@@ -60,7 +60,8 @@ class SplitOptions:
 
 def split(records: Records, fractions: Sequence[float], options: SplitOptions) -> list[Node]:
     """Parts of `records.plan`."""
-    plan, shares = records.plan, checked_weights(fractions, "fractions")
+    plan = records.plan
+    shares = checked_weights(fractions, "fractions")
     length = addressable_length(plan, "split")
     if abs(sum(shares) - 1) > 1e-6:
         raise ValueError(f"`fractions` must sum to 1, but {shares} sums to {sum(shares):g}.")
@@ -71,7 +72,8 @@ def split(records: Records, fractions: Sequence[float], options: SplitOptions) -
         groups = _short_names(records.listing)
     if options.shuffle:
         plan, in_that_order = in_stored_order(plan)
-        stratify, groups = in_that_order(stratify), in_that_order(groups)
+        stratify = in_that_order(stratify)
+        groups = in_that_order(groups)
     else:
         require_numeric_order(plan, "`split(shuffle=False)`")
     # Whatever came before, or augmenting one part alone would move records between the parts.
@@ -209,7 +211,10 @@ def _groups_of(plan: Node, groups: Any, stable: bool) -> Classes:
         return classes_of(groups, plan.length or 0)
     records = Origins(plan)
     # Without its folders, so that neither moving the data nor adding to it changes a stable part.
-    files = [PurePath(file).name for file in records.files] if stable else records.files
+    if stable:
+        files = [PurePath(file).name for file in records.files]
+    else:
+        files = records.files
     names = np.array(records.group_names if groups == "group" else files)
     labels, codes = np.unique(names, return_inverse=True)
     numbers = np.concatenate([codes[:0], *(codes[piece] for piece in records.numbers_of(groups))])
@@ -229,7 +234,9 @@ def _codes(classes: Classes) -> np.ndarray:
 def _hashes(labels: Iterable[Label]) -> np.ndarray:
     def text(label: Label) -> bytes:
         name = label if isinstance(label, (str, bytes)) else str(int(label))
-        return name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
+        if isinstance(name, bytes):
+            return name
+        return name.encode(errors="surrogateescape")
 
     digests = (hashlib.blake2b(text(label), digest_size=8).digest() for label in labels)
     return np.frombuffer(b"".join(digests), "<u8")
@@ -237,7 +244,8 @@ def _hashes(labels: Iterable[Label]) -> np.ndarray:
 
 def _key_hashes(plan: Node) -> Iterator[np.ndarray]:
     records = Origins(plan)
-    starts, short = records.group_starts, [PurePath(file).name for file in records.files]
+    starts = records.group_starts
+    short = [PurePath(file).name for file in records.files]
     files = group_at(records.file_starts, starts[:-1]).clip(max=len(short) - 1)
     hashes = _hashes(
         f"{short[file]}/{name}" for file, name in zip(files, records.group_names, strict=True)
@@ -248,7 +256,8 @@ def _key_hashes(plan: Node) -> Iterator[np.ndarray]:
 
 
 def _by_chance(hashes: Iterable[np.ndarray], shares: list[float], key: int) -> np.ndarray:
-    ends, parts = np.cumsum(apportion(2**53, shares)), [np.empty(0, np.int32)]
+    ends = np.cumsum(apportion(2**53, shares))
+    parts = [np.empty(0, np.int32)]
     for piece in hashes:
         mixed = piece ^ np.uint64(key % 2**64)
         for shift, factor in ((30, FIRST), (27, SECOND), (31, 1)):

@@ -28,7 +28,9 @@ def translated(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     def placeholder(value: Any) -> Any:
         if type(value) in (tuple, list, dict) or hasattr(value, "_fields"):
             has_datasets = any(isinstance(leaf, StockMethods) for leaf in tf.nest.flatten(value))
-            return tf.nest.map_structure(placeholder, value) if has_datasets else value
+            if not has_datasets:
+                return value
+            return tf.nest.map_structure(placeholder, value)
         if not isinstance(value, StockMethods):
             return value
         given.append(value._plan)

@@ -62,7 +62,8 @@ def _why_no_neighbours(node: Node, within: Any) -> str | None:
 
 def _run_starts(plan: Node, within: Any) -> np.ndarray:
     """Of each run of equal labels, and of the end."""
-    length, source = addressable_length(plan, "within"), plan
+    length = addressable_length(plan, "within")
+    source = plan
     while isinstance(source, Aligned):
         source = source.child
     if isinstance(within, str) and within == "file" and isinstance(source, Source):
@@ -72,12 +73,15 @@ def _run_starts(plan: Node, within: Any) -> np.ndarray:
         pieces = Origins(plan).numbers_of(within)
     else:
         pieces = [labels_of(within, length)]
-    starts, done, last = [np.array([0, length])], 0, None
+    starts = [np.array([0, length])]
+    done = 0
+    last = None
     for piece in filter(len, pieces):
         labels = piece.reshape(len(piece), -1)
         before = np.concatenate([labels[:1] if last is None else last, labels[:-1]])
         starts.append(done + np.flatnonzero((labels != before).any(axis=1)))
-        done, last = done + len(labels), labels[-1:]
+        done = done + len(labels)
+        last = labels[-1:]
     return np.unique(np.concatenate(starts))
 
 
@@ -96,7 +100,9 @@ def _gaps_in(plan: Node) -> np.ndarray:
 
 def _numbered(node: Node) -> Node:
     """A filled cache has no files, but its own positions show its gaps."""
-    return Source(RangeReader(range(node.length or 0))) if is_filled(node) else node
+    if not is_filled(node):
+        return node
+    return Source(RangeReader(range(node.length or 0)))
 
 
 def require_whole_windows(plan: Node, gap: int | None, parts: np.ndarray | None = None) -> None:
@@ -131,7 +137,8 @@ def _gaps_for_keras(plan: Node) -> Iterator[int]:
     for node in walk(plan):
         if not (isinstance(node, Map) and isinstance(node.child, Zip) and len(node.leaves) == 1):
             continue
-        starts, rows = node.child.inputs[0], node.leaves[0]
+        starts = node.child.inputs[0]
+        rows = node.leaves[0]
         if isinstance(starts, TableIndices) and rows.dtype.is_integer and starts.length > 1:
             (first,) = values_of(slices.take(node, 1))
             shift = np.diff(np.sort(starts.table.numpy())).min()

@@ -62,7 +62,8 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):
         if not isinstance(save_freq, str):
             save_freq = integer(save_freq, "save_freq", least=1)
         super().__init__(backup_dir, save_freq, double_checkpoint, delete_checkpoint)
-        self._dataset, self._others = dataset, keras.tree.flatten(callbacks)
+        self._dataset = dataset
+        self._others = keras.tree.flatten(callbacks)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> BackupAndRestore:
         """The copy has the same dataset, which is the one that `fit` will be given."""
@@ -123,7 +124,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
         )
         place = 1 + max(map(fit.callbacks.index, [self._backup, *self._others]))
         after_all = keras.callbacks.LambdaCallback(on_epoch_end=self._after_epoch_end)
-        earlier, later = fit.callbacks[:place], fit.callbacks[place:]
+        earlier = fit.callbacks[:place]
+        later = fit.callbacks[place:]
         fit.call_in_order([before_all, *earlier, self, *later, after_all])
         self._termination = Termination(fit.is_running)
 
@@ -131,7 +133,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
         self._position.epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        every, before = self._backup.save_freq, self._position.steps_done
+        every = self._backup.save_freq
+        before = self._position.steps_done
         self._position.note_step(batch + 1)
         self._logs = dict(logs or {})
         self._save_if(every != "epoch" and self._position.steps_done // every > before // every)
@@ -144,7 +147,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._position.note_epoch_end()
-        self._before_validation, self._logs = None, {}
+        self._before_validation = None
+        self._logs = {}
         self._epoch_logs = epoch, dict(logs or {})
         # Callbacks change here, and a best model on disk must not be newer than their state.
         is_due = self._backup.save_freq == "epoch" or bool(self._others)
@@ -175,7 +179,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
         self._is_due |= due
         if not self._position.fit.can_resume_after(self._position.step):
             return
-        due, self._is_due = self._is_due, False
+        due = self._is_due
+        self._is_due = False
         stopping = self._cluster.any(self._termination.asked)
         if due or stopping:
             self._saves.add(self._snapshot())

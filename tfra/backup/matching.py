@@ -58,7 +58,10 @@ def _without_inner_orders(lines: list[Line]) -> list[Line]:
 def correction(plan: Node) -> str:
     """What to tell the user of a `CORRECTED` match."""
     has_parts = any(order.parts for node in walk(plan) for order in stock_orders(node))
-    what = "the records that `take` and `skip` pick" if has_parts else "the order or the values"
+    if has_parts:
+        what = "the records that `take` and `skip` pick"
+    else:
+        what = "the order or the values"
     return f"this release has corrected {what} (see CHANGELOG.md)"
 
 

@@ -45,9 +45,12 @@ def misfit(feed: Feed, now: Stepping, saved: SavedPosition, match: Match | str) 
         return None
     if match is Match.RESIZED:
         is_countable = not saved.records or counts_records_exactly(feed.steps)
-        return None if is_countable and not saved.step else what_differs(feed.plan, saved)
+        if is_countable and not saved.step:
+            return None
+        return what_differs(feed.plan, saved)
     for name in ("steps_per_epoch", "steps_per_execution"):
-        theirs, ours = getattr(saved, name), getattr(now, name)
+        theirs = getattr(saved, name)
+        ours = getattr(now, name)
         if saved.records and theirs != ours:
             return f"the backup has `{name}={theirs}`, and this run has {ours}"
     if gives_ready_batches(feed.plan):

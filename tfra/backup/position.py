@@ -56,7 +56,8 @@ class Position:
 
     def __init__(self, dataset: object, replicas: int, steps_per_execution: int) -> None:
         self.fit = Fit(self._note_pass)
-        feed, given = _feed_of(self.fit.dataset), feed_plan(dataset)
+        feed = _feed_of(self.fit.dataset)
+        given = feed_plan(dataset)
         if feed is None or not _only_maps(feed.plan, given):
             raise ValueError(
                 "`fit` is not reading the `dataset` that tfra.BackupAndRestore was given. Pass "
@@ -89,15 +90,22 @@ class Position:
             self._checkpoints.note_step(self._into_pass)
 
     def note_epoch_end(self) -> None:
-        self.epoch, self.step = self.epoch + 1, 0
+        self.epoch = self.epoch + 1
+        self.step = 0
         self._into_pass = self.fit.steps_into_pass(between_epochs=True)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self._checkpoints.arrays() if self._checkpoints and self._into_pass else {}
+        if self._checkpoints and self._into_pass:
+            return self._checkpoints.arrays()
+        return {}
 
     def to_json(self) -> dict[str, Json]:
-        steps, plan = self.feed.steps, self.feed.plan
-        into_pass = self._into_pass if steps.length is None else min(self._into_pass, steps.length)
+        steps = self.feed.steps
+        plan = self.feed.plan
+        if steps.length is None:
+            into_pass = self._into_pass
+        else:
+            into_pass = min(self._into_pass, steps.length)
         epochs = self._data_epochs.items()
         own = SavedPosition(
             epoch=self.epoch,
@@ -140,7 +148,9 @@ class Position:
                 f"{folder}: cannot resume, because {problem}. Go back to what the backup has, or "
                 "delete the folder to start from the beginning."
             )
-        self.epoch, self.step, self.steps_done = saved.epoch, saved.step, saved.steps_done
+        self.epoch = saved.epoch
+        self.step = saved.step
+        self.steps_done = saved.steps_done
         self.fit.start_at_epoch(self.epoch)
         if match is Match.SAME and self.fit.steps_a_pass is None:
             self.fit.steps_a_pass = saved.steps_a_pass
@@ -200,10 +210,13 @@ class Position:
             matching.adopt(self._validation.plan, *states, next_epoch)
 
     def _validation_states(self, of: Callable[[Node], list[Randomness]]) -> RandomStates:
-        return matching.states_of(of(self._validation.plan)) if self._validation else []
+        if not self._validation:
+            return []
+        return matching.states_of(of(self._validation.plan))
 
     def _note_pass(self) -> None:
-        self._data_epochs, self._checkpoints = self.feed.next_epochs(), None
+        self._data_epochs = self.feed.next_epochs()
+        self._checkpoints = None
 
     def _step_at(self, records: int) -> int:
         step = position_after(self.feed.steps, records)
@@ -254,15 +267,20 @@ def feed_plan(dataset: object) -> Node:
 def _feed_of(dataset: object) -> Feed | None:
     if isinstance(dataset, Distributed):
         return dataset._feed
-    return Feed(dataset._plan) if isinstance(dataset, Planned) else None
+    if not isinstance(dataset, Planned):
+        return None
+    return Feed(dataset._plan)
 
 
 def _arrangements_of(feed: Feed | None) -> list[State]:
-    return [order.state() for order in arrangements_in(feed.plan)] if feed else []
+    if not feed:
+        return []
+    return [order.state() for order in arrangements_in(feed.plan)]
 
 
 def _only_maps(plan: Node, origin: Node) -> bool:
     """Keras applies `class_weight` with `map` and `prefetch`."""
-    plan = plan.whole if isinstance(plan, ProcessPart) else plan
+    if isinstance(plan, ProcessPart):
+        plan = plan.whole
     is_added = isinstance(plan, (Map, Hint)) or is_step(plan, "map")
     return plan is origin or (is_added and _only_maps(plan.children[0], origin))

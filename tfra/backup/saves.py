@@ -24,7 +24,8 @@ from tfra.storage.durable import reporting_no_room, sync
 
 FORMAT_VERSION = 1
 
-_STATE, _ARRAYS = "state.json", "arrays.npz"
+_STATE = "state.json"
+_ARRAYS = "arrays.npz"
 _SCRATCH = ".tfra-"
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile)
 
@@ -40,8 +41,11 @@ class Saves:
     """Every worker must make the same calls. Of those that share a folder, one writes."""
 
     def __init__(self, folder: str, keep: int, cluster: Cluster) -> None:
-        self._folder, self._keep, self._cluster = Path(folder).expanduser(), keep, cluster
-        self._run, self._number = cluster.exchange(secrets.token_hex(8))[0], 0
+        self._folder = Path(folder).expanduser()
+        self._keep = keep
+        self._cluster = cluster
+        self._run = cluster.exchange(secrets.token_hex(8))[0]
+        self._number = 0
         self._writes = self._elect()
 
     def newest(self) -> Save | None:
@@ -133,7 +137,8 @@ class Saves:
         return None
 
     def _sent_by(self, holder: int, own: Save | None) -> Save:
-        state, packed = None, io.BytesIO()
+        state = None
+        packed = io.BytesIO()
         if own and holder == self._cluster.index:
             state = own.state
             np.savez(packed, **own.arrays)  # type: ignore[arg-type]

@@ -116,10 +116,8 @@ def history_state(
     history: keras.callbacks.History, last: tuple[int, dict[str, Any]] | None, arrays: Arrays
 ) -> Json:
     """A `History`'s epochs and values, with the `last` epoch's logs if it has yet to see them."""
-    epochs, values = (
-        list(history.epoch),
-        {name: list(logged) for name, logged in history.history.items()},
-    )
+    epochs = list(history.epoch)
+    values = {name: list(logged) for name, logged in history.history.items()}
     if last and last[0] not in epochs[-1:]:
         epochs.append(last[0])
         for name, value in last[1].items():

@@ -32,7 +32,8 @@ class StreamCheckpoints:
     """Stands between a stream and training. `saved` may have a checkpoint for the first step."""
 
     def __init__(self, saved: Arrays) -> None:
-        self._saved, self._lock = saved, threading.Lock()
+        self._saved = saved
+        self._lock = threading.Lock()
         self._made: collections.deque[list[tf.Tensor]] = collections.deque()  # from `_trained` on
         self._trained = self._given = 0
 

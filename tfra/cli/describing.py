@@ -23,7 +23,8 @@ from tfra.sources.tfrecord_index import index_tfrecords, problems_in
 from tfra.storing.formats import KnownFile
 
 TOLERABLE_READ_COST = 10
-_NAMED, _LEAST_SIDE = 10, 16
+_NAMED = 10
+_LEAST_SIDE = 16
 _BACKENDS = ("native", "python", "refused")
 
 _Indexer = Callable[[Hdf5Object, int | None], list[IndexedColumn] | str]
@@ -141,7 +142,9 @@ def _links_in(root: Hdf5Object) -> list[str]:
         for name, member in group.members.items()
         if member.path != group.below(name)
     ]
-    return [f"Links to groups are not listed again: {_some_of(links)}."] if links else []
+    if not links:
+        return []
+    return [f"Links to groups are not listed again: {_some_of(links)}."]
 
 
 def _some_of(names: list[str]) -> str:
@@ -187,19 +190,22 @@ def _hdf5_column(row: Row, axis: int | None, index: _Indexer) -> ColumnInfo:
     sizes = zip(*{node.shape or () for node in row.nodes}, strict=False)
     if info.shape:
         info.shape = tuple(own[0] if len(set(own)) == 1 else None for own in sizes)
-    info.name, info.count = row.name, len(row.nodes)
+    info.name = row.name
+    info.count = len(row.nodes)
     info.unwritten = sum(node.unwritten for node in row.nodes)
     return info
 
 
 def _hdf5_dataset(node: Hdf5Object, columns: list[IndexedColumn] | str) -> ColumnInfo:
     stored = ColumnInfo(node.path, node.shape, None, node.layout, "refused", read_cost=None)
-    stored.chunks, stored.filters = node.chunks, list(node.filters)
+    stored.chunks = node.chunks
+    stored.filters = list(node.filters)
     if isinstance(columns, str):
         return replace(stored, reason=columns)
     first = columns[0]
     if first.width is not None:  # Its chunks count values, and repacking does nothing for it.
-        stored.layout, stored.chunks = "sparse", None
+        stored.layout = "sparse"
+        stored.chunks = None
     else:
         stored.read_cost = first.decoded_bytes / first.useful_bytes if first.useful_bytes else 1.0
     stored.type = "bytes" if node.role == "bytes" else _type_in_words(columns)
@@ -224,12 +230,14 @@ def _type_in_words(columns: list[IndexedColumn]) -> str:
 
 def _describe_npy(info: FileInfo, file: KnownFile) -> None:
     array = open_npy(file.data)
-    info.records, info.python = array.shape[0], f"tfra.NpyDataset({file.name!r})"
+    info.records = array.shape[0]
+    info.python = f"tfra.NpyDataset({file.name!r})"
     layout = "Fortran order" if array.fortran else "contiguous"
     for path, column in array.columns().items():
         form = array.format(path)
         reason = form if isinstance(form, str) else None
-        name, shape = "/".join(path) or LONE_COLUMN, (info.records, *column.shape)
+        name = "/".join(path) or LONE_COLUMN
+        shape = (info.records, *column.shape)
         backend = "python" if reason else "native"
         info.columns.append(ColumnInfo(name, shape, column.dtype, layout, backend, reason))
     if not array.dtype.names:
@@ -253,6 +261,7 @@ def _describe_tfrecord(info: FileInfo, file: KnownFile) -> None:
         index = index_tfrecords([file.data])
         if problems := problems_in([file.data], index):
             raise ValueError(problems[0])
-        info.records, info.python = index.meta["lengths"][0], f"tfra.TFRecordDataset({file.name!r})"
+        info.records = index.meta["lengths"][0]
+        info.python = f"tfra.TFRecordDataset({file.name!r})"
     layout = file.compression or "uncompressed"
     info.columns.append(ColumnInfo("record", (info.records,), "bytes", layout, "native"))

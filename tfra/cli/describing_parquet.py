@@ -14,7 +14,8 @@ def describe_parquet(file: KnownFile) -> FileInfo:
     schema = Schema(parts, {})
     records = sum(part.footer.num_rows for part in parts)
     info = FileInfo(file.name, "Parquet", sum(part.stamp.size for part in parts), records)
-    readable, refused = [], []
+    readable = []
+    refused = []
     for name in schema.names:
         own = [_described(schema, parts, path, records) for path in schema.paths_under((name,))]
         info.columns += own
@@ -36,7 +37,8 @@ def describe_parquet(file: KnownFile) -> FileInfo:
 
 
 def _described(schema: Schema, parts: list[Part], path: Path, records: int) -> ColumnInfo:
-    name, layout = "/".join(path), "folders"
+    name = "/".join(path)
+    layout = "folders"
     codecs = set()
     for part in parts:
         if leaf := part.leaf_for(path):
@@ -47,9 +49,11 @@ def _described(schema: Schema, parts: list[Part], path: Path, records: int) -> C
     try:
         column = schema.column(path)
     except UnsupportedError as error:
-        info.backend, info.reason = "refused", str(error)
+        info.backend = "refused"
+        info.reason = str(error)
     else:
-        info.shape, info.type = (records, *column.axes), _type_in_words(column)
+        info.shape = (records, *column.axes)
+        info.type = _type_in_words(column)
     return info
 
 
@@ -57,4 +61,6 @@ def _type_in_words(column: Column) -> str:
     words = column.type.dtype
     if column.values.unit:
         words += f" ({column.values.family}, in {column.values.unit})"
-    return words if column.type.dtype == column.values.dtype else f"{words}, NaN if missing"
+    if column.type.dtype == column.values.dtype:
+        return words
+    return f"{words}, NaN if missing"

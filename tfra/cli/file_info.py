@@ -24,7 +24,8 @@ class ColumnInfo:
 
     def __post_init__(self) -> None:
         if self.backend == "native" and (reason := library.why_not_built()):
-            self.backend, self.reason = "python", reason
+            self.backend = "python"
+            self.reason = reason
 
 
 @dataclass

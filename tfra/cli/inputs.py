@@ -28,7 +28,8 @@ def for_each_file(
             files = files_named(argument, by_range)
         except EXPECTED_ERRORS as error:
             print_error(error)
-            files, all_good = [], False
+            files = []
+            all_good = False
         for file in files:
             try:
                 all_good &= handle(identify(file.path, file.name, file.remote))

@@ -11,7 +11,9 @@ from typing import NamedTuple
 from tfra.cli.survey import Hdf5Object
 from tfra.sources.hdf5.names import Captures
 
-FEW, SEVERAL, MANY = 3, 5, 30
+FEW = 3
+SEVERAL = 5
+MANY = 30
 
 _NUMBER = re.compile(r"([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+)", re.IGNORECASE)
 """A UUID counts as one."""
@@ -28,7 +30,8 @@ def rows_of(groups: list[Hdf5Object], prefix: str = "") -> Iterator[Row]:
     for group in groups:
         for name, member in group.own_members().items():
             by_name[name].append(member)
-    patterns, by_pattern = _patterns(by_name), defaultdict(list)
+    patterns = _patterns(by_name)
+    by_pattern = defaultdict(list)
     for name, nodes in by_name.items():
         by_pattern[patterns.get(name, name)].extend(nodes)
     for pattern, nodes in by_pattern.items():
@@ -58,7 +61,9 @@ def captures_of(root: Hdf5Object, row: Row) -> frozenset[Captures] | None:
             if (match := wanted.fullmatch(name))
         ]
     datasets = {captures: node for captures, node in found if node.is_dataset}
-    return frozenset(datasets) if set(datasets.values()) == set(row.nodes) else None
+    if set(datasets.values()) == set(row.nodes):
+        return frozenset(datasets)
+    return None
 
 
 def template(name: str) -> str:
@@ -126,7 +131,9 @@ def _repeats(group: Hdf5Object) -> int:
     counts: Counter[str] = Counter()
     for name, member in group.own_members().items():
         counts[template(name)] += _repeats(member)
-    return len(counts) if len(counts) >= MANY else max(counts.values(), default=1)
+    if len(counts) >= MANY:
+        return len(counts)
+    return max(counts.values(), default=1)
 
 
 def _common_ends(series: list[str]) -> str:

@@ -11,7 +11,10 @@ EXPECTED_ERRORS = (ImportError, KeyError, OSError, TypeError, ValueError)
 
 def one_line(error: object) -> str:
     if isinstance(error, OSError) and error.strerror:
-        error = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        if error.filename:
+            error = f"{error.filename}: {error.strerror}"
+        else:
+            error = error.strerror
     return " ".join(line.strip() for line in str(error).splitlines())
 
 

@@ -80,7 +80,9 @@ def _along(nodes: list[Hdf5Object], axis: int) -> Reading:
 
 def _length(node: Hdf5Object, axis: int) -> int | None:
     shape = node.shape or ()
-    return shape[axis] if -len(shape) <= axis < len(shape) else None
+    if -len(shape) <= axis < len(shape):
+        return shape[axis]
+    return None
 
 
 # Files that say what their data is
@@ -98,7 +100,8 @@ def _anndata(file: h5py.File, root: Hdf5Object) -> Readings:
 
 
 def _pandas(frames: list[Hdf5Object]) -> Readings:
-    found, notes = [], []
+    found = []
+    notes = []
     for frame in frames:
         columns = [column for column in frame.members.values() if column.shape and not column.role]
         if any(name.startswith("table/") for name in frame.members):
@@ -112,7 +115,8 @@ def _pandas(frames: list[Hdf5Object]) -> Readings:
 
 def _nexus_signals(file: h5py.File, nodes: list[Hdf5Object]) -> list[list[Hdf5Object]]:
     """Those of the group that the `default` attributes lead to, or else of each that has any."""
-    chosen, visited = nodes[0], set()
+    chosen = nodes[0]
+    visited = set()
     while chosen not in visited:
         visited.add(chosen)
         chosen = chosen.members.get(text_of(_opened(file, chosen), "default"), chosen)
@@ -134,7 +138,10 @@ def _nexus(
 ) -> list[Reading]:
     wanted = {node for signal in signals for node in signal}
     repeated = [row for row in rows if len(row.nodes) >= SEVERAL and wanted & set(row.nodes)]
-    found = [] if axis else [reading for reading in _by_match(root, repeated) if reading.columns]
+    if axis:
+        found = []
+    else:
+        found = [reading for reading in _by_match(root, repeated) if reading.columns]
     matched = {node for reading in found for node in reading.nodes}
     for nodes in (signal for signal in signals if signal[0] not in matched):
         rank = _NEXUS_RANKS.get(text_of(_opened(file, nodes[0]), "interpretation"))

@@ -98,7 +98,8 @@ def _as_column(group: h5py.Group, path: str) -> Hdf5Object | None:
     if not (shape := conventions.sparse_shape(group)):
         return None
     node = _dataset(group["data"], path, f"{path}/data")
-    node.shape, node.role = shape, "10x" if conventions.is_10x(group) else "sparse"
+    node.shape = shape
+    node.role = "10x" if conventions.is_10x(group) else "sparse"
     return node
 
 
@@ -119,8 +120,11 @@ def _name_columns(node: Hdf5Object, frame: h5py.Group) -> None:
         if not isinstance(column, str):
             holder = stored[column.dataset]
             own.kind = holder.kind if column.place is not None else name
-            own.stored, own.shape = holder.path, (holder.shape or ())[:1]
-            own.layout, own.chunks, own.filters = holder.layout, holder.chunks, holder.filters
+            own.stored = holder.path
+            own.shape = (holder.shape or ())[:1]
+            own.layout = holder.layout
+            own.chunks = holder.chunks
+            own.filters = holder.filters
 
 
 def _dataset(dataset: h5py.Dataset, path: str, stored_as: str) -> Hdf5Object:
@@ -132,14 +136,18 @@ def _dataset(dataset: h5py.Dataset, path: str, stored_as: str) -> Hdf5Object:
         if h5py.check_ref_dtype(dataset.dtype):
             node.role = "bookkeeping"
         if text_of(dataset, "neurodata_type") == "VectorIndex":
-            node.role, node.divides = "bookkeeping", path.removesuffix("_index")
+            node.role = "bookkeeping"
+            node.divides = path.removesuffix("_index")
         if node.shape is not None:
             stored = StoredDataset(dataset, 0 if node.shape else None)
-            node.shape, node.bytes = stored.shape if node.shape else (), dataset.nbytes
+            node.shape = stored.shape if node.shape else ()
+            node.bytes = dataset.nbytes
             node.layout = "external" if dataset.external else _LAYOUTS[stored.layout]
-            node.chunks, node.filters = dataset.chunks, tuple(stored.filter_names)
+            node.chunks = dataset.chunks
+            node.filters = tuple(stored.filter_names)
             if not netcdf.is_bare_dimension(dataset):
-                node.unwritten, node.lacks_values = stored.unwritten_records, stored.lacks_values
+                node.unwritten = stored.unwritten_records
+                node.lacks_values = stored.lacks_values
     except HDF5_ERRORS:
         node.kind = "unreadable"
     return node

@@ -35,7 +35,9 @@ def run(options: argparse.Namespace) -> int:
 
 def _verify(file: KnownFile, axis: int | None) -> bool:
     reading = describe(file, axis).reading if file.format == "HDF5" else None
-    problems, records, seconds = 0, reading and reading.records, 0.0
+    problems = 0
+    records = reading and reading.records
+    seconds = 0.0
     stored = file.parquet_parts() if file.format == "Parquet" else [file.data]
     for place, open_dataset in _parts(file, axis or 0, reading):
         try:

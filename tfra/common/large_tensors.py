@@ -12,7 +12,8 @@ class LargeTensor:
     times over. It does not look into an `Optional`, so a large tensor is kept in one."""
 
     def __init__(self, tensor: tf.Tensor | tf.RaggedTensor) -> None:
-        self._tensor, self._optional = tensor, None
+        self._tensor = tensor
+        self._optional = None
         values = tensor.flat_values if isinstance(tensor, tf.RaggedTensor) else tensor
         if values.shape.num_elements() > _LARGE_VALUES:
             with tf.init_scope(), tf.device("CPU:0"):

@@ -16,9 +16,12 @@ GROUPS = Path("/sys/fs/cgroup")
 
 @functools.cache
 def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if hasattr(os, "sched_getaffinity"):
+        allowed = len(os.sched_getaffinity(0))
+    else:
+        allowed = os.cpu_count() or 1
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min([allowed or 1, *(math.ceil(quota / period) for quota, period in quotas)])
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 @functools.cache

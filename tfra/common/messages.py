@@ -13,9 +13,11 @@ _LIBRARIES = ("tfra", "tensorflow", "keras", "tf_keras", "functools", "contextli
 
 def warn(message: str) -> None:
     """Warn at the line of the user's own code that led here."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, stacklevel=level)
 
 

@@ -1,6 +1,8 @@
 """The constants and the hash that orders are made from. They are a stored format."""
 
-STEP, FIRST, SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+STEP = 0x9E3779B97F4A7C15
+FIRST = 0xBF58476D1CE4E5B9
+SECOND = 0x94D049BB133111EB
 
 ENDLESS_EPOCHS = 2**32 + 1
 """How many epochs a pass over an endless `repeat()` uses up. It is odd, so that no product of it

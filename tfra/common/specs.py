@@ -81,7 +81,9 @@ def zeros_of(spec: Spec, unknown: int) -> Element:
             return tf.RaggedTensor.from_tensor(
                 dense, ragged_rank=leaf.ragged_rank, row_splits_dtype=leaf.row_splits_dtype
             )
-        return tf.sparse.from_dense(dense) if isinstance(leaf, tf.SparseTensorSpec) else dense
+        if not isinstance(leaf, tf.SparseTensorSpec):
+            return dense
+        return tf.sparse.from_dense(dense)
 
     return tf.nest.map_structure(zeros, spec)
 

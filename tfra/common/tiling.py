@@ -120,7 +120,9 @@ class Tiling(NamedTuple):
     def _length(self, size: int | None, extent: int | None) -> int | None:
         if size is None:
             return extent
-        return None if self.is_padded and (extent or 0) < size else size
+        if self.is_padded and (extent or 0) < size:
+            return None
+        return size
 
 
 def fits(shape: Sequence[int | None], other: Sequence[int | None]) -> bool:

@@ -35,7 +35,8 @@ def no_autograph(function: Decorated) -> Decorated:
 @contextmanager
 def traced_even_in_debug_mode() -> Iterator[None]:
     """For tfra's own functions, which make datasets and read symbolic state, so cannot be eager."""
-    before, debug_mode.DEBUG_MODE = debug_mode.DEBUG_MODE, False
+    before = debug_mode.DEBUG_MODE
+    debug_mode.DEBUG_MODE = False
     try:
         yield
     finally:
@@ -139,18 +140,17 @@ def _as_ragged(row: Leaf, spec: tf.RaggedTensorSpec) -> tf.RaggedTensor:
 def serialized(value: Leaf, spec: tf.TypeSpec) -> tf.Tensor:
     """A leaf of any spec, as one string."""
     parts = [tf.io.serialize_tensor(tensor) for tensor in spec._to_tensor_list(value)]
-    return (
-        parts[0]
-        if len(parts) == 1
-        else tf.io.serialize_tensor(tf.convert_to_tensor(parts, tf.string))
-    )
+    if len(parts) == 1:
+        return parts[0]
+    return tf.io.serialize_tensor(tf.convert_to_tensor(parts, tf.string))
 
 
 def parsed(text: tf.Tensor, spec: tf.TypeSpec) -> Leaf:
     wanted = spec._flat_tensor_specs
-    texts = (
-        [text] if len(wanted) == 1 else tf.unstack(tf.io.parse_tensor(text, tf.string), len(wanted))
-    )
+    if len(wanted) == 1:
+        texts = [text]
+    else:
+        texts = tf.unstack(tf.io.parse_tensor(text, tf.string), len(wanted))
     parts = [
         tf.io.parse_tensor(piece, part.dtype) for piece, part in zip(texts, wanted, strict=True)
     ]

@@ -29,8 +29,10 @@ class Function:
     def __init__(
         self, wrapper: StructuredFunctionWrapper, name: str, origin: Function | None = None
     ) -> None:
-        self.input_spec, self.output_spec = wrapper._input_structure, wrapper.output_structure
-        self.name, self._concrete = name, wrapper.function
+        self.input_spec = wrapper._input_structure
+        self.output_spec = wrapper.output_structure
+        self.name = name
+        self._concrete = wrapper.function
         self.module: str = origin.module if origin else getattr(wrapper._func, "__module__", "")
         self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
         # Their Python callbacks would otherwise be freed.
@@ -181,7 +183,9 @@ def _wrapped(
 
 def _of_any_batch_size(leaf: tf.TypeSpec) -> tf.TypeSpec:
     has_rows = isinstance(leaf, tf.TensorSpec) and leaf.shape.rank
-    return tf.TensorSpec([None, *leaf.shape[1:]], leaf.dtype) if has_rows else leaf
+    if not has_rows:
+        return leaf
+    return tf.TensorSpec([None, *leaf.shape[1:]], leaf.dtype)
 
 
 # Graphs
@@ -252,10 +256,8 @@ def copy_of(
     for name in _called_names(op):
         graph._add_function_recursive(op.graph._get_function(name))
     kept = {name: value for name, value in op.node_def.attr.items() if name != "_class"}
-    tensors, types = (
-        list(map(tf.convert_to_tensor, inputs)),
-        [tensor.dtype for tensor in op.outputs],
-    )
+    tensors = list(map(tf.convert_to_tensor, inputs))
+    types = [tensor.dtype for tensor in op.outputs]
     # Under its own name, by which TensorFlow orders the terms of a sum.
     return graph._create_op_internal(op.type, tensors, types, name=op.name, attrs=kept | attributes)
 
@@ -330,7 +332,9 @@ def is_generator_state(handle: tf.Tensor) -> bool:
 def python_function(op: tf.Operation) -> object:
     """The one that a `py_function` or a `numpy_function` calls."""
     called = script_ops._py_funcs._funcs.get(op.get_attr("token").decode())
-    return called._func if isinstance(called, script_ops.EagerFunc) else called
+    if not isinstance(called, script_ops.EagerFunc):
+        return called
+    return called._func
 
 
 def unnamed_attributes(op: tf.Operation) -> Mapping[str, tf.compat.v1.AttrValue]:

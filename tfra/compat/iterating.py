@@ -34,12 +34,13 @@ def iterate(
     dataset = make_pipeline()
     if not tf.executing_eagerly():
         return closed_at_exit(iter(dataset))
-    iterator = _DenseIterator(dataset) if is_plain(dataset.element_spec) else _Iterator(dataset)
-    iterator._pipeline, iterator._random, iterator._before_saving = (
-        make_pipeline,
-        random,
-        before_saving,
-    )
+    if is_plain(dataset.element_spec):
+        iterator = _DenseIterator(dataset)
+    else:
+        iterator = _Iterator(dataset)
+    iterator._pipeline = make_pipeline
+    iterator._random = random
+    iterator._before_saving = before_saving
     return closed_at_exit(iterator)
 
 
@@ -118,7 +119,9 @@ class WatchedIterator(tf.distribute.DistributedIterator, CompositeTensor):
         number: tf.Tensor,
         on_step: Callable[[tf.Tensor], None],
     ) -> None:
-        self.inner, self.number, self.on_step = inner, number, on_step
+        self.inner = inner
+        self.number = number
+        self.on_step = on_step
 
     @property
     def element_spec(self) -> Spec:
@@ -151,13 +154,16 @@ class _WatchedSpec(tf.TypeSpec):
     value_type = WatchedIterator
 
     def __init__(self, inner: tf.TypeSpec, on_step: Callable[[tf.Tensor], None]) -> None:
-        self._inner, self._on_step = inner, on_step
+        self._inner = inner
+        self._on_step = on_step
 
     def _serialize(self) -> tuple[tf.TypeSpec, int]:
         return self._inner, id(self._on_step)
 
     def most_specific_common_supertype(self, others: Sequence[tf.TypeSpec]) -> _WatchedSpec | None:
-        return self if all(other == self for other in others) else None
+        if all(other == self for other in others):
+            return self
+        return None
 
     def _without_tensor_names(self) -> _WatchedSpec:
         return self

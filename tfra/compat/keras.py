@@ -90,7 +90,8 @@ def correct_step_count(batches: int, distributed: tf.distribute.DistributedDatas
         epochs = frame.f_locals["self"]
         require_names(epochs, "data_adapter", "_num_batches")
         require_names(epochs.data_adapter, "_dataset")
-        epochs.data_adapter._dataset, epochs._num_batches = distributed, count
+        epochs.data_adapter._dataset = distributed
+        epochs._num_batches = count
         if epochs.steps_per_epoch == batches:
             epochs.steps_per_epoch = count
     frame = _keras_frame("_configure_dataset_and_inferred_steps", iter(caller))  # Keras 2
@@ -135,7 +136,8 @@ class Fit:
                 "tfra.BackupAndRestore works only in Keras 3's `fit`. Any other loop can resume "
                 "with `dataset.at_epoch(k).skip(n)`."
             )
-        self._model, self._callbacks = names["self"], names["callbacks"]
+        self._model = names["self"]
+        self._callbacks = names["callbacks"]
         self._epochs = names["epoch_iterator"]
         require_names(self._epochs, "_get_iterator", "_enumerate_iterator", "data_adapter")
         require_names(self._epochs, "_current_iterator", "_steps_seen", "_num_batches")
@@ -145,7 +147,8 @@ class Fit:
         self.dataset = getattr(self._epochs.data_adapter, "_dataset", None)
         if self._backend == "tensorflow":
             self.dataset = self._epochs._get_iterator()
-        self.validation, self.steps_per_epoch = names.get("val_x"), names["steps_per_epoch"]
+        self.validation = names.get("val_x")
+        self.steps_per_epoch = names["steps_per_epoch"]
         self._on_pass = on_pass
         self._resumption: _Resumption | None = None
         self._keras_iterator: Any = None
@@ -169,7 +172,9 @@ class Fit:
     def steps_into_pass(self, between_epochs: bool) -> int:
         """With `steps_per_epoch`, one pass over the data goes on through several epochs."""
         goes_on = self._epochs.steps_per_epoch and self._epochs._current_iterator is not None
-        return self._epochs._steps_seen if goes_on or not between_epochs else 0
+        if goes_on or not between_epochs:
+            return self._epochs._steps_seen
+        return 0
 
     def can_resume_after(self, step: int) -> bool:
         """On JAX, `fit` fails in an epoch that has no step left."""
@@ -202,7 +207,8 @@ class Fit:
         self._rest, iterator = rest, iter(rest)  # The dataset holds its Python callbacks.
         if self._backend == "tensorflow":
             closed_at_exit(iterator)
-        self._epochs._current_iterator, self._epochs._steps_seen = iterator, into_pass - step
+        self._epochs._current_iterator = iterator
+        self._epochs._steps_seen = into_pass - step
         first = step if self._epochs.steps_per_epoch else into_pass
         self._resumption = _Resumption(first, iterator, on_start)
 
@@ -218,7 +224,8 @@ class Fit:
         return batches
 
     def _steps(self) -> Iterator[tuple[int, int, Any]]:
-        resumption, self._resumption = self._resumption, None
+        resumption = self._resumption
+        self._resumption = None
         if resumption:
             resumption.on_start()
         for begin, end, iterator in self._keras_steps():

@@ -74,7 +74,8 @@ class ListedOrders:
     """For any seeds, the numbers that `make(seeds)` gives, read as far as they are asked for."""
 
     def __init__(self, make: Callable[[Seeds], tf.data.Dataset], length: int | None) -> None:
-        self._make, self._lock = make, threading.Lock()
+        self._make = make
+        self._lock = threading.Lock()
         self._orders: collections.OrderedDict[Seeds, _Listed] = collections.OrderedDict()
         self._drops_blocks = length is None
 

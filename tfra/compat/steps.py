@@ -168,7 +168,8 @@ def _batch(step: Step) -> Step:
     if type(step.inputs[0]).__name__ != "_DenseToRaggedDataset":
         return step
     (records,) = step.inputs[0]._inputs()
-    before, after = tf.nest.flatten(records.element_spec), tf.nest.flatten(step.result.element_spec)
+    before = tf.nest.flatten(records.element_spec)
+    after = tf.nest.flatten(step.result.element_spec)
     made_ragged = [
         new for old, new in zip(before, after, strict=True) if type(old) is not type(new)
     ]
@@ -205,7 +206,8 @@ def _from_tensors(step: Step) -> Step:
 
 
 def _from_tensor_slices(step: Step) -> Step | None:
-    spec, has_rows = step.result.element_spec, (tf.TensorSpec, tf.RaggedTensorSpec)
+    spec = step.result.element_spec
+    has_rows = (tf.TensorSpec, tf.RaggedTensorSpec)
     if not all(isinstance(leaf, has_rows) for leaf in tf.nest.flatten(spec)):
         return None
     return _with(step, tensors=element_of(batched_spec(spec, None), step.result._tensors))
@@ -254,7 +256,9 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
     if not 0 < once.cardinality() <= _MOST_NUMBERS:
         return None
     listed = tf.data.Dataset.from_tensor_slices(once.batch(_MOST_NUMBERS).get_single_element())
-    return listed.repeat(*values) if last.op == "RepeatDataset" else listed
+    if last.op == "RepeatDataset":
+        return listed.repeat(*values)
+    return listed
 
 
 def choose_from_datasets(
@@ -315,7 +319,9 @@ def _plain(value: Any) -> Any:
     """An argument as tf.data holds it, as a `Function` or as Python's values."""
     if hasattr(value, "output_structure"):
         return Function.of_step(value)
-    return np.asarray(value).tolist() if tf.is_tensor(value) else value
+    if not tf.is_tensor(value):
+        return value
+    return np.asarray(value).tolist()
 
 
 def frozen_order(shuffle: tf.data.Dataset, length: int, buffer_size: int) -> np.ndarray:

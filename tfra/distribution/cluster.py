@@ -24,14 +24,17 @@ class Cluster:
     """Worker 0 is the chief. Under any other strategy, or none, it is alone."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
-        self.strategy, self.replicas = strategy, strategy.num_replicas_in_sync
-        self.size, self.index = 1, 0
+        self.strategy = strategy
+        self.replicas = strategy.num_replicas_in_sync
+        self.size = 1
+        self.index = 0
         if isinstance(strategy, _MULTI_WORKER):
             numbers = strategy.experimental_distribute_values_from_function(
                 lambda context: context.replica_id_in_sync_group
             )
             own = strategy.experimental_local_results(numbers)
-            self.size, self.index = self.replicas // len(own), int(own[0]) // len(own)
+            self.size = self.replicas // len(own)
+            self.index = int(own[0]) // len(own)
 
     def any(self, flag: bool) -> bool:
         return bool(self._sum(np.array([flag], np.int64)))
@@ -83,7 +86,8 @@ class Cluster:
 
         def own_parts(context: tf.distribute.InputContext) -> tf.data.Dataset:
             # In this order Keras's `predict` puts the parts together again.
-            first, step = context.input_pipeline_id, context.num_input_pipelines
+            first = context.input_pipeline_id
+            step = context.num_input_pipelines
             return make_parts(list(range(first, self.replicas, step)))
 
         return tf.distribute.Strategy.distribute_datasets_from_function(

@@ -92,7 +92,8 @@ class ReplicaFeed(Feed):
         self, plan: Node, cluster: Cluster, options: tf.distribute.InputOptions | None
     ) -> None:
         super().__init__(plan)
-        self._cluster, self._options = cluster, options
+        self._cluster = cluster
+        self._options = options
         agree_on(cluster, plan)
         self.length = self._split()
         # Counters of its own, or a worker that looks at the dataset alone would get ahead.
@@ -128,7 +129,9 @@ class ReplicaFeed(Feed):
         self, step: int, epochs: Mapping[Randomness, int], skip: Skip | None
     ) -> Iterable[Element]:
         distributed, batches = self._spread(step, fixed_at(epochs), skip)
-        return self._digests.watched(batches, self._in_parts) if self._digests else distributed
+        if not self._digests:
+            return distributed
+        return self._digests.watched(batches, self._in_parts)
 
     def sample(self, step: int = 0) -> Element:
         if not self.cuts_whole_batches:
@@ -185,7 +188,8 @@ class WorkerFeed(Feed):
         self, plan: Node, cluster: Cluster, options: tf.distribute.InputOptions | None
     ) -> None:
         super().__init__(plan)
-        self.cluster, self._options = cluster, options
+        self.cluster = cluster
+        self._options = options
         self._batches_a_step = cluster.replicas // cluster.size
         counts = cluster.exchange(cardinality(plan))
         self.length = min(counts) // self._batches_a_step if min(counts) >= 0 else UNKNOWN

@@ -25,7 +25,8 @@ class _JaxCluster(Cluster):
         import jax
 
         super().__init__(tf.distribute.get_strategy())
-        self.size, self.index = jax.process_count(), jax.process_index()
+        self.size = jax.process_count()
+        self.index = jax.process_index()
         self.replicas = self.size
 
     def _sum(self, numbers: np.ndarray) -> np.ndarray:

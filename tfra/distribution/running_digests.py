@@ -27,7 +27,8 @@ class RunningDigests:
     """`may_augment` says that Python may change some tensors by chance, which is harmless."""
 
     def __init__(self, spec: Spec, cluster: Cluster, may_augment: bool) -> None:
-        self._cluster, self._may_augment = cluster, may_augment
+        self._cluster = cluster
+        self._may_augment = may_augment
         self._none = np.zeros(len(tf.nest.flatten(spec)), np.int64)
         self._first: np.ndarray | None = None
         self._has_varied = self._none > 0
@@ -69,7 +70,8 @@ class RunningDigests:
             return
         alike = own * self._cluster.size == total
         if self._first is None:
-            self._first, telling = own.copy(), np.ones_like(alike)
+            self._first = own.copy()
+            telling = np.ones_like(alike)
         else:
             self._has_varied |= own != self._first
             telling = self._has_varied

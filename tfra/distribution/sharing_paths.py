@@ -47,7 +47,9 @@ def _wrapped(
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         cluster = cluster_of(bound.arguments.get("model", args[0]))
-        return instead(method, bound, cluster) if cluster else method(*args, **kwargs)
+        if cluster:
+            return instead(method, bound, cluster)
+        return method(*args, **kwargs)
 
     return call
 

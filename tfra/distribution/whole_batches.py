@@ -64,7 +64,8 @@ def _without_short(
     def step(
         state: Nest, marked: tuple[Element, tf.Tensor]
     ) -> tuple[Nest, tuple[Element, tf.Tensor]]:
-        held, (batch, is_end) = _put_together(spec, state), marked
+        held = _put_together(spec, state)
+        (batch, is_end) = marked
         enough = row_count(held) >= least
         done = enough & (is_end | (row_count(batch) >= least))
         text = f"The dataset has too few records to give each of {least} replicas one."

@@ -235,7 +235,8 @@ def _stream_in(child: Node, filename: str) -> CachedStream:
 
 def _stream_on_disk(child: Node, entry: Entry) -> CachedStream:
     """Until one is whole, each pass writes files of its own, so a killed one blocks no other."""
-    lease, source = entry.lease(), _epoch_0(child)
+    lease = entry.lease()
+    source = _epoch_0(child)
     entry.folder.mkdir(parents=True, exist_ok=True)
     entry.describe(origin="cache()")
 

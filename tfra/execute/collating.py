@@ -43,7 +43,8 @@ def collate_for(method: str, arguments: Mapping[str, Any], plan: Node) -> Collat
 
 
 def collated(group: Group, elements: tf.data.Dataset, size: int) -> tf.data.Dataset:
-    kind, mask = group.collate.kind, ragged(group.child)
+    kind = group.collate.kind
+    mask = ragged(group.child)
     if kind == "join":
         if size == 1:
             return elements
@@ -104,7 +105,9 @@ def collated_leaf(
         values = tf.nest.flatten(how.arguments[1])
         filler = _filler(spec, values[number % len(values)])
         return np.stack(_padded(list(rows), spec.shape, filler))
-    return rows if dense else np.stack([as_array(row, spec) for row in rows])
+    if dense:
+        return rows
+    return np.stack([as_array(row, spec) for row in rows])
 
 
 def as_rows(values: list[Leaf], spec: tf.TypeSpec) -> np.ndarray:
@@ -112,7 +115,9 @@ def as_rows(values: list[Leaf], spec: tf.TypeSpec) -> np.ndarray:
     if not is_dense(spec):
         return objects([_in_numpy(value) for value in values])
     arrays = [as_array(value, spec) for value in values]
-    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+    if len(arrays) == 1:
+        return arrays[0][None]
+    return np.stack(arrays)
 
 
 def as_array(value: Leaf, spec: tf.TensorSpec) -> np.ndarray:

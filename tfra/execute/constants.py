@@ -86,14 +86,19 @@ def halves_of(function: Function, element_spec: Spec, takes_seeds: bool) -> Halv
         known = {old.name: new for old, new in zip(crossing, tensors, strict=True)}
 
         def looked_up(op: tf.Operation, _: list[Any]) -> list[Any] | None:
-            return [known.get(output.name) for output in op.outputs] if op in early else None
+            if op not in early:
+                return None
+            return [known.get(output.name) for output in op.outputs]
 
         element = [known.get(tensor.name) for tensor in graph.inputs[:count]]
         inputs = [*element, *seeds, *function.captured]
         return element_of(function.output_spec, replay(graph, inputs, rule=looked_up))
 
     head = Function.own(first, element_spec, function)
-    spec = (head.output_spec, function.input_spec[1]) if takes_seeds else head.output_spec
+    if takes_seeds:
+        spec = (head.output_spec, function.input_spec[1])
+    else:
+        spec = head.output_spec
     return Halves(head, Function.own(second, spec, function))
 
 

@@ -77,7 +77,9 @@ def with_variables_copied(plan: Node) -> Node:
         if tensor.dtype != tf.resource or id(tensor) in _changed_resources(plan):
             return tensor
         value = functions.variable_value(tensor)
-        return tensor if value is None else local_variable(value).handle
+        if value is None:
+            return tensor
+        return local_variable(value).handle
 
     def copied(argument: Any) -> Any:
         if isinstance(argument, Function) and argument.captures_resources:
@@ -220,7 +222,9 @@ def _value_of(tensor: tf.Tensor, function: Function) -> Nest:
     if tensor.dtype != tf.resource:
         return tensor
     value = functions.variable_value(tensor)
-    return list(_table_contents(tensor, function)) if value is None else value
+    if value is not None:
+        return value
+    return list(_table_contents(tensor, function))
 
 
 def _table_contents(handle: tf.Tensor, function: Function) -> Iterator[np.ndarray]:

@@ -27,8 +27,10 @@ from tfra.sources.reader import ReadPlan
 
 AS_MANY_AS_HELP = -1  # tf.data's AUTOTUNE
 
-_DEEPEST_GRAPH, _WIDEST_GRAPH = 100, 32
-_REQUEST_BYTES, _REQUEST_RECORDS = 4 << 20, 256
+_DEEPEST_GRAPH = 100
+_WIDEST_GRAPH = 32
+_REQUEST_BYTES = 4 << 20
+_REQUEST_RECORDS = 256
 _SMALL_BYTES = 16 << 10
 _IMAGES_AT_ONCE = 64  # that a `cache` computes
 _SHELVED_AT_ONCE = 1024  # They come one by one, and only when they are pulled.
@@ -54,7 +56,9 @@ def fits_a_graph(node: Node) -> bool:
 @derived
 def in_order(node: Node) -> ReadPlan | None:
     """How a source is read when nothing is known of the pass."""
-    return node.reader.read_plan(Access(records=0)) if isinstance(node, Source) else None
+    if not isinstance(node, Source):
+        return None
+    return node.reader.read_plan(Access(records=0))
 
 
 @derived

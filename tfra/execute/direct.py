@@ -106,7 +106,10 @@ def _grouped(node: Group, routed: RoutedRequest, given: list[Rows]) -> Rows:
     how = node.collate
     bounds = list(itertools.pairwise([0, *routed.sizes.cumsum().tolist()]))
     # Into how many parts a batch is cut after it has been made.
-    parts = node.replicas if isinstance(node, Batch) and how.needs_whole_batch else None
+    if isinstance(node, Batch) and how.needs_whole_batch:
+        parts = node.replicas
+    else:
+        parts = None
 
     grouped = []
     for number, spec in enumerate(tf.nest.flatten(how.row_spec)):
@@ -159,7 +162,9 @@ def _rows_of_elements(elements: Iterable[Element], node: Node) -> Rows:
 @_assembled.register
 def _cached(node: Cache, routed: RoutedRequest, given: list[Rows]) -> Rows:
     """It asks its child by itself, and only for what it lacks."""
-    return _shelved(node, routed) if is_shelved(node) else _stored(node, routed)
+    if is_shelved(node):
+        return _shelved(node, routed)
+    return _stored(node, routed)
 
 
 def _shelved(node: Cache, routed: RoutedRequest) -> Rows:

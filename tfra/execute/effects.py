@@ -100,7 +100,10 @@ def with_those_it_calls(operation: Operation) -> Iterator[Operation]:
 
 def _operations_in(graph: tf.Graph, handles: Sequence[tf.Tensor | None]) -> Iterator[Operation]:
     arguments = [tensor.name for tensor in graph.inputs if tensor.dtype == tf.resource]
-    known = dict(zip(arguments, handles, strict=True)) if len(arguments) == len(handles) else {}
+    if len(arguments) == len(handles):
+        known = dict(zip(arguments, handles, strict=True))
+    else:
+        known = {}
     for op in graph.get_operations():
         resources = [known.get(tensor.name) for tensor in op.inputs if tensor.dtype == tf.resource]
         if op.type == "Identity" and resources:
@@ -159,7 +162,8 @@ def seeds_of(op: tf.Operation) -> tuple[int | None, int | None]:
     """Of a random op, or of a `shuffle`. Zeros are no seed, and None is one that is computed."""
     if "seed2" in op.node_def.attr:
         return op.get_attr("seed"), op.get_attr("seed2")
-    seed, seed2 = named_inputs(op)["seed"], named_inputs(op)["seed2"]
+    seed = named_inputs(op)["seed"]
+    seed2 = named_inputs(op)["seed2"]
     if seed2.op.type == "SelectV2":  # by which tf.data replaces two zeros
         seed2 = seed2.op.inputs[2]
         if tf.get_static_value(seed) == tf.get_static_value(seed2) == 0:

@@ -170,7 +170,8 @@ def _source(node: Source, requests: Requests, stacked: bool) -> Dataset:
 def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
     """For each request, one pipeline computes all that is absent, as it is pulled."""
     shelved: Shelved = requests.arithmetic.opened[node]
-    child, arithmetic = shelved.child, requests.arithmetic.outside_the_pass()
+    child = shelved.child
+    arithmetic = requests.arithmetic.outside_the_pass()
     is_ascending = requests.ascending and shelved.parts == 1
     if shelved.is_full:  # A pass then starts much sooner.
         return mapped(requests.map(shelved.slots).unbatch(), shelved.give)
@@ -202,7 +203,8 @@ def _from_a_shelf(node: Node, requests: Requests) -> Dataset:
 def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
     """A stack comes from the store, or else from a pipeline that computes what the store lacks."""
     kept: Stored = requests.arithmetic.opened[node]
-    store, child = kept.store, kept.child
+    store = kept.store
+    child = kept.child
     spec = tuple(tf.TensorSpec([None, *(field.shape or ())], field.dtype) for field in kept.fields)
 
     stack_spec = batched_spec(node.spec, None) if costs.stackable(node) else spec
@@ -216,11 +218,13 @@ def _cache(node: Cache, requests: Requests, stacked: bool) -> Dataset:
         return slots, kept.shaped(tensors), tf.reshape(found, [])
 
     def computed(missing: tf.Tensor) -> Dataset:
-        origin, arithmetic = Dataset.from_tensors(missing), requests.arithmetic.outside_the_pass()
+        origin = Dataset.from_tensors(missing)
+        arithmetic = requests.arithmetic.outside_the_pass()
         asked = Requests(origin, kept.request, arithmetic, requests.size)
         if costs.stackable(child) and is_fixed(child.spec):
             return mapped(stacks(child, asked), lambda stack: tuple(tf.nest.flatten(stack)))
-        rows, count = elements(child, asked), tf.size(missing, tf.int64)
+        rows = elements(child, asked)
+        count = tf.size(missing, tf.int64)
         if is_fixed(child.spec):
             rows = with_spec(rows, kept.stored_spec)
         else:
@@ -278,11 +282,9 @@ def _map(node: Map, requests: Requests, stacked: bool) -> Dataset:
             lambda asked: tf.stack(seeds_at(asked, node.random, requests.arithmetic), axis=1)
         )
         inputs = Dataset.zip((inputs, seeds if stacked else seeds.unbatch()))
-    return (
-        maps.over_stacks(node, inputs, requests.size)
-        if stacked
-        else maps.over_elements(node, inputs)
-    )
+    if stacked:
+        return maps.over_stacks(node, inputs, requests.size)
+    return maps.over_elements(node, inputs)
 
 
 @_pipeline_of.register
@@ -304,7 +306,9 @@ def _choice(node: Choice, requests: Requests, stacked: bool) -> Dataset:
         own = requests if stacked else requests.until(node.end_of(number))
         ascending = requests.ascending and isinstance(node, Concatenate)
         own = own.then(pick, single=False, ascending=ascending, may_be_empty=True).below(node)
-        return stacks(child, own) if stacked else with_spec(elements(child, own), node.spec)
+        if stacked:
+            return stacks(child, own)
+        return with_spec(elements(child, own), node.spec)
 
     choices = requests.map(lambda asked: node.locate(asked, requests.arithmetic)[0])
     streams = [stream(*numbered) for numbered in enumerate(node.children)]

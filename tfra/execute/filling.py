@@ -29,7 +29,9 @@ from tfra.storage.locks import locked
 _FIRST_SLOTS = 1 << 20  # The table of a store takes room only where it is used.
 _GROWTH = 16
 _MOST_SLOTS = 1 << 41
-_STACK_BYTES, _MOST_IN_A_STACK, _OF_UNKNOWN_SIZE = 4 << 20, 1024, 16
+_STACK_BYTES = 4 << 20
+_MOST_IN_A_STACK = 1024
+_OF_UNKNOWN_SIZE = 16
 
 Elements = Callable[[], tf.data.Dataset]
 
@@ -65,7 +67,8 @@ def in_an_entry(stream: Node, elements: Elements, entry: Entry) -> Filled:
 
     The entry itself holds only the counts. Each size of store is an entry beside it.
     """
-    lease, note = entry.lease(), entry.folder / "counts"
+    lease = entry.lease()
+    note = entry.folder / "counts"
     entry.folder.mkdir(parents=True, exist_ok=True)
     entry.describe(origin="cache()")
     with locked(entry.folder / "lock", wait=True, cure=LOCAL_CACHE):
@@ -126,7 +129,8 @@ def _filled(
     note_growth: Callable[[int], None] = lambda _: None,
 ) -> Filled:
     slots = slots or _FIRST_SLOTS
-    stored, length = new_store(slots), 0
+    stored = new_store(slots)
+    length = 0
     with progress("Filling the cache", None) as bar:
         for stack in _stacks(stored, elements):
             count = len(stack[0])
@@ -186,7 +190,8 @@ def _copied(old: Stored, new: Stored, length: int) -> Stored:
 def _repairing(filled: Filled, elements: Elements) -> Filled:
     """If a record is damaged or was lost in a crash, the stream runs again for all such records."""
     stored = weakref.proxy(filled.stored)
-    lock, length = threading.Lock(), filled.length
+    lock = threading.Lock()
+    length = filled.length
 
     def fill(slots: np.ndarray, need: Need) -> None:
         with lock, tf.init_scope():

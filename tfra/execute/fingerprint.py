@@ -34,7 +34,8 @@ VERSION = 4
 
 _FIRST_WITHOUT_MADE_UP_ORDERS = 4
 
-_WHOLE_BYTES, _SAMPLE_BYTES = 4 << 20, 64 << 20
+_WHOLE_BYTES = 4 << 20
+_SAMPLE_BYTES = 64 << 20
 _CONTENT: weakref.WeakKeyDictionary[Node, dict[bool, str]] = weakref.WeakKeyDictionary()
 
 
@@ -86,7 +87,10 @@ def _lines(plan: Node, as_given: bool) -> list[str]:
         if identity is None:
             line_numbers[node] = line_numbers[node.children[0]]
             continue
-        given = identity.fields if as_given else _without_made_up_orders(node, identity.fields)
+        if as_given:
+            given = identity.fields
+        else:
+            given = _without_made_up_orders(node, identity.fields)
         fields = {name: in_words(name, value) for name, value in given.items()}
         if has_content(node):
             fields["content"] = _content(node, as_given)
@@ -114,7 +118,9 @@ def _without_made_up_orders(node: Node, fields: dict[str, Any]) -> dict[str, Any
 def in_words(name: str, value: object) -> object:
     if isinstance(value, np.ndarray):
         return hashlib.blake2b(np.ascontiguousarray(value).data, digest_size=6).hexdigest()
-    return describe_spec(value) if name in ("spec", "to") else value
+    if name not in ("spec", "to"):
+        return value
+    return describe_spec(value)
 
 
 def sample_of(length: int, record_bytes: int, starts: np.ndarray) -> np.ndarray:

@@ -59,7 +59,8 @@ def _asking(question: Callable[[np.ndarray], np.ndarray]) -> Callable[[tf.Tensor
 
 class _FileChecker:
     def __init__(self, readers: list[FileReader]) -> None:
-        self.readers, self._next_check = readers, 0.0
+        self.readers = readers
+        self._next_check = 0.0
 
     def require_files(self) -> None:
         for reader in self.readers:

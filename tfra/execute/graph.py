@@ -65,7 +65,9 @@ def only(tensor: tf.Tensor) -> tf.Tensor:
 
 
 def int64(value: Integers) -> tf.Tensor:
-    return value if tf.is_tensor(value) else tf.constant(value, tf.int64)
+    if tf.is_tensor(value):
+        return value
+    return tf.constant(value, tf.int64)
 
 
 def run_of(count: Integers, first: Integers = 0, step: int = 1) -> tf.Tensor:

@@ -45,7 +45,9 @@ def _source(node: Source, leaves: Sequence[int]) -> Node | None:
 
 @_reading_less.register
 def _transform(node: Transform, leaves: Sequence[int]) -> Node | None:
-    return node.with_children(narrowed(node.child, leaves)) if node.only_picks else None
+    if not node.only_picks:
+        return None
+    return node.with_children(narrowed(node.child, leaves))
 
 
 @_reading_less.register

@@ -21,7 +21,10 @@ def file_names(op: tf.Operation) -> list[tf.Tensor] | None:
         return None
     names = []
     for graph in called_graphs(op):
-        arguments = [tensor.name for tensor in graph.inputs] if op.type in _PLAIN_CALLS else []
+        if op.type in _PLAIN_CALLS:
+            arguments = [tensor.name for tensor in graph.inputs]
+        else:
+            arguments = []
         for inner_names in map(file_names, graph.get_operations()):
             if inner_names is None or any(name.name not in arguments for name in inner_names):
                 return None

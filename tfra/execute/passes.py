@@ -63,7 +63,10 @@ def as_pipeline(
     def one_pass(begun: tuple[tf.Tensor, tf.Tensor]) -> tf.data.Dataset:
         states, first = begun
         # Taken apart now, and not for every batch.
-        apart = [tf.unstack(column) for column in tf.unstack(states, axis=1)] if rows else []
+        if rows:
+            apart = [tf.unstack(column) for column in tf.unstack(states, axis=1)]
+        else:
+            apart = []
         arithmetic = TensorArithmetic(rows, apart, peeking, opened)
         if plan.is_stream:
             return pass_over(plan, arithmetic).skip(first)

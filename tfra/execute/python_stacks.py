@@ -54,7 +54,8 @@ class PythonStacks:
         return requests.map(call).prefetch(2)
 
     def unpacked_stack(self, packed: tuple[tf.Tensor, ...], axis: int = 1) -> Element:
-        node, leaves = self._node, {}
+        node = self._node
+        leaves = {}
         for tensor, numbers in zip(packed, self._groups.values(), strict=True):
             for number, leaf in zip(numbers, tf.unstack(tensor, axis=axis), strict=True):
                 is_dense = dense_leaves(node)[number]

@@ -51,7 +51,9 @@ class Requests:
         return mapped(self.origin, lambda element: function(self.make(element)))
 
     def singles(self) -> Requests:
-        return self if self.single else self.each_of(self.map(lambda asked: asked).unbatch())
+        if self.single:
+            return self
+        return self.each_of(self.map(lambda asked: asked).unbatch())
 
     def each_of(self, entries: tf.data.Dataset) -> Requests:
         """A request for each of `entries`, which are `Request`s of scalars."""
@@ -117,6 +119,7 @@ def requests_for(
 
     step = most = size
     if len(parts) > 1:  # A request is then for the parts of one position.
-        step, most = 1, len(parts)
+        step = 1
+        most = len(parts)
     origin = tf.data.Dataset.range(start, stop, step)
     return Requests(origin, ask, arithmetic, most, single=most == 1, ascending=True)

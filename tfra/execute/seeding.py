@@ -24,7 +24,8 @@ from tfra.plan.node import Node, derived
 from tfra.plan.randomness import DRAWS, Randomness
 
 _STEP = 0x9E3779B1
-_SEEDS, _NUMBER = tf.TensorSpec([None], tf.int64), tf.TensorSpec([], tf.int64)
+_SEEDS = tf.TensorSpec([None], tf.int64)
+_NUMBER = tf.TensorSpec([], tf.int64)
 _UNSEEDED = ("unseeded",)
 _SHUFFLES = {"RandomDataset", "RandomDatasetV2", "ShuffleDataset", "ShuffleDatasetV3"}
 _SHUFFLES |= {"ShuffleAndRepeatDataset"}
@@ -45,7 +46,8 @@ class Seeder:
         self, before: Node, of_random_map: bool = False, counts_global_seed: bool = False
     ) -> None:
         """With `counts_global_seed`, a `shuffle` that has only the global seed keeps that."""
-        self._before, self._of_random_map = before, of_random_map
+        self._before = before
+        self._of_random_map = of_random_map
         self._counts_global_seed = counts_global_seed
         self._keys: dict[Hashable, Randomness] = {}
         self._generators: dict[Hashable, int] = {}
@@ -159,7 +161,9 @@ class _Rewriter:
         turn: tf.Tensor | None,
         counts_global_seed: bool,
     ) -> None:
-        self._seed_for, self._counts, self._turn = seed_for, counts, turn
+        self._seed_for = seed_for
+        self._counts = counts
+        self._turn = turn
         self._counts_global_seed = counts_global_seed
         self._read: set[int] = set()
 
@@ -276,7 +280,8 @@ class _Rewriter:
 
     def _for_each_element(self, op: tf.Operation, graph: tf.Graph, inputs: list[Any]) -> tf.Tensor:
         """A step of a dataset that the function makes. Its elements are numbered as turns are."""
-        named, is_filter = named_inputs(op, inputs), "Filter" in op.type
+        named = named_inputs(op, inputs)
+        is_filter = "Filter" in op.type
         captured = named["other_arguments"]
         given = graph.inputs[: len(graph.inputs) - len(captured)]
         source = dataset_of(named["input_dataset"], tuple(map(tf.TensorSpec.from_tensor, given)))
@@ -292,7 +297,8 @@ class _Rewriter:
         if is_filter:
             results = results.filter(lambda keep, *_: keep).map(lambda _, *rest: rest)
         elif "MapDataset" not in op.type or "Flat" in op.type:
-            shapes, types = op.get_attr("output_shapes"), op.get_attr("output_types")
+            shapes = op.get_attr("output_shapes")
+            types = op.get_attr("output_types")
             spec = tuple(map(tf.TensorSpec, map(tf.TensorShape, shapes), types))
             lengths = named.get("cycle_length", 1), named.get("block_length", 1)
             results = results.interleave(lambda variant: dataset_of(variant, spec), *lengths)

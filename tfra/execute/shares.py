@@ -10,7 +10,8 @@ from tfra.common import machine
 from tfra.common.specs import fixed_bytes
 from tfra.plan.node import Node
 
-OF_MEMORY, OF_DISK = 0.5, 0.8
+OF_MEMORY = 0.5
+OF_DISK = 0.8
 _OVERHEAD_BYTES = 256  # of a tensor, at most
 
 

@@ -51,7 +51,9 @@ def pass_over(node: Node, arithmetic: TensorArithmetic, epoch: Integers = 0) -> 
         return arithmetic.opened[node]()
     if isinstance(node, Hint):
         given = pass_over(node.child, arithmetic, epoch)
-        return given.prefetch(node.buffer_size) if isinstance(node, Prefetch) else given
+        if not isinstance(node, Prefetch):
+            return given
+        return given.prefetch(node.buffer_size)
     if not isinstance(node, Transform):
         raise unknown_node(node)
     epoch = only(node.locate(_at(0, epoch), arithmetic).epoch_offset)
@@ -63,7 +65,8 @@ def _at(position: Integers, epoch: Integers) -> Request:
 
 
 def _applied(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset:
-    method, arguments = node.method, dict(node.arguments)
+    method = node.method
+    arguments = dict(node.arguments)
     if method == FOREIGN:
         return _as_tf_data_runs_it(arguments["dataset"])
     if method == "repeat":
@@ -111,7 +114,8 @@ def _forgiving_stacks(node: Node, arithmetic: TensorArithmetic, epoch: Integers)
 
 def _called(method: str, inputs: list[Dataset], arguments: dict[str, Any]) -> Dataset:
     if method == "map":
-        function, calls = arguments["map_func"], arguments.get("num_parallel_calls")
+        function = arguments["map_func"]
+        calls = arguments.get("num_parallel_calls")
         if calls == tf.data.AUTOTUNE or (calls is None and function.is_stateless):
             calls = max(8, 2 * cores())
         function = with_faster_kernels(function)
@@ -141,7 +145,8 @@ def _seeds_of(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> li
 
 
 def _repeated(node: Stream, arithmetic: TensorArithmetic, epoch: Integers) -> Dataset:
-    (child,), count = node.inputs, node.arguments["count"]
+    (child,) = node.inputs
+    count = node.arguments["count"]
     if not epochs_a_pass(child):
         return pass_over(child, arithmetic).repeat(count)
     first = int64(epoch) * wrapped(node.epochs_a_pass)
@@ -189,4 +194,6 @@ def _with_positions(node: Stream, arithmetic: TensorArithmetic, epoch: Integers)
         name: positional if value is function else value for name, value in node.arguments.items()
     }
     given = _called(node.method, [numbered], arguments)
-    return mapped(given, lambda pair: pair[1]) if "predicate" in arguments else given
+    if "predicate" not in arguments:
+        return given
+    return mapped(given, lambda pair: pair[1])

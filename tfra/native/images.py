@@ -25,7 +25,8 @@ def warp(
     fill_mode: str,
 ) -> tf.Tensor:
     """`ImageProjectiveTransformV3` of float32."""
-    shape, size = tf.shape(images, tf.int64), tf.cast(output_shape, tf.int64)
+    shape = tf.shape(images, tf.int64)
+    size = tf.cast(output_shape, tf.int64)
     modes = np.int64(interpolation == "BILINEAR"), np.int64(FILL_MODES.index(fill_mode))
     return loaded().ops.tfra_warp(images, shape, transforms, size, fill_value, *modes)
 
@@ -34,13 +35,15 @@ def resize(
     images: tf.Tensor, size: tf.Tensor, align_corners: bool, half_pixel_centers: bool
 ) -> tf.Tensor:
     """`ResizeBilinear` of uint8 or float32."""
-    shape, flags = tf.shape(images, tf.int64), map(np.int64, (align_corners, half_pixel_centers))
+    shape = tf.shape(images, tf.int64)
+    flags = map(np.int64, (align_corners, half_pixel_centers))
     return loaded().ops.tfra_resize(images, shape, tf.cast(size, tf.int64), *flags)
 
 
 def flip(images: tf.Tensor, axis: int, flags: tf.Tensor) -> tf.Tensor:
     """Reverses an axis, other than the first, of each image whose flag is true."""
-    shape, value_bytes = tf.shape(images, tf.int64), np.int64(images.dtype.size)
+    shape = tf.shape(images, tf.int64)
+    value_bytes = np.int64(images.dtype.size)
     return loaded().ops.tfra_flip(images, shape, np.int64(axis), flags, value_bytes)
 
 

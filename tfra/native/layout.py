@@ -181,7 +181,9 @@ def swap_bytes(dtype: np.dtype) -> int:
     """How many bytes to reverse at a time to make numbers of `dtype` native; 0 for none."""
     if dtype.isnative:
         return 0
-    return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    if dtype.kind == "c":
+        return dtype.itemsize // 2
+    return dtype.itemsize
 
 
 def _counted(values: Sequence[int]) -> list[int]:

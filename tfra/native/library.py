@@ -16,7 +16,9 @@ from tfra.common.messages import warn
 
 PATH = Path(__file__).with_name("libtfra.so")
 
-_INT, _TEXT, _ADDRESS = ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p
+_INT = ctypes.c_int64
+_TEXT = ctypes.c_char_p
+_ADDRESS = ctypes.c_void_p
 ALLOCATE = ctypes.CFUNCTYPE(_ADDRESS, ctypes.py_object, _INT, _INT)
 FILL = ctypes.CFUNCTYPE(ctypes.c_int, _INT, _ADDRESS, _INT, ctypes.c_int, _ADDRESS)
 FETCH = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.py_object, _ADDRESS, _INT)
@@ -116,7 +118,8 @@ def _load() -> Library | str:
         return f"tfra's compiled op does not load ({error.message}). Install tfra from source"
     for name, (result, arguments) in _SIGNATURES.items():
         function = getattr(library.functions, name)
-        function.restype, function.argtypes = result, arguments
+        function.restype = result
+        function.argtypes = arguments
     if problem := library.functions.tfra_registration_error():
         return f"tfra's compiled op does not load ({problem.decode()})"
     library.functions.tfra_set_cores(machine.cores())

@@ -62,7 +62,8 @@ def permute_now(positions: np.ndarray, lengths: Integers, key: int, epochs: Inte
     """The same with no graph."""
     parts = [np.asarray(vector, np.int64) for vector in (positions, lengths, epochs)]
     places = (ctypes.c_int64 * len(positions))()
-    numbers, sizes = b"".join([part.tobytes() for part in parts]), [part.size for part in parts]
+    numbers = b"".join([part.tobytes() for part in parts])
+    sizes = [part.size for part in parts]
     if not loaded().functions.tfra_permute(numbers, *sizes, key, places):
         raise IndexError("A position lies outside the shuffle.")
     return np.frombuffer(memoryview(places), np.int64)
@@ -87,9 +88,12 @@ def densify(
 
 def decoded(filter_id: int, values: Sequence[int], stored: bytes, size: int) -> bytes | None:
     """A chunk that one filter stored; None if the op cannot decode it."""
-    out, words = ctypes.create_string_buffer(size), np.array(values, np.uint32).tobytes()
+    out = ctypes.create_string_buffer(size)
+    words = np.array(values, np.uint32).tobytes()
     arguments = (words, len(values), stored, len(stored), out, size)
-    return out.raw if loaded().functions.tfra_decode(filter_id, *arguments) else None
+    if not loaded().functions.tfra_decode(filter_id, *arguments):
+        return None
+    return out.raw
 
 
 Fetch = Callable[[list[tuple[int, int, memoryview]]], None]
@@ -104,7 +108,8 @@ class CompiledReader:
     ) -> None:
         functions = loaded().functions
         functions.tfra_set_cache_budget(library.cache_budget())
-        self._types, self._fetch = list(types), fetch
+        self._types = list(types)
+        self._fetch = fetch
         self._numpy_types = [np.dtype(dtype.as_numpy_dtype) for dtype in types]
         self._words = layout.words()
         digest = hashlib.blake2b(self._words.data, digest_size=8).digest()

@@ -16,9 +16,11 @@ class Shelf:
     """An element for each slot. With `most_bytes`, it keeps only those that fit."""
 
     def __init__(self, types: Sequence[tf.DType], most_bytes: int | None = None) -> None:
-        self._library, self._types = ops.loaded(), list(types)
+        self._library = ops.loaded()
+        self._types = list(types)
         self._id = secrets.randbits(63)  # so that a graph from another process finds no shelf
-        functions, is_text = self._library.functions, bytes(dtype == tf.string for dtype in types)
+        functions = self._library.functions
+        is_text = bytes(dtype == tf.string for dtype in types)
         limit = 0 if most_bytes is None else max(1, most_bytes)
         functions.tfra_open_shelf(self._id, is_text, len(is_text), limit)
         weakref.finalize(self, functions.tfra_close_shelf, self._id).atexit = False

@@ -27,7 +27,9 @@ from tfra.native import library, ops
 
 VERSION = 1
 MAX_SLOTS = 2**40
-CHECKSUM_BYTES, COUNT_BYTES, _PAGE = 4, 8, 4096
+CHECKSUM_BYTES = 4
+COUNT_BYTES = 8
+_PAGE = 4096
 
 _OPEN: weakref.WeakValueDictionary[int, Store] = weakref.WeakValueDictionary()
 
@@ -57,7 +59,8 @@ class Store:
     def __init__(
         self, path: str, key: int, length: int, fields: Sequence[Field], capacity: int = 0
     ) -> None:
-        self._functions, self._fields = ops.loaded().functions, fields
+        self._functions = ops.loaded().functions
+        self._fields = fields
         self._id = secrets.randbits(63)  # so that a graph from another process finds no store
         self._types = [field.dtype for field in fields]
         self.fill: Filler  # for `read` and `read_tensors`
@@ -137,7 +140,8 @@ class Store:
     @contextmanager
     def locked(self, blocks: Sequence[int], wait: bool) -> Iterator[list[int]]:
         """Excludes other threads and processes from these numbers, and gives those that it got."""
-        numbers, locks = np.array(blocks, np.int64), ctypes.c_void_p()
+        numbers = np.array(blocks, np.int64)
+        locks = ctypes.c_void_p()
         try:
             arguments = numbers.ctypes.data, len(numbers), wait, ctypes.byref(locks)
             _check(self._functions.tfra_lock_blocks(self._id, *arguments))
@@ -147,7 +151,8 @@ class Store:
 
     def _views(self, arrays: Arrays, counts: Arrays) -> tuple[bytes, Arrays]:
         """What `records_of` in ops/exports.cc takes, and the memory that it points into."""
-        held, varying = [], iter(counts)
+        held = []
+        varying = iter(counts)
         for array, (dtype, shape) in zip(arrays, self._fields, strict=True):
             if dtype == tf.string:
                 texts = array.ravel().tolist()
@@ -192,9 +197,7 @@ def _fill(store: int, indices: int, count: int, need: int, reply: int) -> int:
         code = tf.errors.INVALID_ARGUMENT if ends_the_data else error.error_code
         answer = error.message.encode(errors="replace")
     except Exception as error:
-        code, answer = (
-            tf.errors.UNKNOWN,
-            f"{type(error).__name__}: {error}".encode(errors="replace"),
-        )
+        code = tf.errors.UNKNOWN
+        answer = f"{type(error).__name__}: {error}".encode(errors="replace")
     ops.loaded().functions.tfra_reply(reply, answer, len(answer))
     return code - 1

@@ -57,11 +57,15 @@ class Arithmetic:
 
     def outside_the_pass(self: SameArithmetic) -> SameArithmetic:
         """For the children of a node that sets their epochs itself."""
-        return dataclasses.replace(self, rows={}) if self.rows else self
+        if not self.rows:
+            return self
+        return dataclasses.replace(self, rows={})
 
     def below(self: SameArithmetic, node: Node) -> SameArithmetic:
         """For the node's children."""
-        return self.outside_the_pass() if node.epochs_a_pass is None else self
+        if node.epochs_a_pass is not None:
+            return self
+        return self.outside_the_pass()
 
     def key(self, randomness: Randomness) -> Integers:
         if randomness not in self.rows:
@@ -90,7 +94,8 @@ class Arithmetic:
         """
 
         def locate(positions: np.ndarray, offsets: np.ndarray, *states: np.ndarray) -> np.ndarray:
-            keys, epochs = states[: len(transforms)], states[len(transforms) :]
+            keys = states[: len(transforms)]
+            epochs = states[len(transforms) :]
             found = np.empty_like(positions)
             for first in np.unique(offsets, return_index=True)[1]:
                 pairs = zip(keys, epochs, strict=True)

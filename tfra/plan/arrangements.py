@@ -68,7 +68,8 @@ class FrozenOrder(Arrangement):
     """That of tf.data's `shuffle` or `random`, if it is the same in every pass."""
 
     def __init__(self, seeds: Seeds, buffer_size: int = 0) -> None:
-        self.seeds, self._buffer_size = seeds, buffer_size
+        self.seeds = seeds
+        self._buffer_size = buffer_size
         self.positions: Lookup | None = None  # if the shuffle has a length
 
     def state(self) -> State:
@@ -101,7 +102,9 @@ def _permutation_in(text: object, length: int) -> np.ndarray | None:
     if len(data) != length * _stored_type(length).itemsize:
         return None
     numbers = np.frombuffer(data, _stored_type(length)).astype(np.int64)
-    return numbers if np.array_equal(np.sort(numbers), np.arange(length)) else None
+    if not np.array_equal(np.sort(numbers), np.arange(length)):
+        return None
+    return numbers
 
 
 def _stored_type(length: int) -> np.dtype:

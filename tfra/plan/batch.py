@@ -45,7 +45,9 @@ class Group(Transform):
 
     @property
     def longest_run(self) -> int:
-        return self.size if self.child.length is None else min(self.size, self.child.length)
+        if self.child.length is None:
+            return self.size
+        return min(self.size, self.child.length)
 
     @property
     def only_picks(self) -> bool:
@@ -86,7 +88,9 @@ class Batch(Group):
 
     @property
     def remainder(self) -> int:
-        return 0 if self.drop_remainder else (self.child.length or 0) % self.size
+        if self.drop_remainder:
+            return 0
+        return (self.child.length or 0) % self.size
 
     @property
     def merges(self) -> bool:
@@ -102,7 +106,9 @@ class Batch(Group):
     @property
     def parts_read(self) -> int:
         """Into how many parts a batch is cut before it is read. Any other cut comes after."""
-        return 1 if self.collate.needs_whole_batch else self.replicas or 1
+        if self.collate.needs_whole_batch:
+            return 1
+        return self.replicas or 1
 
     @cached_property
     def length(self) -> int | None:
@@ -128,7 +134,8 @@ class Batch(Group):
         return 1
 
     def runs(self, asked: Request, arithmetic: Arithmetic) -> tuple[Vector, Integers]:
-        first, size = asked.position * self.size, self.size
+        first = asked.position * self.size
+        size = self.size
         if self.length and self.last_size != size:
             size = arithmetic.where(asked.position == self.length - 1, self.last_size, size)
         if self.parts_read == 1:

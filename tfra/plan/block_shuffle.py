@@ -109,7 +109,8 @@ class BlockShuffle(Transform):
 
         Their order steps by the golden section, so that any few in a row are spread over the data.
         """
-        blocks, parts = (self.length or 0) // self.size, self.window
+        blocks = (self.length or 0) // self.size
+        parts = self.window
         steps = itertools.count(round(parts * _GOLDEN_SECTION))
         step = next(candidate for candidate in steps if math.gcd(candidate, parts) == 1)
         cuts = np.array([blocks * n // parts for n in range(parts + 1)])
@@ -141,7 +142,8 @@ def block_shuffle(
         window = min(128, max(16, blocks // 20 // 8 * 8))
     window = min(window, blocks)
     if window == blocks:  # One window, which needs no tables.
-        size, window = max(1, plan.length or 0), 1
+        size = max(1, plan.length or 0)
+        window = 1
     if window > MAX_WINDOW:
         raise ValueError(f"`window` is {window:,}, and the limit is {MAX_WINDOW:,}. Use `shuffle`.")
     return BlockShuffle(plan, randomness, size, window, natural.starts)

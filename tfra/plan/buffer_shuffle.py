@@ -29,7 +29,9 @@ class StockRandomness(TranslatedRandomness):
         super().__init__(kind, seeds[1] if any(seeds) else None, 0, reshuffles)
         if any(seeds):
             self.key = self.first_key = seeds[0] << 32 | seeds[1]
-        self.way, self.ways, self._reshuffles = way, ways, reshuffles
+        self.way = way
+        self.ways = ways
+        self._reshuffles = reshuffles
         self.reason = reason  # the later step that depends on order
         self.last_use_read: int | None = None
         self.split: list[StockRandomness] = []  # all parts of the split that it is a part of
@@ -75,7 +77,8 @@ class BufferShuffle(Transform):
 
     @cached_property
     def _orders(self) -> ListedOrders:
-        count, size = MAX_LENGTH if self.length is None else self.length, self.buffer_size
+        count = MAX_LENGTH if self.length is None else self.length
+        size = self.buffer_size
         return ListedOrders(
             lambda seeds: shuffled(tf.data.Dataset.range(count), size, seeds), self.length
         )

@@ -66,7 +66,9 @@ class Cache(Aligned):
         return Access() if self.is_filled else access
 
     def blocks_from(self, below: list[Blocks]) -> Blocks:
-        return self._even_blocks(below[0].rows) if self.is_filled else below[0]
+        if not self.is_filled:
+            return below[0]
+        return self._even_blocks(below[0].rows)
 
     def bytes_from(self, below: list[int]) -> int:
         return self.state.element_bytes if self.is_filled else below[0]

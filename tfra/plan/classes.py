@@ -34,7 +34,8 @@ def find_classes(read_labels: Callable[[], Iterable[np.ndarray]], length: int) -
         sizes[np.searchsorted(labels, found)] += counts
 
     members = np.empty(length, np.int32 if length < 2**31 else np.int64)
-    next_free, done = np.cumsum(sizes) - sizes, 0
+    next_free = np.cumsum(sizes) - sizes
+    done = 0
     for piece in read_labels():
         # NumPy sorts small integers in linear time.
         codes = np.searchsorted(labels, _checked(piece)).astype(np.min_scalar_type(len(labels)))

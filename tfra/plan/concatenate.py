@@ -27,7 +27,8 @@ class Concatenate(Choice):
 
     @cached_property
     def children(self) -> tuple[Node, ...]:
-        found, rest = [self.last], self.first
+        found = [self.last]
+        rest = self.first
         while isinstance(rest, Concatenate):
             found.append(rest.last)
             rest = rest.first
@@ -48,7 +49,8 @@ class Concatenate(Choice):
 
     @cached_property
     def length(self) -> int | None:
-        first, last = self.first.length, self.last.length
+        first = self.first.length
+        last = self.last.length
         return None if first is None or last is None else first + last
 
     @cached_property

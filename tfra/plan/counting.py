@@ -68,7 +68,9 @@ def records_in(node: Node) -> int:
 
 def clipped(node: Node, position: int) -> int:
     """The position, or the node's end if that comes sooner."""
-    return position if node.length is None else min(position, node.length)
+    if node.length is None:
+        return position
+    return min(position, node.length)
 
 
 @functools.singledispatch

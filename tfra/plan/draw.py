@@ -37,7 +37,8 @@ class Draw(Transform):
 
     @cached_property
     def _by_class(self) -> list[Lookup]:
-        quotas, sizes = self.quotas, self.classes.sizes
+        quotas = self.quotas
+        sizes = self.classes.sizes
         columns = (np.cumsum(quotas) - quotas, quotas, self.firsts, sizes, np.cumsum(sizes) - sizes)
         return list(map(Lookup, columns))
 
@@ -63,7 +64,10 @@ class Draw(Transform):
 def balance(
     plan: Node, classes: Classes, weights: Mapping[Label, float] | None, seed: int | None
 ) -> Node:
-    shares = [1.0] * len(classes.labels) if weights is None else _by_class(weights, classes.labels)
+    if weights is None:
+        shares = [1.0] * len(classes.labels)
+    else:
+        shares = _by_class(weights, classes.labels)
     quotas = np.array(apportion(int(classes.sizes.sum()), shares), np.int64)
     return Draw(plan, classes, quotas, np.zeros_like(quotas), new_randomness("balance", seed, plan))
 

@@ -138,7 +138,8 @@ def epoch_leaders(plan: Node) -> dict[Randomness, Randomness]:
 
 def seeds_at(asked: Request, keys: tuple[Randomness, ...], arithmetic: Arithmetic) -> list[Vector]:
     """For each key, the two halves of each element's seed."""
-    size, halves = 2**62, []
+    size = 2**62
+    halves = []
     for key in keys:
         epochs = arithmetic.epochs(key, asked)
         first = arithmetic.permute(key, asked.position % size, size, epochs)

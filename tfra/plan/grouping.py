@@ -10,7 +10,8 @@ import numpy as np
 from tfra.plan.draw import apportion
 from tfra.plan.permutation import permute
 
-_GROUPS_TRIED, _MOST_EXCHANGES = 256, 200
+_GROUPS_TRIED = 256
+_MOST_EXCHANGES = 200
 
 
 def parts_of_groups(
@@ -94,7 +95,8 @@ def _exchanged(
     table: np.ndarray, parts: np.ndarray, excess: np.ndarray, held: np.ndarray
 ) -> np.ndarray:
     """Lowers the sum of squares of `excess`. To move a group is to swap it with an empty one."""
-    real, open_parts = len(table), np.flatnonzero(held)
+    real = len(table)
+    open_parts = np.flatnonzero(held)
     table = np.concatenate([table, np.zeros((len(open_parts), table.shape[1]), np.int64)])
     products = table @ table.T
     distances = products.diagonal()[:, None] + products.diagonal() - 2 * products

@@ -85,7 +85,10 @@ class Interleave(Transform):
 
     @cached_property
     def _schedules(self) -> Callable[..., Locate]:
-        starts, cycle, block, buffers = self.starts, self.cycle, self.block, self.buffers
+        starts = self.starts
+        cycle = self.cycle
+        block = self.block
+        buffers = self.buffers
 
         @functools.lru_cache(maxsize=4)
         def schedule(states: tuple[tuple[int, int], ...], _is_split: tuple[bool, ...]) -> Locate:
@@ -126,7 +129,8 @@ def _schedule(firsts: np.ndarray, lengths: np.ndarray, cycle: int, block: int) -
     to a team of slots, which has a table of its own, and only then to a slot.
     """
     free = [(0, slot) for slot in range(cycle)]
-    opens, slots = np.empty_like(lengths), np.empty_like(lengths)
+    opens = np.empty_like(lengths)
+    slots = np.empty_like(lengths)
     for file, turns in enumerate((lengths // block + 1).tolist()):
         opens[file], slots[file] = free[0]
         heapq.heapreplace(free, (free[0][0] + turns, free[0][1]))

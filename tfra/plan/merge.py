@@ -70,11 +70,13 @@ def sampled(
     """Independent picks by weight. None where the length would depend on them."""
     lengths = [child.length for child in inputs if child.length is not None]
     if not lengths:
-        count, order = None, functools.partial(_endless_picks, weights / weights.sum())
+        count = None
+        order = functools.partial(_endless_picks, weights / weights.sum())
     elif len(lengths) < len(inputs) or stops or not weights.all() or sum(lengths) > MOST_LISTED:
         return None
     else:
-        count, order = sum(lengths), functools.partial(_finite_picks, weights, lengths)
+        count = sum(lengths)
+        order = functools.partial(_finite_picks, weights, lengths)
     shares = np.round(weights / weights.sum(), 6).tolist()
     call = Identity("sample_from_datasets", {"weights": shares, "seed": randomness.seed})
     return Merge(tuple(inputs), count, functools.lru_cache(2)(order), call, randomness)
@@ -82,7 +84,8 @@ def sampled(
 
 def with_tf_datas_picks(merge: Merge, select: Function) -> Merge:
     """`select` is the function by which `sample_from_datasets` picks, from two random numbers."""
-    randomness, width = merge.randomness, len(merge.inputs)
+    randomness = merge.randomness
+    width = len(merge.inputs)
     assert isinstance(randomness, StockRandomness)
     ends = [MAX_LENGTH if plan.length is None else plan.length * width for plan in merge.inputs]
 
@@ -101,12 +104,14 @@ def with_tf_datas_picks(merge: Merge, select: Function) -> Merge:
 
 def chosen(inputs: Sequence[Node], choices: np.ndarray, cycles: bool, stops: bool) -> Node | None:
     """The inputs that `choices` names, over and over if it `cycles`."""
-    width, per_cycle = len(inputs), np.bincount(choices, minlength=len(inputs))
+    width = len(inputs)
+    per_cycle = np.bincount(choices, minlength=len(inputs))
     ends = np.array([MOST_LISTED if child.length is None else child.length for child in inputs])
     is_endless = np.array([child.length is None for child in inputs])
     call = Identity("choose_from_datasets", {"choices": choices, "cycles": cycles, "stops": stops})
     if cycles and is_endless[choices].all():
-        picks, steps = _numbered(choices, width), per_cycle[choices] * width
+        picks = _numbered(choices, width)
+        steps = per_cycle[choices] * width
 
         def locate(positions: np.ndarray) -> np.ndarray:
             cycle, at = np.divmod(positions, len(picks))

@@ -26,7 +26,8 @@ from tfra.sources.access import Access, Blocks, Pattern
 Answer = TypeVar("Answer")
 Ragged = tuple[bool, ...]  # one for each leaf
 
-_SHALLOW, _FRAMES_A_NODE = 100, 5
+_SHALLOW = 100
+_FRAMES_A_NODE = 5
 
 
 class Identity(NamedTuple):

@@ -37,7 +37,9 @@ class Patches(Transform):
             return int(self.firsts.values[-1])
         if 0 in self.counts:
             return 0
-        return None if self.child.length is None else self.child.length * self.tiling.total
+        if self.child.length is None:
+            return None
+        return self.child.length * self.tiling.total
 
     @cached_property
     def has_moved_patches(self) -> bool:

@@ -37,7 +37,8 @@ def permute_arrays(
     order = np.lexsort((epochs, lengths))
     changes = np.flatnonzero(np.diff(epochs[order]) | np.diff(lengths[order])) + 1
     for group in filter(len, np.split(order, changes)):
-        length, epoch = int(lengths[group[0]]), int(epochs[group[0]])
+        length = int(lengths[group[0]])
+        epoch = int(epochs[group[0]])
         places[group] = _permute(positions[group].astype(np.uint64), length, int(key), epoch)
     return places
 

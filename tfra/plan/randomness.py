@@ -37,7 +37,9 @@ class Randomness:
     """Its seed is one of tf.data's, which a loader may have made up. So it identifies nothing."""
 
     def __init__(self, kind: str, seed: Seed, upstream: int, by_epoch: bool = True) -> None:
-        self.kind, self.seed, self.by_epoch = kind, seed, by_epoch
+        self.kind = kind
+        self.seed = seed
+        self.by_epoch = by_epoch
         if seed is None:
             text = f"{kind} {_drawn_seed(kind)} {upstream}"
         else:
@@ -66,19 +68,24 @@ class Randomness:
     def apart(self) -> Randomness:
         """A copy for another dataset, which counts its own epochs."""
         other = self.follower(0)
-        other._leader, other.parts = None, []
+        other._leader = None
+        other.parts = []
         return other
 
     def follower(self, epoch: int) -> Randomness:
         """A copy with a counter of its own. Its passes move this one's, but not the reverse."""
         follower = copy.copy(self)
-        follower._epoch, follower._variable, follower._leader = epoch, None, self
+        follower._epoch = epoch
+        follower._variable = None
+        follower._leader = self
         return follower
 
     @property
     def epoch(self) -> int:
         """The epoch that the next pass will use."""
-        return self._epoch if self._variable is None else int(self._variable.numpy()[1])
+        if self._variable is None:
+            return self._epoch
+        return int(self._variable.numpy()[1])
 
     def state(self) -> tf.Tensor:
         """The key and that epoch, in a graph or not."""
@@ -86,7 +93,8 @@ class Randomness:
 
     def adopt(self, key: int, epoch: int) -> None:
         """Take on another process's state. Graphs that already exist see it too."""
-        self.key, self.is_own = key, False
+        self.key = key
+        self.is_own = False
         self._move_to(epoch)
 
     def start_pass(self, epochs: int) -> Integers:

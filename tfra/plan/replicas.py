@@ -96,7 +96,8 @@ def _require_joinable_leftovers(batches: Node, replicas: int) -> None:
 
 class _Splitter:
     def __init__(self, replicas: int, stride: int) -> None:
-        self._replicas, self._stride = replicas, stride
+        self._replicas = replicas
+        self._stride = stride
         self._done: dict[tuple[Node, bool], Node] = {}
 
     def split(self, node: Node, may_merge: bool) -> Node:

@@ -109,7 +109,9 @@ def listing_of(node: Node) -> Listing | None:
         return node.arrangement
     listings = set(map(listing_of, node.children))
     is_by_row = isinstance(node, (Cache, Hint, Map, Zip))
-    return listings.pop() if is_by_row and len(listings) == 1 else None
+    if is_by_row and len(listings) == 1:
+        return listings.pop()
+    return None
 
 
 def by_name(plan: Node) -> Node:

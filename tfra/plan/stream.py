@@ -87,7 +87,9 @@ class Stream(Node):
 
     @property
     def batch_size(self) -> int | None:
-        return self.arguments["batch_size"] if self.method in BATCH_METHODS else None
+        if self.method not in BATCH_METHODS:
+            return None
+        return self.arguments["batch_size"]
 
     @property
     def epochs_a_pass(self) -> int:

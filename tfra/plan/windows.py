@@ -37,7 +37,9 @@ class Windows(Group):
 
     @cached_property
     def length(self) -> int | None:
-        return None if self.child.length is None else int(self.firsts.values[-1])
+        if self.child.length is None:
+            return None
+        return int(self.firsts.values[-1])
 
     @cached_property
     def spec(self) -> Spec:

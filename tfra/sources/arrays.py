@@ -93,7 +93,9 @@ class _ForThisRun(Staging):
             and access.records * unit.blocks.rows >= unit.starts[-1]
         )
         wastes = is_mixed and unit.waste > TOLERABLE_WASTE
-        return {0: f"has {unit.chunk_rows:,} records a chunk"} if wastes else {}
+        if not wastes:
+            return {}
+        return {0: f"has {unit.chunk_rows:,} records a chunk"}
 
     @functools.cached_property
     def _version(self) -> str:

@@ -73,11 +73,14 @@ def _stored_type(kind: pa.DataType) -> pa.DataType:
         return nested
     if isinstance(kind, pa.BaseExtensionType):
         return _stored_type(kind.storage_type)
-    return kind.value_type if isinstance(kind, pa.DictionaryType) else kind
+    if not isinstance(kind, pa.DictionaryType):
+        return kind
+    return kind.value_type
 
 
 def _count_leaves(kind: pa.DataType) -> int:
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
     return sum(_count_leaves(kind.field(n).type) for n in range(kind.num_fields)) or 1
 
 
@@ -119,7 +122,9 @@ def taken_apart(column: pa.Array, path: tuple[str, ...]) -> tuple[list[Level], p
 
 
 def nulls_of(values: pa.Array) -> np.ndarray | None:
-    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+    if not values.null_count:
+        return None
+    return values.is_null().to_numpy(zero_copy_only=False)
 
 
 def as_numpy(values: pa.Array) -> np.ndarray:

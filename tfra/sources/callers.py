@@ -26,11 +26,16 @@ _inherited: Any = None  # in a forked process, the user's object
 
 class Callers:
     def __init__(self, items: Any, workers: int, in_processes: bool) -> None:
-        self._items, self._workers, self._in_processes = items, workers, in_processes
+        self._items = items
+        self._workers = workers
+        self._in_processes = in_processes
         self._pool: Executor | None = None
 
     def items_at(self, indices: list[int], convert: Convert) -> list[Any]:
-        step = divided_up(len(indices), self._workers) if has_getitems(self._items) else 1
+        if has_getitems(self._items):
+            step = divided_up(len(indices), self._workers)
+        else:
+            step = 1
         shares = [indices[at : at + step] for at in range(0, len(indices), max(1, step))]
         fetch = functools.partial(_fetch, None if self._in_processes else self._items, convert)
         apply = self._started().map if self._workers > 1 or self._in_processes else map
@@ -72,7 +77,8 @@ def as_array(item: Any) -> np.ndarray:
 
 
 def _fetch(items: Any, convert: Convert, indices: list[int]) -> list[Any]:
-    items = _inherited if items is None else items
+    if items is None:
+        items = _inherited
     if len(indices) == 1:
         return [get_item(items, indices[0], convert)]
     with _blaming(items, f"{indices[0]}, …"):

@@ -29,7 +29,8 @@ class ColumnarReader(Reader):
         length: int,
         decoders: Mapping[int, Decoder] | None = None,
     ) -> None:
-        self.columns, self.length = columns, length
+        self.columns = columns
+        self.length = length
         self._backends: list[Backend] = []
         self._decoders = decoders or {}
         self._widths = [len(tensor_types(column)) for column in columns]
@@ -81,14 +82,17 @@ class ColumnarReader(Reader):
 
     def _read_through(self, backends: Sequence[Backend], *indices: np.ndarray) -> Rows:
         read = {backend: backend.read(*indices) for backend in backends}
-        arrays, count = self._decoded(read, indices[0]), len(indices[0])
+        arrays = self._decoded(read, indices[0])
+        count = len(indices[0])
         return [_rows(self._types[n], iter(arrays[n]), count) for n in self.column_of_leaf]
 
     def _tensors_through(self, backends: Sequence[Backend], *indices: tf.Tensor) -> Element:
         read = {backend: backend.read_tensors(*indices) for backend in backends}
         tensors = self._decoded(read, indices[0])
         stacks = {n: _stack(column, tensors[n]) for n, column in self._types.items()}
-        return self._packed(stacks) if self.stackable else tuple(stacks.values())
+        if self.stackable:
+            return self._packed(stacks)
+        return tuple(stacks.values())
 
     def _decoded(
         self, by_backend: Mapping[Backend, Sequence[Array]], indices: Array
@@ -199,12 +203,16 @@ def names_as_nest(columns: Nest) -> Nest:
 
     def as_nest(part: Nest) -> Nest:
         if isinstance(part, (str, bytes)):
-            return part if isinstance(part, str) else part.decode(errors="surrogateescape")
+            if isinstance(part, str):
+                return part
+            return part.decode(errors="surrogateescape")
         if isinstance(part, Mapping) and part:
             return {key: as_nest(value) for key, value in part.items()}
         if isinstance(part, (tuple, list)) and part:
             items = map(as_nest, part)
-            return type(part)(*items) if hasattr(part, "_fields") else tuple(items)
+            if not hasattr(part, "_fields"):
+                return tuple(items)
+            return type(part)(*items)
         raise TypeError(f"`columns` must be a name, or a tuple or dict of names, but is {part!r}.")
 
     return as_nest(columns)

@@ -61,7 +61,9 @@ class ColumnType(NamedTuple):
 
     @property
     def values_in_words(self) -> str:
-        return f"variable-length {self.dtype}" if self.kind == "arrays" else self.dtype
+        if self.kind == "arrays":
+            return f"variable-length {self.dtype}"
+        return self.dtype
 
     def __str__(self) -> str:
         return f"{tuple(self.shape)} {self.values_in_words}"
@@ -91,7 +93,8 @@ class ColumnType(NamedTuple):
             sizes = np.array([record.shape for record in records], np.int64)
             shapes = [sizes.reshape(len(records), len(self.shape))]
         else:
-            values, shapes = np.asarray(records, dtype), []
+            values = np.asarray(records, dtype)
+            shapes = []
         if self.kind != "arrays":
             return [values, *shapes]
         arrays: list[Any] = list(values.flat)
@@ -166,7 +169,9 @@ def number_type(dtype: np.dtype) -> str:
 def fitted_default(default: Any, dtype: str) -> Any:
     """The value that a user has chosen for missing ones, if a column of `dtype` holds it."""
     if dtype == "string" and isinstance(default, (str, bytes)):
-        return default.encode() if isinstance(default, str) else default
+        if not isinstance(default, str):
+            return default
+        return default.encode()
     given = np.asarray(default)
     fits = not given.shape and dtype != "string" and given.dtype.kind in "biufc"
     if fits and np.dtype(dtype).kind != "f":
@@ -231,7 +236,9 @@ def as_strings(values: np.ndarray) -> np.ndarray:
     def to_bytes(value: Any) -> bytes:
         if isinstance(value, str):
             return value.encode(errors="surrogateescape")
-        return value.tobytes() if isinstance(value, (np.ndarray, np.void)) else bytes(value)
+        if not isinstance(value, (np.ndarray, np.void)):
+            return bytes(value)
+        return value.tobytes()
 
     strings = np.empty(values.size, object)
     strings[:] = [to_bytes(value) for value in values.flat]

@@ -67,7 +67,8 @@ class CsvReader(FileReader):
         other = copy.copy(self)
         other._backends = [self._compiled(numbers, dataclasses.replace(layout, columns=columns))]
         del other.units
-        other.skipping_bad_rows, other.may_have_bad_records = None, False
+        other.skipping_bad_rows = None
+        other.may_have_bad_records = False
         return other
 
     @property

@@ -40,7 +40,8 @@ def index_rows(files: Sequence[DataFile], syntax: Syntax, header: bool, library:
             # tf.data fails once on a header that is absent or badly quoted. So it stays, as a row.
             is_good = _is_a_row(file, int(first[1]), syntax, library)
             pieces = itertools.chain([first[1:] if is_good else first], pieces)
-            end = end if is_good else max(1, end)
+            if not is_good:
+                end = max(1, end)
         return _up_to(end, pieces)
 
     return offsets.index_offsets(["csv", VERSION, *syntax, header], files, scan, "CSV rows")
@@ -64,7 +65,9 @@ def _scan_rows(
 def _first_two_rows(pieces: Iterator[np.ndarray]) -> np.ndarray:
     """At least where the first starts and ends."""
     first = next(pieces)
-    return first if len(first) > 1 else np.append(first, next(pieces, [0]))
+    if len(first) > 1:
+        return first
+    return np.append(first, next(pieces, [0]))
 
 
 def _is_a_row(file: DataFile, size: int, syntax: Syntax, library: Library) -> bool:

@@ -36,8 +36,11 @@ class Unpack(Decoder):
     ) -> None:
         by_group = [packings.get(group, Packing(stored.dtype)) for group in range(len(starts) - 1)]
         dtype = np.result_type(*{packing.dtype for packing in by_group})
-        self.inputs, self.type, self._stored = [number], stored._replace(dtype=dtype.name), stored
-        self._starts, most = Lookup(starts), max(len(packing.missing) for packing in by_group)
+        self.inputs = [number]
+        self.type = stored._replace(dtype=dtype.name)
+        self._stored = stored
+        self._starts = Lookup(starts)
+        most = max(len(packing.missing) for packing in by_group)
         self._seen_as = next(filter(None, (packing.seen_as for packing in by_group)), "")
         rows = [[own.scale, own.offset, bool(own.seen_as), len(own.missing)] for own in by_group]
         self._table = Lookup(np.array(rows).astype(dtype))
@@ -45,9 +48,11 @@ class Unpack(Decoder):
         self._marks = Lookup(np.array(marks, stored.dtype))
 
     def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
-        module, dtype = module_of(indices), self.type.dtype
+        module = module_of(indices)
+        dtype = self.type.dtype
         values, groups = _by_record(self.type, arrays, self._starts, indices)
-        rows, marks = look_up(self._table, groups), look_up(self._marks, groups)
+        rows = look_up(self._table, groups)
+        marks = look_up(self._marks, groups)
         scale, offset, is_other, mark_count = (rows[:, n, None] for n in range(4))
         meant = _cast(values, dtype)
         if self._seen_as:
@@ -68,8 +73,10 @@ class Renumber(Decoder):
     ) -> None:
         table = np.concatenate([[-1, *group_codes] for group_codes in codes])
         dtype = np.result_type(stored.dtype, np.min_scalar_type(-table.max() - 1))
-        self.inputs, self.type = [number], stored._replace(dtype=dtype.name)
-        self._table, self._starts = Lookup(table.astype(dtype)), Lookup(starts)
+        self.inputs = [number]
+        self.type = stored._replace(dtype=dtype.name)
+        self._table = Lookup(table.astype(dtype))
+        self._starts = Lookup(starts)
         sizes = [len(group_codes) + 1 for group_codes in codes]
         self._table_starts = Lookup(np.cumsum([0, *sizes]))
         self._damage = f'A file is damaged: "{name}" has a code that is none of its categories.'
@@ -92,8 +99,10 @@ class Pick(Decoder):
     """One of the columns that pandas keeps side by side; with no `place`, the only one."""
 
     def __init__(self, number: int, stored: ColumnType, place: int | None, dtype: str) -> None:
-        self.inputs, self.type = [number], ColumnType("numbers", dtype, ())
-        self._width, self._place = stored.shape[0] if stored.shape else 1, place or 0
+        self.inputs = [number]
+        self.type = ColumnType("numbers", dtype, ())
+        self._width = stored.shape[0] if stored.shape else 1
+        self._place = place or 0
 
     def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         block = module_of(indices).reshape(arrays[0], [-1, self._width])
@@ -104,9 +113,13 @@ class Mask(Decoder):
     """The first input, with `missing` wherever the second is true."""
 
     def __init__(self, numbers: list[int], stored: ColumnType, dtype: str, missing: Any) -> None:
-        self.inputs, self.type = numbers, stored._replace(dtype=dtype)
+        self.inputs = numbers
+        self.type = stored._replace(dtype=dtype)
         is_text = stored.kind == "strings"
-        self._missing = np.array(missing.encode(), object) if is_text else np.array(missing, dtype)
+        if is_text:
+            self._missing = np.array(missing.encode(), object)
+        else:
+            self._missing = np.array(missing, dtype)
 
     def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         values, mask = arrays
@@ -120,12 +133,15 @@ class Densify(Decoder):
 
     def __init__(self, numbers: Sequence[int], dtype: str, width: int, title: str) -> None:
         self._title = title
-        self.inputs, self.type, self._width = numbers, ColumnType("numbers", dtype, (width,)), width
+        self.inputs = numbers
+        self.type = ColumnType("numbers", dtype, (width,))
+        self._width = width
 
     def __call__(self, arrays: list[Array], indices: Array) -> list[Array]:
         values, lengths, columns, _ = arrays
         if tf.is_tensor(indices):
-            columns, count = tf.cast(columns, tf.int64), tf.size(indices, tf.int64)
+            columns = tf.cast(columns, tf.int64)
+            count = tf.size(indices, tf.int64)
             if ops.can_densify(np.dtype(self.type.dtype)):
                 return [ops.densify(values, lengths, columns, self._width, self._title, indices)]
             places = tf.stack([tf.repeat(tf.range(count), lengths), columns], 1)
@@ -147,7 +163,8 @@ def _by_record(
     type_: ColumnType, arrays: list[Array], starts: Lookup, indices: Array
 ) -> tuple[Array, Array]:
     """A row of values for each record, and its group. If shapes vary, a row for each value."""
-    module, groups = module_of(indices), group_of(starts, indices)
+    module = module_of(indices)
+    groups = group_of(starts, indices)
     if not type_.varies:
         size = math.prod(extent or 0 for extent in type_.shape)
         return module.reshape(arrays[0], [module.size(indices), size]), groups
@@ -164,7 +181,9 @@ def _as_packed(type_: ColumnType, rows: Array, arrays: list[Array], indices: Arr
 
 
 def look_up(table: Lookup, rows: Array) -> Array:
-    return tf.gather(table.tensor, rows) if tf.is_tensor(rows) else table.values[rows]
+    if tf.is_tensor(rows):
+        return tf.gather(table.tensor, rows)
+    return table.values[rows]
 
 
 def group_of(starts: Lookup, indices: Array) -> Array:
@@ -178,4 +197,6 @@ def module_of(indices: Array) -> ModuleType:
 
 
 def _cast(values: Array, dtype: str) -> Array:
-    return tf.cast(values, dtype) if tf.is_tensor(values) else values.astype(dtype)
+    if tf.is_tensor(values):
+        return tf.cast(values, dtype)
+    return values.astype(dtype)

@@ -45,7 +45,8 @@ class FileReader(ColumnarReader):
         stage: Stage,
         decoders: Mapping[int, Decoder] | None = None,
     ) -> None:
-        self.files, self.stamps = files, stamps
+        self.files = files
+        self.stamps = stamps
         self.stored_bytes = sum(stamp.size for stamp in stamps)
         self.starts = np.cumsum([0, *lengths], dtype=np.int64)
         super().__init__(structure, columns, int(self.starts[-1]), decoders)
@@ -182,10 +183,8 @@ class FileReader(ColumnarReader):
         stored = set(numbers).union(*decoded)
         units = [unit for unit in self.units if not stored.isdisjoint(unit.backend.columns)]
         other = copy.copy(self)
-        other.units, other._backends = (
-            units,
-            self._outside_units() + [unit.backend for unit in units],
-        )
+        other.units = units
+        other._backends = self._outside_units() + [unit.backend for unit in units]
         other._decoders = {n: decoder for n, decoder in self._decoders.items() if n in numbers}
         other._use_structure(tuple(numbers))
         other.record_bytes = self._bytes_of(other._types.values())

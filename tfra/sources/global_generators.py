@@ -36,7 +36,8 @@ def seeded(seed: int) -> Iterator[None]:
             undo.callback(setattr, owner, name, function)
         undo.enter_context(_DRAW_LOCK.installed())
         with _GENERATOR_LOCK:
-            _GENERATOR_LOCK.set_aside, _GENERATOR_LOCK.owner = _states(), threading.get_ident()
+            _GENERATOR_LOCK.set_aside = _states()
+            _GENERATOR_LOCK.owner = threading.get_ident()
             random.Random.seed(_PYTHON, scramble(seed))
             _NUMPY.seed(divmod(scramble(seed), 2**32))
         try:
@@ -61,7 +62,9 @@ class _GeneratorLock:
 
     def _reset(self) -> None:
         self.set_aside: Any = None
-        self.owner, self._lock, self._depth = 0, threading.RLock(), 0
+        self.owner = 0
+        self._lock = threading.RLock()
+        self._depth = 0
 
     def __enter__(self) -> None:
         self._lock.acquire()

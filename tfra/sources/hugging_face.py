@@ -56,7 +56,8 @@ def _require_a_tensor(dataset: datasets.Dataset, name: str) -> None:
     try:
         HuggingFaceReader(dataset.select_columns([name]), None, 1)
     except _ERRORS_OF_ITEMS as error:
-        feature, cure = dataset.features[name], f"To leave it out, call `remove_columns({name!r})`"
+        feature = dataset.features[name]
+        cure = f"To leave it out, call `remove_columns({name!r})`"
         if type(feature).__name__ in _MEDIA and feature.decode:
             cure = _undecoded(name, feature)
         cause = str(error).splitlines()[0].partition(". ")[0].rstrip(".")
@@ -66,9 +67,13 @@ def _require_a_tensor(dataset: datasets.Dataset, name: str) -> None:
 class HuggingFaceReader(ItemReader):
     def __init__(self, dataset: datasets.Dataset, spec: Spec, workers: int) -> None:
         dataset = copy.copy(dataset)  # A later `set_format` changes the original.
-        self._dataset, self._table = dataset, _Table(dataset)
+        self._dataset = dataset
+        self._table = _Table(dataset)
         self._obstacle = _obstacle(dataset)
-        items = _OneByOne(dataset) if dataset.format["type"] in _PLAIN_FORMATS else dataset
+        if dataset.format["type"] in _PLAIN_FORMATS:
+            items = _OneByOne(dataset)
+        else:
+            items = dataset
         super().__init__(items, len(dataset), spec, workers)
         self._obstacle = self._obstacle or self._use_the_table()
 
@@ -93,7 +98,10 @@ class HuggingFaceReader(ItemReader):
             return "a column holds neither numbers nor strings"
         by_hugging_face = self._backends[0].read
         read = _reading(self._table, paths, list(self.columns), by_hugging_face)
-        sample = np.unique([0, self.length - 1]) if self.length else np.empty(0, np.int64)
+        if self.length:
+            sample = np.unique([0, self.length - 1])
+        else:
+            sample = np.empty(0, np.int64)
         if not all(map(_are_equal, read(sample), by_hugging_face(sample))):
             return "its items differ from the rows of its table"
         self._backends = [packed_backend("Arrow", range(len(paths)), self.columns, read)]
@@ -103,7 +111,9 @@ class HuggingFaceReader(ItemReader):
 
     def read_plan(self, access: Access) -> ReadPlan:
         reading = super().read_plan(access)
-        return reading if self._obstacle else dataclasses.replace(reading, in_bulk=True)
+        if self._obstacle:
+            return reading
+        return dataclasses.replace(reading, in_bulk=True)
 
     def state(self) -> Json:
         return [super().state(), fingerprint_of(self._dataset)]
@@ -122,9 +132,11 @@ class _Table:
 
     def __init__(self, dataset: datasets.Dataset) -> None:
         table = dataset.data.table.select(list(_shown_features(dataset)))
-        self.leaves, self.media = leaves_of(table.schema), _media_columns(dataset)
+        self.leaves = leaves_of(table.schema)
+        self.media = _media_columns(dataset)
         self.row_bytes = table.nbytes // max(1, table.num_rows)
-        self._schema, self._order = table.schema, row_order(dataset)
+        self._schema = table.schema
+        self._order = row_order(dataset)
         self._batches = [batch for batch in table.to_batches() if batch.num_rows]
         self._starts = np.cumsum([0, *(batch.num_rows for batch in self._batches)])
 
@@ -151,7 +163,8 @@ class _Table:
                 continue
             by_batch = [_mean_lengths(batch, leaf) for batch in self._batches]
             for lengths in np.concatenate(by_batch, axis=1):
-                lengths = lengths if self._order is None else lengths[self._order]
+                if self._order is not None:
+                    lengths = lengths[self._order]
                 if np.isfinite(lengths).any() and np.nanmin(lengths) < np.nanmax(lengths):
                     found |= {int(np.nanargmin(lengths)), int(np.nanargmax(lengths))}
         return sorted(found)
@@ -160,9 +173,11 @@ class _Table:
 def _mean_lengths(batch: pa.RecordBatch, leaf: ArrowColumn) -> np.ndarray:
     """For each level of lists and each row. It is NaN where a row has no list at that level."""
     levels, _ = taken_apart(batch.column(leaf.path[0]), leaf.path)
-    means, ends = [], np.arange(batch.num_rows + 1)
+    means = []
+    ends = np.arange(batch.num_rows + 1)
     for level in levels:
-        counts, ends = np.diff(ends), np.append(0, level.lengths.cumsum())[ends]
+        counts = np.diff(ends)
+        ends = np.append(0, level.lengths.cumsum())[ends]
         means.append(np.where(counts > 0, np.diff(ends) / np.maximum(counts, 1), np.nan))
     return np.array(means)
 
@@ -301,13 +316,15 @@ class _OneByOne:
     """
 
     def __init__(self, dataset: datasets.Dataset) -> None:
-        self._dataset, self._media = dataset, _media_columns(dataset)
+        self._dataset = dataset
+        self._media = _media_columns(dataset)
 
     def __getitem__(self, index: int) -> Any:
         item = self._dataset[index]
         for name in self._media:
             if item[name] is not None:
-                content, path = item[name]["bytes"], str(item[name]["path"] or "")
+                content = item[name]["bytes"]
+                path = str(item[name]["path"] or "")
                 content = Path(path).read_bytes() if content is None else bytes(content)
                 item[name] = {"bytes": content, "path": path}
         return item

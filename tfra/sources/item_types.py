@@ -48,7 +48,9 @@ def as_nest(item: Any, leaf_types: type | tuple[type, ...]) -> Nest:
         parts = [as_nest(part, leaf_types) for part in item]
         while parts and parts[-1] is None:  # Keras's (x, y, None)
             parts.pop()
-        return type(item)(*parts) if hasattr(item, "_fields") else tuple(parts)
+        if not hasattr(item, "_fields"):
+            return tuple(parts)
+        return type(item)(*parts)
     if item is None:
         return None
     # A copy, since users' code may fill the same array again for the next item.

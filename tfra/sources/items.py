@@ -42,10 +42,14 @@ class ItemReader(ColumnarReader):
     def __init__(
         self, items: Any, length: int, spec: Spec, workers: int, in_processes: bool = False
     ) -> None:
-        self.items, self._workers = items, workers
+        self.items = items
+        self._workers = workers
         examples = self._examples(length) if spec is None else []
         examples += self._typed_examples(examples, length)
-        kinds = inferred_types(examples, self.gives_batches) if examples else declared_types(spec)
+        if examples:
+            kinds = inferred_types(examples, self.gives_batches)
+        else:
+            kinds = declared_types(spec)
         # Ragged and sparse tensors travel serialized.
         self._composites = {
             n: kind for n, kind in enumerate(kinds) if isinstance(kind, tf.TypeSpec)
@@ -145,8 +149,11 @@ class _Fetcher:
         columns: list[ColumnType],
         composites: Mapping[int, tf.TypeSpec],
     ) -> None:
-        self._callers, self._title = callers, title
-        self._structure, self._columns, self._composites = structure, columns, composites
+        self._callers = callers
+        self._title = title
+        self._structure = structure
+        self._columns = columns
+        self._composites = composites
         self._lock = threading.Lock()  # Each branch of a pipeline reads on a thread of its own.
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
@@ -198,4 +205,6 @@ def _outline(nest: Nest) -> Nest:
     """Its keys and lengths."""
     if isinstance(nest, Mapping):
         return {key: _outline(value) for key, value in nest.items()}
-    return tuple(map(_outline, nest)) if isinstance(nest, tuple) else "array"
+    if not isinstance(nest, tuple):
+        return "array"
+    return tuple(map(_outline, nest))

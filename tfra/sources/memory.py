@@ -33,7 +33,8 @@ class MemoryReader(Reader):
                 raise ValueError(
                     f"The arrays must share a first dimension, but their shapes are {shapes}."
                 )
-            self.length, self.spec = shapes[0][0], unbatched_spec(spec)
+            self.length = shapes[0][0]
+            self.spec = unbatched_spec(spec)
             self.record_bytes = sum(map(_bytes, leaves)) // max(1, self.length)
 
     @functools.cached_property
@@ -73,7 +74,8 @@ class RangeReader(Reader):
     may_have_bad_records = False
 
     def __init__(self, numbers: range, dtype: tf.DType = tf.int64) -> None:
-        self._numbers, self.spec = numbers, tf.TensorSpec([], dtype)
+        self._numbers = numbers
+        self.spec = tf.TensorSpec([], dtype)
         self.length = max(0, -((numbers.start - numbers.stop) // numbers.step))
         self.record_bytes = self.spec.dtype.size
 

@@ -53,7 +53,8 @@ class NpyFile(NamedTuple):
 
     def format(self, path: tuple[str, ...]) -> Format | str:
         """How the compiled op reads a field, or why it cannot. Fortran order comes transposed."""
-        field, offset = self.dtype, 0
+        field = self.dtype
+        offset = 0
         for name in path:
             if not field.fields:
                 return "it has an array of structures"
@@ -131,7 +132,8 @@ def field_of(array: np.ndarray, path: tuple[str, ...]) -> np.ndarray:
 
 def item_offsets(file: NpyFile, rows: np.ndarray) -> tuple[np.ndarray, int]:
     """Where the pieces of these rows lie, row by row, and how long each piece is."""
-    items, size = math.prod(file.shape[1:]), file.dtype.itemsize
+    items = math.prod(file.shape[1:])
+    size = file.dtype.itemsize
     if not file.fortran:
         return file.offset + rows * (items * size), items * size
     columns = np.arange(items).reshape(file.shape[1:], order="F").ravel()

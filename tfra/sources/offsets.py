@@ -42,10 +42,13 @@ def index_offsets(request: Json, files: Sequence[DataFile], scan: Scan, title: s
     def build() -> Index:
         stamps = [file.stamp() for file in files]
         table = bytearray()  # It grows in place, where joining arrays would hold them twice.
-        lengths, problems = [], []
+        lengths = []
+        problems = []
         with progress(f"Indexing {title}", sum(stamp.size for stamp in stamps), "B") as bar:
             for file, stamp in zip(files, stamps, strict=True):
-                before, done, problem = len(table), 0, ""
+                before = len(table)
+                done = 0
+                problem = ""
                 try:
                     for offsets in filter(len, scan(file, stamp)):
                         table += np.asarray(offsets, np.int64).data
@@ -97,7 +100,8 @@ def read_frames(
     """Without the compiled op. They come in the order of `indices`."""
     frames = []
     for number, places, rows in by_file(indices, starts):
-        stamp, entries = index.stamps[number], starts[number] + number + rows
+        stamp = index.stamps[number]
+        entries = starts[number] + number + rows
         bounds = index.arrays["offsets"][np.concatenate([entries, entries + 1])].reshape(2, -1)
         with stamp.unchanged(files[number].blamed), open(stamp.path, "rb") as file:
             for place, row, start, stop in np.vstack([places, rows, bounds]).T.tolist():

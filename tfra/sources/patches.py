@@ -54,7 +54,9 @@ class _FilePatches(FileReader):
     """It stages nothing, since a staged copy holds whole records."""
 
     def __init__(self, whole: FileReader, tiling: Tiling) -> None:
-        self._whole, self._tiling, self.kind = whole, tiling, whole.kind
+        self._whole = whole
+        self._tiling = tiling
+        self.kind = whole.kind
         columns = [column.cut(tiling) for column in whole.columns]
         decoders = {n: copy.copy(decoder) for n, decoder in whole._decoders.items()}
         for decoder in decoders.values():
@@ -112,7 +114,9 @@ def _of_records(read: Read, total: int, indices: Array) -> Sequence[Array]:
 
 class _MemoryPatches(MemoryReader):
     def __init__(self, whole: MemoryReader, tiling: Tiling) -> None:
-        self.tensors, self.length, self._tiling = whole.tensors, whole.length, tiling
+        self.tensors = whole.tensors
+        self.length = whole.length
+        self._tiling = tiling
         self.spec = tf.nest.map_structure(
             lambda leaf: tf.TensorSpec(tiling.shape_from(leaf.shape), leaf.dtype), whole.spec
         )

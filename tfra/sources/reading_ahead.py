@@ -93,7 +93,8 @@ def _decoding_the_next_window(
     data: Footprint, window: float, backends: Sequence[Backend]
 ) -> Tuning:
     """While this one is in use."""
-    window_bytes, budget = window * data.record_bytes, library.cache_budget()
+    window_bytes = window * data.record_bytes
+    budget = library.cache_budget()
     settings: dict[str, Any] = {}
     if window_bytes * _WINDOWS_HELD <= machine.memory():
         settings["records_ahead"] = int(window)

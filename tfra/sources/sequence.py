@@ -37,11 +37,15 @@ class SequenceReader(ItemReader):
 
     def first_item_digest(self) -> str:
         """It should be the same in every process, but nothing can insist on that."""
-        return digest_tensors(self._first_item()) if self.length else ""
+        if not self.length:
+            return ""
+        return digest_tensors(self._first_item())
 
     def first_item_digests(self) -> list[str]:
         """The same for each of its tensors."""
-        return list(map(digest_tensors, tf.nest.flatten(self._first_item()))) if self.length else []
+        if not self.length:
+            return []
+        return list(map(digest_tensors, tf.nest.flatten(self._first_item())))
 
     def _first_item(self) -> Element:
         with self._epochs.lock, seeded(self._epochs.key):  # Or random augmentation would differ.
@@ -81,7 +85,9 @@ class _Epochs:
     """Brings a sequence to an epoch by running its hooks, always with the same random numbers."""
 
     def __init__(self, sequence: Any, length: int, key: int) -> None:
-        self._sequence, self._length, self.key = sequence, length, key
+        self._sequence = sequence
+        self._length = length
+        self.key = key
         self.hooks = [name for name in _HOOKS if _is_overridden(sequence, name)]
         self.lock = threading.Lock()
         self.on_change: Callable[[], None] = lambda: None

@@ -77,21 +77,31 @@ class Staged:
         is_far: bool,
         give_up: Callable[[str], None],
     ) -> None:
-        self._unit, self._blocks, self._root, self._title = unit, unit.blocks, entry.root, title
+        self._unit = unit
+        self._blocks = unit.blocks
+        self._root = entry.root
+        self._title = title
         shapes = (shape for column in unit.columns for shape in column.packed_shapes())
         fields = list(map(Field, tensor_types(*unit.columns), shapes))
-        size = overhead_bytes(int(unit.starts[-1])) + capacity if capacity else unit.staged_bytes
+        if capacity:
+            size = overhead_bytes(int(unit.starts[-1])) + capacity
+        else:
+            size = unit.staged_bytes
         entry.remove_other_versions()
         self.store = StoreEntry(entry, title, int(unit.starts[-1]), fields, capacity, size)
         self.store.fill = self._fill
         threads = _REQUESTS_AT_ONCE if is_far else machine.cores() + 1
         self._task_bytes = min(_TASK_BYTES, (self.store.capacity or size) // 32)
-        at_once = unit.piece_rows * unit.record_bytes if unit.piece_rows else self._block_bytes
+        if unit.piece_rows:
+            at_once = unit.piece_rows * unit.record_bytes
+        else:
+            at_once = self._block_bytes
         fitting = machine.memory() // (16 * max(self._task_bytes, at_once))
         self._threads = max(1, min(threads, fitting))
         self._pool = futures.ThreadPoolExecutor(self._threads, "tfra")
         self._coming = weakref.WeakValueDictionary[int, futures.Future[list[int]]]()
-        self._give_up, self._is_full = give_up, False
+        self._give_up = give_up
+        self._is_full = False
         self._unreadable: set[int] = set()
         self._failures = 0
         self._lock = threading.Lock()
@@ -171,7 +181,8 @@ class Staged:
         """Several blocks share a task, whose turns at the GIL cost more than a block's bytes."""
         most = max(1, self._task_bytes // self._block_bytes)
         size = min(most, divided_up(len(wanted), machine.cores() + 1))
-        rest, tasks = iter(wanted.items()), []
+        rest = iter(wanted.items())
+        tasks = []
         while some := dict(itertools.islice(rest, size)):
             tasks.append(self._pool.submit(counted(self._stage_blocks), some, False))
             self._coming.update(dict.fromkeys(some, tasks[-1]))

@@ -46,7 +46,9 @@ class Staging:
     """Whether a copy of only the latest blocks is of use, as it is for remote files."""
 
     def __init__(self, stage: Stage, title: str, stamps: Sequence[FileStamp]) -> None:
-        self.stage, self._title, self._stamps = stage, title, stamps
+        self.stage = stage
+        self._title = title
+        self._stamps = stamps
         self._is_remote = any(stamp.is_remote for stamp in stamps)
         self._opened: dict[str, Staged] = {}
         self._has_warned = False
@@ -112,7 +114,8 @@ class Staging:
             raise OSError(f"the cache in {root} is on {kind}, not on a local disk")
         with locked(root / "staging.lock", wait=True, cure=LOCAL_CACHE):
             entries = [self._entry(unit, is_ring=False) for unit in units]
-            needed, capacities = sum(unit.staged_bytes for unit in units), [0] * len(units)
+            needed = sum(unit.staged_bytes for unit in units)
+            capacities = [0] * len(units)
             if needed > (room := room_for(root, entries)):
                 if not (self._is_remote or self.may_stream) or access.pattern == Pattern.AT_RANDOM:
                     raise OSError(

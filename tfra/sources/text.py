@@ -81,7 +81,8 @@ class FixedLengthReader(FileReader):
         self.options = [record_bytes, header_bytes, footer_bytes]
         files = [file.unpacked(compression) for file in files]
         stamps = [file.stamp() for file in files]
-        lengths, problems = [], []
+        lengths = []
+        problems = []
         for file, stamp in zip(files, stamps, strict=True):
             length, rest = divmod(stamp.size - header_bytes - footer_bytes, record_bytes)
             lengths.append(max(0, length))

@@ -79,7 +79,8 @@ def _advice(file: DataFile, good_records: int) -> str:
 
 def _scan_compiled(library: Library, stamp: FileStamp, at: int) -> tuple[np.ndarray, str]:
     """From an offset on: where some records end, and what is wrong with the next, if anything."""
-    ends, problem = np.empty(_SCAN_RECORDS, np.int64), ctypes.create_string_buffer(8192)
+    ends = np.empty(_SCAN_RECORDS, np.int64)
+    problem = ctypes.create_string_buffer(8192)
     stop = min(stamp.size, at + _SCAN_BYTES)
     found = library.functions.tfra_scan_records(
         os.fsencode(stamp.path), *stamp[1:], at, stop, ends.ctypes.data, len(ends),
@@ -90,7 +91,8 @@ def _scan_compiled(library: Library, stamp: FileStamp, at: int) -> tuple[np.ndar
 
 def _scan_in_python(data: DataFile, stamp: FileStamp, at: int) -> tuple[np.ndarray, str]:
     ends: list[int] = []
-    stop, problem = min(stamp.size, at + _SCAN_BYTES), ""
+    stop = min(stamp.size, at + _SCAN_BYTES)
+    problem = ""
     with data.open() as file:
         try:
             while at < stop and len(ends) < _SCAN_RECORDS:

@@ -38,15 +38,19 @@ class DataFile(NamedTuple):
         return cls(copy.path, copy.name, copy)
 
     def stamp(self) -> FileStamp:
-        return self.remote.stamp if self.remote else FileStamp.of(self.path)
+        if self.remote:
+            return self.remote.stamp
+        return FileStamp.of(self.path)
 
     def open(self) -> BinaryIO:
-        return (
-            io.BufferedReader(RemoteStream(self.remote)) if self.remote else open(self.path, "rb")
-        )
+        if self.remote:
+            return io.BufferedReader(RemoteStream(self.remote))
+        return open(self.path, "rb")
 
     def local(self) -> DataFile:
-        return DataFile.of_copy(downloaded(self.remote)) if self.remote else self
+        if not self.remote:
+            return self
+        return DataFile.of_copy(downloaded(self.remote))
 
     def unpacked(self, compression: Compression) -> DataFile:
         """Its content, on this machine."""
@@ -64,7 +68,9 @@ class DataFile(NamedTuple):
     def blamed(self) -> str:
         """For errors in reading, which may lie with a copy and not with the user's file."""
         cure = "which `tfra cache --clear` renews"
-        return f"{self.name} (or its copy {self.path}, {cure})" if self.copy else self.name
+        if not self.copy:
+            return self.name
+        return f"{self.name} (or its copy {self.path}, {cure})"
 
 
 def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
@@ -106,7 +112,9 @@ def absolute(path: str) -> str:
     """Unlike `os.path.abspath`, it knows that `link/..` is not the folder that holds the link."""
     folder, name = os.path.split(path)
     has_dots = os.pardir in folder.split(os.sep)
-    return os.path.join(os.path.realpath(folder), name) if has_dots else os.path.abspath(path)
+    if has_dots:
+        return os.path.join(os.path.realpath(folder), name)
+    return os.path.abspath(path)
 
 
 def _as_text(given: object) -> str:
@@ -122,8 +130,12 @@ def _is_remote(name: str) -> bool:
 def _path_of(name: str) -> str:
     if scheme := _FILE_URL.match(name):
         path = name[scheme.end() :]
-        return path if os.path.lexists(path) else os.path.expanduser(urllib.parse.unquote(path))
-    return name if os.path.lexists(name) else os.path.expanduser(name)
+        if os.path.lexists(path):
+            return path
+        return os.path.expanduser(urllib.parse.unquote(path))
+    if os.path.lexists(name):
+        return name
+    return os.path.expanduser(name)
 
 
 def names_matching(given: Name) -> list[MatchedName]:
@@ -149,7 +161,10 @@ def names_matching(given: Name) -> list[MatchedName]:
     matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
     matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
     if not matches:
-        problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
+        if glob.has_magic(name):
+            problem = "no file matches this pattern"
+        else:
+            problem = "no such file"
         place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
         raise FileNotFoundError(f"{name}: {problem}{place}.")
     return [matched for match in matches for matched in names_matching(match)]
@@ -187,7 +202,8 @@ def read_ranges(path: str, offsets: np.ndarray, size: int) -> np.ndarray:
     """`size` bytes at each offset, one row each. Unlike a map, it cannot crash the process."""
     with open(path, "rb", buffering=0) as file:
         descriptor = file.fileno()
-        first, span = int(offsets.min()), int(np.ptp(offsets)) + size
+        first = int(offsets.min())
+        span = int(np.ptp(offsets)) + size
         if size and span <= min(4 * size * len(offsets), 2**30):
             data = os.pread(descriptor, span, first)
             if len(data) == span:

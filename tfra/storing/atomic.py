@@ -55,7 +55,8 @@ def new_hdf5_file(path: Path, overwrite: bool) -> Iterator[h5py.File]:
         if is_alone:
             for abandoned in partials:
                 abandoned.unlink()
-        partial, writer = scratch_beside(path), os.getpid()
+        partial = scratch_beside(path)
+        writer = os.getpid()
         try:
             with reporting_no_room(path), created_hdf5_file(partial) as file:
                 yield file
@@ -99,7 +100,8 @@ def room_for(values: np.ndarray, dataset: h5py.Dataset) -> Iterator[None]:
         yield
         return
     file = dataset.file.id
-    descriptor, chunk_bytes = file.get_vfd_handle(), 16 * math.prod(dataset.chunks or ())
+    descriptor = file.get_vfd_handle()
+    chunk_bytes = 16 * math.prod(dataset.chunks or ())
     start = min(file.get_filesize(), os.fstat(descriptor).st_size)
     stop = file.get_filesize() + 2 * (_heap_bytes(values) + chunk_bytes) + _HEAP_SLACK_BYTES
     os.ftruncate(descriptor, stop)

@@ -38,7 +38,9 @@ class Chunking(NamedTuple):
         return cls(codec, records, records * chunks)
 
     def filter_options(self, dtype: np.dtype) -> dict[str, Any]:
-        return {**self.codec.filter_options, "shuffle": dtype.itemsize > 1} if self.codec else {}
+        if not self.codec:
+            return {}
+        return {**self.codec.filter_options, "shuffle": dtype.itemsize > 1}
 
 
 class Regrouper:
@@ -94,10 +96,12 @@ class ChunkStore:
         self, dataset: h5py.Dataset, layout: Chunking, start: int, block: np.ndarray, axis: int = 0
     ) -> None:
         """Store `block`, whose records lie on its first axis, from `start` on the file's `axis`."""
-        size, record_shape = layout.chunk_records, block.shape[1:]
+        size = layout.chunk_records
+        record_shape = block.shape[1:]
         if short := -len(block) % size:
             block = np.concatenate([block, np.zeros((short, *record_shape), block.dtype)])
-        before, after = (0,) * axis, (0,) * (len(record_shape) - axis)
+        before = (0,) * axis
+        after = (0,) * (len(record_shape) - axis)
         corners = [(*before, first, *after) for first in range(start, start + len(block), size)]
         chunks = np.moveaxis(block.reshape(-1, size, *record_shape), 1, 1 + axis)
         if layout.codec is None:

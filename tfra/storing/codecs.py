@@ -21,7 +21,7 @@ class Codec(NamedTuple):
 
 
 def _gzip(chunks: Iterable[memoryview]) -> list[bytes]:
-    return [deflate.zlib_compress(chunk, GZIP_LEVEL) for chunk in chunks]
+    return [bytes(deflate.zlib_compress(chunk, GZIP_LEVEL)) for chunk in chunks]
 
 
 def _zstd(chunks: Iterable[memoryview]) -> list[bytes]:

@@ -36,7 +36,10 @@ class FixedColumn:
         record_bytes = math.prod(shape) * dtype.itemsize
         if record_bytes > LARGEST_RECORD:
             raise BadValue(0, f"the shape {shape} takes over 1 GiB. Cut it into smaller records.")
-        self._to, self._name, self.shape, self.dtype = to, name, shape, dtype
+        self._to = to
+        self._name = name
+        self.shape = shape
+        self.dtype = dtype
         self._layout = Chunking.choose(record_bytes, to.codec, to.buffer_bytes)
         self._blocks = Regrouper(self._layout.block_records, shape, dtype)
         self._dataset: h5py.Dataset | None = None
@@ -93,7 +96,11 @@ class VariableColumn:
     def __init__(
         self, to: Destination, name: str, kind: Kind, shape: tuple[int, ...], dtype: np.dtype
     ) -> None:
-        self._to, self._name, self._kind, self._shape, self._dtype = to, name, kind, shape, dtype
+        self._to = to
+        self._name = name
+        self._kind = kind
+        self._shape = shape
+        self._dtype = dtype
         self._stored_type = h5py.string_dtype() if kind == "strings" else h5py.vlen_dtype(dtype)
         self._dataset: h5py.Dataset | None = None
         self._items: list[object] = []
@@ -167,7 +174,9 @@ class VariableColumn:
             block = objects(self._items).reshape(-1, *self._shape).view(self._stored_type)
             with room_for(block, self._dataset):
                 self._dataset.write_direct(block, dest_sel=np.s_[start:])
-        self._items, self._buffered_records, self._buffered_bytes = [], 0, 0
+        self._items = []
+        self._buffered_records = 0
+        self._buffered_bytes = 0
 
 
 Column = FixedColumn | VariableColumn

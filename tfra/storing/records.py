@@ -140,7 +140,9 @@ def _fill(table: Table, records: Iterable[Nest], batched: bool) -> None:
 
 
 def _batch_of_one(tensor: tf.Tensor, varies: bool) -> np.ndarray | list[tf.Tensor]:
-    return objects([np.asarray(tensor.numpy())]) if varies else [tensor]
+    if not varies:
+        return [tensor]
+    return objects([np.asarray(tensor.numpy())])
 
 
 def _prepare(

@@ -35,8 +35,11 @@ class Table:
     """A batch is checked in full before any of it is stored, so a refused one leaves no trace."""
 
     def __init__(self, path: Path, file: h5py.File, store: ChunkStore, codec: Codec | None) -> None:
-        self.path, self.file, self.length = path, file, 0
-        self._store, self._codec = store, codec
+        self.path = path
+        self.file = file
+        self.length = 0
+        self._store = store
+        self._codec = codec
         self._columns: dict[str, Column] = {}
         self._to: Destination
         self._torn = False

@@ -13,7 +13,8 @@ class BadValue(Exception):
     """What is wrong with the record at `row` of a batch."""
 
     def __init__(self, row: int, problem: str) -> None:
-        self.row, self.problem = int(row), problem
+        self.row = int(row)
+        self.problem = problem
 
 
 class Values(NamedTuple):
@@ -96,7 +97,9 @@ def _as_array(value: Any) -> np.ndarray:
     except ValueError:  # Rows of unequal length.
         return objects(value)
     # NumPy's own string types drop trailing NULs, and turn numbers beside a string into text.
-    return np.array(value, dtype=object) if array.dtype.kind in "SUT" else array
+    if array.dtype.kind not in "SUT":
+        return array
+    return np.array(value, dtype=object)
 
 
 def _without_tensors(value: Any) -> Any:
@@ -109,13 +112,18 @@ def _without_tensors(value: Any) -> Any:
 
 def _numbers(array: np.ndarray, row: int) -> np.ndarray:
     if array.dtype.char not in "?bBhHiIlLqQefdFD" or array.dtype.kind not in "biufc":
-        what = repr(array.flat[0])[:60] if array.dtype == object and array.size else array.dtype
+        if array.dtype == object and array.size:
+            what = repr(array.flat[0])[:60]
+        else:
+            what = str(array.dtype)
         raise BadValue(
             row,
             f"cannot store {what}. Convert it to str, bytes, or an array of booleans, integers, "
             "floats or complex numbers.",
         )
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.isnative:
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
 
 
 def _checked_strings(array: np.ndarray) -> np.ndarray:

@@ -37,7 +37,8 @@ class Writer:
     def __init__(
         self, path: PathName, *, compression: str | None = None, overwrite: bool = False
     ) -> None:
-        self._path, self._overwrite = output_path(path), overwrite
+        self._path = output_path(path)
+        self._overwrite = overwrite
         self._codec = codec_named(compression)
         self._table: Table | None = None
         self._busy = threading.Lock()
@@ -45,7 +46,9 @@ class Writer:
 
     def __enter__(self) -> Writer:
         writing = new_table(self._path, self._codec, self._overwrite)
-        self._table, self._writing, self._process = writing.__enter__(), writing, os.getpid()
+        self._table = writing.__enter__()
+        self._writing = writing
+        self._process = os.getpid()
         return self
 
     def __exit__(

@@ -25,5 +25,8 @@ def why_only_a_buffer(stream: Node) -> str:
     reason = f"`{first.label()}` has made a stream"
     if is_step(first, FOREIGN) or any(given.length == 1 for given in first.children):
         return f"{reason}. For a full shuffle of a stream that ends, call `cache()` just before it"
-    step = "the `batch` that precedes it" if any(map(last_batches, first.children)) else "that step"
+    if any(map(last_batches, first.children)):
+        step = "the `batch` that precedes it"
+    else:
+        step = "that step"
     return f"{reason}. Also call `shuffle` before {step}, or `cache()` just before this shuffle"

@@ -71,7 +71,9 @@ class _Translation:
     def __init__(
         self, survey: Survey, result: tf.data.Dataset, caching: Caching | None = None
     ) -> None:
-        self._survey, self._result, self._caching = survey, result, caching
+        self._survey = survey
+        self._result = result
+        self._caching = caching
         self._shared: dict[tuple[tf.data.Dataset, bool, bool], Node] = {}
         self._ways: collections.Counter[tf.data.Dataset] = collections.Counter()
         self._path: list[_Waiting] = []
@@ -92,7 +94,8 @@ class _Translation:
         return plan
 
     def _enter_next_input(self, waiting: _Waiting) -> Node | None:
-        step, needs_order = waiting.step, waiting.needs_order
+        step = waiting.step
+        needs_order = waiting.needs_order
         if self._survey.depends_on_order(step.result):
             needs_order = users_name_for(step)
         hides_errors = waiting.hides_errors or step.method == "ignore_errors"
@@ -114,7 +117,8 @@ class _Translation:
         return None
 
     def _leave(self, waiting: _Waiting) -> Node:
-        survey, dataset = self._survey, waiting.step.result
+        survey = self._survey
+        dataset = waiting.step.result
         if waiting.ways_before is not None:
             self._ways = waiting.ways_before
         if self._pairs_with_tf_datas_order(waiting):

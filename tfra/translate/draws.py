@@ -116,7 +116,9 @@ def seeds_of_shuffles(functions: list[Function]) -> tuple[SeedList, SeedList]:
     seeds = (effects.seeds_of(op) for op in ops if effects.is_random_dataset(op))
     given = tuple(pair for pair in seeds if any(pair))
     kinds = {op.type for op in ops if "Dataset" in op.type}
-    return ((), given) if all(map(_KEEPS_ALL.fullmatch, kinds)) else (given, ())
+    if all(map(_KEEPS_ALL.fullmatch, kinds)):
+        return ((), given)
+    return (given, ())
 
 
 def seeds_in(step: Step) -> SeedList:

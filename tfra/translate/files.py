@@ -90,7 +90,8 @@ def records_in_files(names: Node, function: Function, cycle: int, block: int) ->
         return None
 
     def with_maps(plan: Node) -> Node:
-        spec, tensors = function.output_spec.element_spec, inner.tensors or list
+        spec = function.output_spec.element_spec
+        tensors = inner.tensors or list
         if not inner.tensors and plan.spec == spec:
             return plan
 
@@ -215,9 +216,13 @@ def _in_turns(
     with_maps: Callable[[Node], Node],
 ) -> FileRecords:
     """`stored` has the files end to end, from their `starts` on."""
-    repeats, has_order = files.repeats, True
+    repeats = files.repeats
+    has_order = True
     buffers = tuple(node for node in files.shuffles if isinstance(node, BufferShuffle))
-    randomness = files.shuffles[0].randomness if files.shuffles and not buffers else None
+    if files.shuffles and not buffers:
+        randomness = files.shuffles[0].randomness
+    else:
+        randomness = None
     # Files of the next repetition open while the last ones of this are still being read.
     repetitions_overlap = bool(repeats) and cycle > 1 and randomness is None
     if files.shards:  # A worker's files change by epoch, and so would its length.
@@ -228,7 +233,8 @@ def _in_turns(
     elif repetitions_overlap and (buffers or -1 in repeats):
         plan, has_order = stored, False
     elif repetitions_overlap:
-        times, repeats = math.prod(repeats), []
+        times = math.prod(repeats)
+        repeats = []
         starts = starts_of(np.tile(np.diff(starts), times))
         plan = interleave(Repeat(stored, times), starts, cycle, block)
     else:

@@ -74,7 +74,9 @@ def with_a_length(plan: Node) -> Node:
     below = plan
     while below.is_stream and _keeps_positions(below):
         (below,) = below.children
-    return lifted(plan, below, filled(below)) if can_be_filled(below) else plan
+    if not can_be_filled(below):
+        return plan
+    return lifted(plan, below, filled(below))
 
 
 def lifted(plan: Node, cache: Node, new: Node) -> Node:
@@ -99,11 +101,13 @@ def _keeps_positions(node: Node) -> bool:
 
 
 def _at_index_level(step: Stream) -> Node:
-    (plan,), given = step.inputs, step.arguments
+    (plan,) = step.inputs
+    given = step.arguments
     if step.method == "map":
         function = given["map_func"]
         has_fixed_batches = any(batch.drop_remainder for batch in last_batches(plan))
-        calls, attributes = given.get("num_parallel_calls"), given.get("attributes", {})
+        calls = given.get("num_parallel_calls")
+        attributes = given.get("attributes", {})
         own = next((draws for draws in step.draws if draws.kind != DRAWS), None)
         draws = () if own else step.draws
         of_parts = None if has_fixed_batches else function

@@ -89,7 +89,8 @@ class Scope:
 
     def __init__(self, graph: tf.Graph, arguments: Sequence[Any], captured: Sequence[Any]) -> None:
         """A captured value that is NumPy's has a row for every name too."""
-        self._graph, self._inputs = graph, [*arguments, *captured]
+        self._graph = graph
+        self._inputs = [*arguments, *captured]
         self._count = len(arguments[0]) if arguments and arguments[0] is not None else 1
 
     # Values
@@ -232,7 +233,8 @@ class Scope:
         listed = inputs["input_dataset"].op
         if listed.type != "TensorSliceDataset" or len(listed.inputs) != 1:
             raise UnreadableError
-        (graph,), names = called_graphs(op), self.names(listed.inputs[0])
+        (graph,) = called_graphs(op)
+        names = self.names(listed.inputs[0])
         scope = Scope(graph, [names], list(map(self._captured, inputs["other_arguments"])))
         return scope.dataset(graph.outputs[0])
 
@@ -252,7 +254,10 @@ class Scope:
         shared = {
             tensor.name: self._captured(tensor) for tensor in captured if not self._varying(tensor)
         }
-        both = _zipped([inner, self._repeated(varying, inner.lengths)]) if varying else inner
+        if varying:
+            both = _zipped([inner, self._repeated(varying, inner.lengths)])
+        else:
+            both = inner
 
         def tensors(stored: list[tf.Tensor]) -> list[tf.Tensor]:
             given = both.element(stored)
@@ -272,12 +277,14 @@ def _kind_of(op: tf.Operation) -> str:
 
 def _is_a_counter(scan: tf.Operation) -> bool:
     """`Dataset.counter` scans with `lambda state, _: (state + 1, state)`."""
-    (graph,), captured = called_graphs(scan), named_inputs(scan)["other_arguments"]
+    (graph,) = called_graphs(scan)
+    captured = named_inputs(scan)["other_arguments"]
     following, *given = map(through_identities, graph.outputs)
     if following.op.type != "AddV2" or len(given) != 1 or given[0].shape.rank != 0:
         return False
     state, step = following.op.inputs
-    step = captured[-1] if captured and step is graph.inputs[-1] else step
+    if captured and step is graph.inputs[-1]:
+        step = captured[-1]
     return state is given[0] is graph.inputs[0] and tf.get_static_value(step) == 1
 
 

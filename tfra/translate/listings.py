@@ -30,7 +30,9 @@ def with_listing(plan: Node, notes: dict[str, Any]) -> Node:
     listing = notes.setdefault("listing", Listing(names[0]))
 
     def listed(node: Node) -> Node:
-        return dataclasses.replace(node, arrangement=listing) if isinstance(node, Source) else node
+        if not isinstance(node, Source):
+            return node
+        return dataclasses.replace(node, arrangement=listing)
 
     return rebuilt(plan, listed)
 

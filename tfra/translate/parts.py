@@ -121,14 +121,16 @@ def _make_split(earlier: StockRandomness, later: StockRandomness) -> None:
         )
     split = list(dict.fromkeys([earlier, later, *earlier.split, *later.split]))
     for order in split:
-        order.split, order.by_epoch = split, False
+        order.split = split
+        order.by_epoch = False
         if key == _KEY_OF_UNSEEDED_SPLITS:  # All workers have it, so `shard` needs no other.
             order.seed = key
     earlier.adopt(key, 0)
 
 
 def _parts_in(plan: Node) -> Iterator[SplitPart]:
-    waiting, seen = [(plan, Span(), plan)], set()
+    waiting = [(plan, Span(), plan)]
+    seen = set()
     while waiting:
         node, span, cut = waiting.pop()
         if (node, span) in seen or not _has_an_order(node) or cardinality(node) == 0:
@@ -172,7 +174,9 @@ def _has_an_order(node: Node) -> bool:
 
 
 def _count_of(cut: Node) -> int | None:
-    return cut.arguments.get("count") if isinstance(cut, Stream) else cut.length
+    if not isinstance(cut, Stream):
+        return cut.length
+    return cut.arguments.get("count")
 
 
 def _note_foreign_part(node: Node, span: Span) -> None:

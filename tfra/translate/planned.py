@@ -29,7 +29,8 @@ DATASET_OF_VARIANT: TensorNotes[tf.data.Dataset] = TensorNotes()
 class Planned(LazyDataset):
     def __init__(self, plan: Node, spec: Spec | None = None) -> None:
         """`spec` may leave sizes open that the plan knows."""
-        self._plan, self._spec = plan, plan.spec if spec is None else spec
+        self._plan = plan
+        self._spec = plan.spec if spec is None else spec
         self._graphs: dict[Build, tuple[object, tf.data.Dataset]] = {}
         self._in_use: list[object] = []  # other graphs, whose Python callbacks would be freed
         super().__init__()
@@ -42,7 +43,8 @@ class Planned(LazyDataset):
         """One that has the same elements. Iterators that exist keep their graphs."""
         if plan is not self._plan:
             self._in_use += self._graphs.values()
-            self._plan, self._graphs = plan, {}
+            self._plan = plan
+            self._graphs = {}
 
     def _built(self, build: Build) -> tf.data.Dataset:
         """`build(plan)`, made again only if what it has built in changes."""

@@ -211,7 +211,9 @@ def zip_shortest(plans: Nest) -> Zip:
     lengths = [plan.length for plan in tf.nest.flatten(plans) if plan.length is not None]
 
     def cut(plan: Node) -> Node:
-        return take(plan, min(lengths)) if lengths and plan.length != min(lengths) else plan
+        if lengths and plan.length != min(lengths):
+            return take(plan, min(lengths))
+        return plan
 
     return zip_plans(tf.nest.map_structure(cut, plans))
 
@@ -240,7 +242,10 @@ def cache(plan: Node, filename: str) -> Node:
         return plan  # Nested datasets fit no store, and come out the same without one.
     has_slots = plan.length is not None and plan.length <= MAX_SLOTS and bool(library.load())
     by_position = has_slots and not (is_opaque or is_url(filename))
-    path = os.path.abspath(filename) if filename and not is_url(filename) else filename
+    if filename and not is_url(filename):
+        path = os.path.abspath(filename)
+    else:
+        path = filename
     return Cache(plan, path, by_position)
 
 

@@ -43,7 +43,8 @@ class Later:
 
     def merged(self, other: Later) -> Later:
         fields = map(max, dataclasses.astuple(self), dataclasses.astuple(other))
-        ways, late_ways = self.ways + other.ways, self.late_ways + other.late_ways
+        ways = self.ways + other.ways
+        late_ways = self.late_ways + other.late_ways
         return dataclasses.replace(Later(*fields), ways=ways, late_ways=late_ways)
 
     @property
@@ -73,7 +74,8 @@ class Survey:
 
     def cuts_before(self, dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
         """On each way to a shuffle that reshuffles, the first `take` or `skip` that is met."""
-        cuts, waiting = [], list(self._inputs[dataset])
+        cuts = []
+        waiting = list(self._inputs[dataset])
         for given in waiting:
             if given in self.steps and self.steps[given].method in ("take", "skip"):
                 cuts.append(given)

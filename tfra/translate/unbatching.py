@@ -132,10 +132,13 @@ def _treats_each_row_alone(function: Function) -> bool:
 
 def _fits(tensor: tf.Tensor, op: tf.Operation, has_rows: bool) -> bool:
     """Whether broadcasting leaves the first axis to the rows."""
-    rank, full = tensor.shape.rank, op.outputs[0].shape.rank
+    rank = tensor.shape.rank
+    full = op.outputs[0].shape.rank
     if rank is None or full is None:
         return len(op.inputs) == 1
-    return rank == full if has_rows else rank < full or tensor.shape[0] == 1
+    if has_rows:
+        return rank == full
+    return rank < full or tensor.shape[0] == 1
 
 
 def _mapped(records: Node, function: Function) -> Node:

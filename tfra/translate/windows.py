@@ -23,7 +23,8 @@ def batched_windows(plan: Node, function: Function) -> Node | None:
     """None unless the function makes one batch of each whole window, and nothing of the others."""
     if not (isinstance(plan, Stream) and is_step(plan, "window")):
         return None
-    (records,), window = plan.inputs, plan.arguments
+    (records,) = plan.inputs
+    window = plan.arguments
     if records.is_stream or not is_plain(records.spec):
         return None
     places = _batched_inputs(function.graph.outputs[0], function, window)
@@ -44,7 +45,8 @@ def _batched_inputs(
     dataset: tf.Tensor, function: Function, window: Mapping[str, Any]
 ) -> list[int] | None:
     """Which of the windows each tensor of its one element is a batch of."""
-    op, inputs = dataset.op, named_inputs(dataset.op)
+    op = dataset.op
+    inputs = named_inputs(dataset.op)
     if op.type == "Identity":
         return _batched_inputs(op.inputs[0], function, window)
     if op.type == "ZipDataset":
@@ -54,10 +56,13 @@ def _batched_inputs(
     size, drops = (tf.get_static_value(inputs[name]) for name in ("batch_size", "drop_remainder"))
     if size is None or drops is None:
         return None
-    is_whole = (
-        size == window["size"] if drops else size >= window["size"] and window["drop_remainder"]
-    )
-    return _windows_in(inputs["input_dataset"], function) if is_whole else None
+    if drops:
+        is_whole = size == window["size"]
+    else:
+        is_whole = size >= window["size"] and window["drop_remainder"]
+    if not is_whole:
+        return None
+    return _windows_in(inputs["input_dataset"], function)
 
 
 def _windows_in(dataset: tf.Tensor, function: Function) -> list[int] | None:
@@ -94,7 +99,8 @@ def with_fixed_length(op: tf.Operation, inputs: list[Any]) -> list[Any] | None:
 
 
 def _are_equal(first: tf.Tensor, second: tf.Tensor) -> bool:
-    one, other = first.op, second.op
+    one = first.op
+    other = second.op
     return first is second or (
         (one.type, first.value_index) == (other.type, second.value_index)
         and one.type != "Placeholder"

@@ -36,7 +36,8 @@ def vectorized(function: Function) -> Function | str:
 
 
 def _traced_for_stacks(function: Function) -> Function:
-    graph, spec = function.graph, function.output_spec
+    graph = function.graph
+    spec = function.output_spec
     if not is_fixed(function.input_spec):
         raise ObstacleError("its records have no fixed shape")
     if function.captures_symbols:
@@ -106,7 +107,8 @@ def _checked(op: tf.Operation, value: Value) -> Value:
 
 def _arithmetic(call: Call) -> str:
     """TensorFlow regroups chains such as `x * a * b` by their shapes, which changes last bits."""
-    op, operands = call.op, [value.arithmetic for value in call.inputs]
+    op = call.op
+    operands = [value.arithmetic for value in call.inputs]
     if not (op.outputs and op.outputs[0].dtype.is_floating):
         return ""
     if op.type in _MAY_VANISH:
@@ -116,7 +118,10 @@ def _arithmetic(call: Call) -> str:
     if op.type == "Neg":
         return f"negation {operands[0]}".strip()
     operands = [operand.split(" ")[0] for operand in operands]
-    kind = "sum" if op.type == "Sub" and "negation" in operands else _ARITHMETIC.get(op.type, "")
+    if op.type == "Sub" and "negation" in operands:
+        kind = "sum"
+    else:
+        kind = _ARITHMETIC.get(op.type, "")
     has_common_factor = kind == "sum" and set(operands) in ({"product"}, {"quotient"})
     regroups = has_common_factor or (kind in ("sum", "product") and kind in operands)
     if regroups and any(value.stacked for value in call.inputs):

@@ -71,7 +71,8 @@ def _is_never_zero(tensor: tf.Tensor) -> bool:
 
 def _zeros_are_positive(tensor: tf.Tensor) -> bool:
     """Enough to tell for pixels that are scaled, shifted and clipped."""
-    op, value = tensor.op, tf.get_static_value(tensor)
+    op = tensor.op
+    value = tf.get_static_value(tensor)
     if value is not None:
         return not np.any(np.signbit(value) & (value == 0))
     if op.type == "Cast":
@@ -136,7 +137,8 @@ def _pad(call: Call) -> Outputs:
 @_rule("MirrorPad")
 def _mirror_pad(call: Call) -> Outputs:
     """The op itself refuses an empty stack."""
-    stack, mode = call.stack(0), call.op.get_attr("mode").decode().lower()
+    stack = call.stack(0)
+    mode = call.op.get_attr("mode").decode().lower()
     for axis, widths in enumerate(call.constant(1), 1):
         if max(widths) > stack.shape[axis] - (mode == "reflect"):
             raise ObstacleError("MirrorPad is wider than its input")
@@ -154,7 +156,8 @@ def _strided_slice(call: Call) -> Outputs:
     table, begin = call.inputs[:2]
     is_one_row = begin.shape == [1] and call.op.get_attr("shrink_axis_mask") == 1
     if is_one_row and not table.stacked:  # table[i]
-        rows, count = call.stack(1)[:, 0], tf.shape(table.tensor, begin.tensor.dtype)[0]
+        rows = call.stack(1)[:, 0]
+        count = tf.shape(table.tensor, begin.tensor.dtype)[0]
         return tf.gather(table.tensor, tf.where(rows < 0, rows + count, rows))
     masks = {
         f"{name}_mask": call.op.get_attr(f"{name}_mask") << 1 | (name in ("begin", "end"))
@@ -226,7 +229,10 @@ def _parse_example(call: Call) -> Outputs:
 @_rule("DecodeRaw")
 def _decode_raw(call: Call) -> Outputs:
     """A stack fails if its lengths differ, so a record of another length must fail alone too."""
-    size = None if call.inputs[0].shape.rank else _size_demanded_of(call.op.outputs[0])
+    if call.inputs[0].shape.rank:
+        size = None
+    else:
+        size = _size_demanded_of(call.op.outputs[0])
     if size is None:
         raise ObstacleError("no `reshape` fixes the length that DecodeRaw gives")
     return tf.reshape(call.same_op(call.stack(0))[0], [call.rows, size])

@@ -22,7 +22,9 @@ class Value(NamedTuple):
     @property
     def shape(self) -> tf.TensorShape:
         """For one record."""
-        return self.tensor.shape[1:] if self.stacked else self.tensor.shape
+        if self.stacked:
+            return self.tensor.shape[1:]
+        return self.tensor.shape
 
     def stack(self, rows: tf.Tensor) -> tf.Tensor:
         """With a row for each record, even if they share it."""

@@ -35,7 +35,9 @@ def with_default(value: Any, default: np.ndarray | None) -> np.ndarray:
     if default.dtype.kind not in "biu" or cast.ravel().tolist() == number.ravel().tolist():
         return cast
     # A default of 0 must not take the place of 2.5.
-    return default if np.isnan(number).any() else number.reshape(default.shape)
+    if np.isnan(number).any():
+        return default
+    return number.reshape(default.shape)
 
 
 def _parsed(text: np.ndarray) -> np.ndarray:

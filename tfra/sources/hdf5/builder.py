@@ -60,7 +60,8 @@ class IndexBuilder:
     """`number` is always that of a file in `files`, and `asked` that of a name in the query."""
 
     def __init__(self, files: Sequence[DataFile], query: Query) -> None:
-        self.files, self.query = files, query
+        self.files = files
+        self.query = query
         self.stamps = [file.stamp() for file in files]
         self.defaults = {name: np.array(value, dtype) for name, dtype, value in query.defaults}
         self.lengths = [0] * len(files)
@@ -107,7 +108,8 @@ class IndexBuilder:
         starts.append(before + conventions.row_starts(matrix, rows))
 
     def add_nullable(self, number: int, asked: int, place: Place, group: h5py.Group) -> None:
-        values, mask = StoredDataset(group["values"], 0), StoredDataset(group["mask"], 0)
+        values = StoredDataset(group["values"], 0)
+        mask = StoredDataset(group["mask"], 0)
         if values.shape != mask.shape or mask.dataset.dtype != bool:
             raise UnsupportedError("its values and their mask do not agree: it is damaged")
         self.add_dataset(number, asked, Place(f"{place.path}/values"), values)
@@ -170,10 +172,8 @@ class IndexBuilder:
                 self._file_number(number, path)
         address = functools.cache(lambda: self._address(stored))  # All fields share one.
         for subfield in subfields:
-            own_place, label = (
-                place._replace(field=place.field + subfield),
-                "/".join((name, *subfield)),
-            )
+            own_place = place._replace(field=place.field + subfield)
+            label = "/".join((name, *subfield))
             try:
                 type_ = self._type_of(stored, own_place.field, label)
             except UnsupportedError as error:
@@ -208,8 +208,12 @@ class IndexBuilder:
 
     def _joined(self, new: IndexedColumn, stored: StoredDataset, is_picked: bool) -> _ColumnBuilder:
         """The column that it goes on from, if the two mean the same."""
-        is_dense, holds_numbers = new.width is None, new.type.kind == "numbers"
-        categories = joining.categories_of(stored.dataset, new.place.field) if is_dense else None
+        is_dense = new.width is None
+        holds_numbers = new.type.kind == "numbers"
+        if is_dense:
+            categories = joining.categories_of(stored.dataset, new.place.field)
+        else:
+            categories = None
         has_neighbours = self._may_join and is_dense
         if has_neighbours and categories is not None:
             new.type = self._common_code_type(new)
@@ -236,7 +240,8 @@ class IndexBuilder:
         label = self.query.names[asked]
         default = self.defaults.get(label)
         value = attributes.with_default(given, default)
-        type_, where = attributes.attribute_type(value), self._where(number, owner)
+        type_ = attributes.attribute_type(value)
+        where = self._where(number, owner)
         known = self._columns.get((asked, ()))
         if known and known.column.type.kind == type_.kind == "numbers":
             dtype = attributes.common_number_type(known.column.type.dtype, type_.dtype)
@@ -257,7 +262,10 @@ class IndexBuilder:
         growing.attributes.append(value)
 
     def finish(self) -> HDF5Index:
-        segments, values, shapes, row_starts = {}, {}, {}, {}
+        segments = {}
+        values = {}
+        shapes = {}
+        row_starts = {}
         for number, growing in enumerate(self._columns.values()):
             if growing.row_starts:
                 row_starts[number] = np.concatenate(
@@ -292,7 +300,8 @@ class IndexBuilder:
     def _compare(
         self, new: IndexedColumn, stored: StoredDataset, is_picked: bool, has_categories: bool
     ) -> None:
-        dataset, field = stored.dataset, new.place.field
+        dataset = stored.dataset
+        field = new.place.field
         axis = None if self.is_whole else stored.axis
         description = joining.description_of(dataset, field, axis)
         description["what it holds"] = "categories" if has_categories else "values"
@@ -341,7 +350,8 @@ class IndexBuilder:
 
     def _merged(self, new: IndexedColumn) -> _ColumnBuilder:
         growing = self._columns.setdefault((new.asked, tuple(new.subfield)), _ColumnBuilder(new))
-        column, first = growing.column, self._firsts.setdefault(new.asked, new)
+        column = growing.column
+        first = self._firsts.setdefault(new.asked, new)
         is_of_its_kind = (first.is_attribute, first.width) == (new.is_attribute, new.width)
         is_in_its_place = new.is_attribute or column.place == new.place
         if not (is_of_its_kind and is_in_its_place):

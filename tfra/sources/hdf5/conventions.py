@@ -64,7 +64,9 @@ def record_axis(dataset: h5py.Dataset, axis: int) -> int | None:
     """None if it has no such axis. Loom's matrices have the cells last, and `col_attrs` first."""
     if axis in (1, -1) and dataset.shape and is_about_cells(dataset):
         return 0
-    return axis % dataset.ndim if -dataset.ndim <= axis < dataset.ndim else None
+    if -dataset.ndim <= axis < dataset.ndim:
+        return axis % dataset.ndim
+    return None
 
 
 def is_about_cells(dataset: h5py.Dataset) -> bool:
@@ -154,4 +156,6 @@ def matlab_placeholder(dataset: h5py.Dataset) -> str | None:
     """What it stands for, if it holds a shape or an address and no values."""
     if dataset.attrs.get("MATLAB_empty"):
         return "an empty MATLAB array"
-    return "a MATLAB object" if has(dataset, "MATLAB_object_decode") else None
+    if not has(dataset, "MATLAB_object_decode"):
+        return None
+    return "a MATLAB object"

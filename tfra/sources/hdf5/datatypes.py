@@ -45,7 +45,10 @@ def numpy_type(dataset: h5py.Dataset) -> np.dtype:
         return dataset.dtype
     except (TypeError, ValueError) as error:
         stored = dataset.id.get_type()
-        what = f"{8 * stored.get_size()}-bit float" if stored.get_class() == h5t.FLOAT else "type"
+        if stored.get_class() == h5t.FLOAT:
+            what = f"{8 * stored.get_size()}-bit float"
+        else:
+            what = "type"
         raise UnsupportedError(
             f"neither h5py nor TensorFlow can hold its {what} ({error})"
         ) from None
@@ -127,9 +130,10 @@ def stored_field(
         stored = stored.get_super()
 
     if isinstance(stored, h5t.TypeStringID):
-        encoding = (
-            Encoding.HEAP_TEXT if stored.is_variable_str() else _PADDINGS[stored.get_strpad()]
-        )
+        if stored.is_variable_str():
+            encoding = Encoding.HEAP_TEXT
+        else:
+            encoding = _PADDINGS[stored.get_strpad()]
         return StoredField(*place, encoding, _size_on_disk(stored), 0, 0)
     if isinstance(stored, h5t.TypeOpaqueID) and value.kind == "V":
         return StoredField(*place, Encoding.RAW_TEXT, stored.get_size(), 0, 0)

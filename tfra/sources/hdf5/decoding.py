@@ -51,7 +51,8 @@ def decoders_for(index: HDF5Index, decode: bool) -> dict[int, Decoder]:
 
 
 def attribute_backend(index: HDF5Index, number: int) -> Backend:
-    type_, groups = index.columns[number].type, len(index.group_starts) - 1
+    type_ = index.columns[number].type
+    groups = len(index.group_starts) - 1
     values = attribute_values(index.attributes[number], type_, groups, index.shapes.get(number))
     read = functools.partial(_attributes_at, Lookup(values), Lookup(index.group_starts))
     if type_.varies:

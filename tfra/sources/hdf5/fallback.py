@@ -33,7 +33,10 @@ class PythonBackend:
         axis: int,
         columns: dict[int, IndexedColumn],
     ) -> None:
-        self._files, self._index, self._axis, self._columns = files, index, axis, columns
+        self._files = files
+        self._index = index
+        self._axis = axis
+        self._columns = columns
         self._starts = np.cumsum([0, *index.lengths], dtype=np.int64)
         self._kept: dict[tuple[int, int], np.ndarray | None] = {}
 
@@ -104,7 +107,8 @@ class PythonBackend:
         self, file: _OpenFile, n: int, number: int, rows: np.ndarray
     ) -> np.ndarray | list[np.ndarray]:
         """`number` is the group's."""
-        column, index = self._column_in(n, number), self._index
+        column = self._column_in(n, number)
+        index = self._index
         first, stop = index.group_starts[number : number + 2]
         if index.is_whole:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
@@ -140,7 +144,8 @@ class PythonBackend:
             starts = self._index.tables[segment.address + 2 * bands]
         else:
             starts = segment.address
-        stamp, size = self._index.stamps[segment.file], form.record_bytes
+        stamp = self._index.stamps[segment.file]
+        size = form.record_bytes
         offsets = starts + rows * size
         if offsets.min() < 0 or offsets.max() > stamp.size - size:
             return None  # h5py says what is wrong
@@ -153,7 +158,8 @@ class _OpenFile(ExitStack):
 
     def __init__(self, data: DataFile, axis: int) -> None:
         super().__init__()
-        self._data, self._axis = data, axis
+        self._data = data
+        self._axis = axis
         self._read: dict[str, np.ndarray] = {}  # The fields of a compound share one read.
         self._datasets: dict[str, h5py.Dataset] = {}
 
@@ -182,7 +188,9 @@ class _OpenFile(ExitStack):
             return dataset[selection]
 
         values = self._blaming(column, read, np.array([row]))
-        return values if column.width is not None else _values(column, values)
+        if column.width is not None:
+            return values
+        return _values(column, values)
 
     def record_shape(self, column: IndexedColumn, is_whole: bool) -> tuple[int, ...]:
         dataset = self._dataset(column)
@@ -240,15 +248,19 @@ def _take(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
     """Rows that go up, with the record axis first."""
     if datatypes.holds_pytables_bools(dataset.id.get_type()) and not dataset.dtype.hasobject:
         return _take_as_stored(dataset, axis, rows)
-    selection = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+    selection: np.ndarray | slice = rows
+    if rows[-1] - rows[0] + 1 == len(rows):
+        selection = slice(rows[0], rows[-1] + 1)
     return np.moveaxis(dataset[(*[slice(None)] * axis, selection)], axis, 0)
 
 
 def _take_as_stored(dataset: h5py.Dataset, axis: int, rows: np.ndarray) -> np.ndarray:
-    start, shape = [0] * dataset.ndim, list(dataset.shape)
+    start = [0] * dataset.ndim
+    shape = list(dataset.shape)
     shape[axis] = 1
     values = np.zeros((len(rows), *shape), dataset.dtype)
-    in_memory, in_file = h5py.h5s.create_simple(tuple(shape)), dataset.id.get_space()
+    in_memory = h5py.h5s.create_simple(tuple(shape))
+    in_file = dataset.id.get_space()
     for row, value in zip(rows, values, strict=True):
         start[axis] = row
         in_file.select_hyperslab(tuple(start), tuple(shape))
@@ -282,4 +294,6 @@ def _values(column: IndexedColumn, stored: np.ndarray) -> np.ndarray:
         stored = stored[name]
     if column.type.kind == "arrays":
         return datatypes.in_true_byte_order(stored)
-    return as_strings(stored) if column.type.kind == "strings" else stored
+    if column.type.kind == "strings":
+        return as_strings(stored)
+    return stored

@@ -30,7 +30,8 @@ _WORTH_STORING_DATASETS = 32
 def index_hdf5(files: Sequence[DataFile], query: Query) -> HDF5Index:
     def build() -> Index:
         fetch_heads(files)
-        builder, bare = IndexBuilder(files, query), []
+        builder = IndexBuilder(files, query)
+        bare = []
         with progress("Indexing HDF5 files", len(files), "file") as bar:
             for number in range(len(files)):
                 with _opened(builder, number) as file:
@@ -82,7 +83,8 @@ def _add_file(
     builder: IndexBuilder, number: int, file: h5py.File, even_if_empty: bool = False
 ) -> None:
     """The shapes and types of an empty part are often placeholders, so it is left out."""
-    data, query = builder.files[number], builder.query
+    data = builder.files[number]
+    query = builder.query
     with _blaming(data, query.names[0]):
         patterns = [name for name in query.names if names.is_pattern(file, name)]
     builder.is_whole = query.records == "files" or bool(patterns and query.records is None)

@@ -104,7 +104,8 @@ def _is_time(coordinate: h5py.Dataset) -> bool:
 
 def block_columns_of(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
     """Of one of pandas's blocks, for whoever reads it whole."""
-    aspect, name = "the columns of its block, or their order", _name(dataset)
+    aspect = "the columns of its block, or their order"
+    name = _name(dataset)
     if field and field[0].startswith("values_block_") and f"{field[0]}_kind" in dataset.attrs:
         # This lists the pickle's constants, and runs nothing.
         steps = pickletools.genops(bytes(dataset.attrs[f"{field[0]}_kind"]))
@@ -143,7 +144,9 @@ def category_labels(dataset: h5py.Dataset, field: Sequence[str]) -> Labels | Non
         return _anndata_labels(dataset.parent["categories"])
     if has(dataset, "categories"):  # AnnData 0.7
         reference = dataset.attrs["categories"]
-        return Labels(dataset.file[reference]) if isinstance(reference, h5py.Reference) else None
+        if not isinstance(reference, h5py.Reference):
+            return None
+        return Labels(dataset.file[reference])
     if re.fullmatch(r"\w+_label\d+", name) and conventions.is_frame(dataset.parent):  # a MultiIndex
         return Labels(dataset.parent[name.replace("_label", "_level")])
     return None
@@ -154,7 +157,9 @@ def _units(dataset: h5py.Dataset) -> Description:
     text = text_of(dataset, "units") or text_of(dataset, "unit") or text_of(dataset, "Units")
     unit, since, origin = " ".join(text.split()).partition(" since ")
     if not since:
-        return {"its units": re.sub(r"\*\*|\^", "", unit)} if unit else {}
+        if not unit:
+            return {}
+        return {"its units": re.sub(r"\*\*|\^", "", unit)}
     origin = re.sub(r"(?<=\d)T", " ", origin)
     origin = re.sub(r"(?<![\d.])0+(?=\d)", "", origin)
     origin = re.sub(r"([ :.+]+0+| ?Z| UTC)+$", "", origin)
@@ -184,7 +189,10 @@ def _enumeration(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
 
 def _frame_type(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
     """pandas stores times of every unit as int64."""
-    marks = (f"{field[0]}_dtype", f"{field[0]}_kind") if field else ("value_type", "kind")
+    if field:
+        marks = (f"{field[0]}_dtype", f"{field[0]}_kind")
+    else:
+        marks = ("value_type", "kind")
     is_pandas = has(dataset, "NROWS") if field else has(dataset, "transposed")
     if not is_pandas:
         return {}
@@ -199,16 +207,19 @@ def _frame_type(dataset: h5py.Dataset, field: Sequence[str]) -> Description:
 
 
 def _genes(node: h5py.HLObject, axis: int | None) -> Description:
-    aspect, path = "its genes, or their order", names.path_of(node)
+    aspect = "its genes, or their order"
+    path = names.path_of(node)
     if axis != 1 and (path in ("X", "raw/X") or posixpath.dirname(path) == "layers"):
         table = node.file.get("raw/var" if path == "raw/X" else "var")
         if isinstance(table, h5py.Group) and (index := text_of(table, "_index")):
             return {aspect: _anndata_labels(table[index])}
         if isinstance(table, h5py.Dataset) and "index" in (table.dtype.names or ()):  # AnnData 0.6
             return {aspect: Labels(table, "index")}
-    holder, places = node.file, []
+    holder = node.file
+    places = []
     if isinstance(node, h5py.Group) and conventions.is_10x(node):
-        holder, places = node, ["features/id", "genes"]
+        holder = node
+        places = ["features/id", "genes"]
     elif axis != 0 and (path == "matrix" or posixpath.dirname(path) == "layers"):  # loom
         places = ["row_attrs/Gene", "row_attrs/var_names", "row_attrs/Accession"]
     for place in places:
@@ -223,11 +234,14 @@ def _anndata_labels(node: h5py.HLObject) -> Labels:
 
 
 def _name(node: h5py.HLObject) -> str:
-    return posixpath.basename(names.path_of(node)) if node.name else ""
+    if not node.name:
+        return ""
+    return posixpath.basename(names.path_of(node))
 
 
 def _difference(ours: Any, theirs: Any) -> str | None:
-    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    ours = np.asarray(ours)
+    theirs = np.asarray(theirs)
     if ours.shape != theirs.shape:
         return f"the shape {ours.shape} against {theirs.shape}"
     kinds = {ours.dtype.kind, theirs.dtype.kind}

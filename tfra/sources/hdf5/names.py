@@ -29,7 +29,9 @@ class Place(NamedTuple):
 
     def filled(self, captures: Captures) -> Place:
         pieces = itertools.zip_longest(self.path.split("*"), captures, fillvalue="")
-        return self._replace(path="".join(itertools.chain(*pieces))) if captures else self
+        if not captures:
+            return self
+        return self._replace(path="".join(itertools.chain(*pieces)))
 
 
 class NoSuchColumnError(ValueError):
@@ -46,7 +48,9 @@ def encoded(name: str) -> bytes:
 
 
 def decoded(name: str | bytes) -> str:
-    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
+    if isinstance(name, str):
+        return name
+    return name.decode(errors="surrogateescape")
 
 
 def path_of(node: h5py.HLObject) -> str:
@@ -69,7 +73,8 @@ def find(file: h5py.File, name: str) -> Found:
     node: h5py.HLObject = file
     parts = name.split("/") if name else []
     for depth, part in enumerate(parts):
-        path, rest = "/".join(parts[:depth]), "/".join(parts[depth:])
+        path = "/".join(parts[:depth])
+        rest = "/".join(parts[depth:])
         is_stored = _has(node, part)
         if conventions.is_frame(node):
             is_a_column = rest in conventions.frame_columns(node)
@@ -113,7 +118,8 @@ def _attribute(file: h5py.File, name: str) -> Found:
 
 
 def _in_frame(frame: h5py.Group, path: str, name: str) -> Found:
-    columns, blocks = conventions.frame_columns(frame), conventions.pickled_blocks(frame)
+    columns = conventions.frame_columns(frame)
+    blocks = conventions.pickled_blocks(frame)
     if name not in columns:
         others = ""
         if blocks:
@@ -140,7 +146,8 @@ def matches(
     if not at or "*" not in pattern or "/" in attribute:
         pattern, attribute = name, ""
     parts = normalized(pattern).split("/")
-    found, depths = {}, set()
+    found = {}
+    depths = set()
     for node, captures, names, depth in _walk(file, parts, 0, (), ()):
         gets_the_default = has_default and attribute and not parts[depth:]
         if gets_the_default or _is_match(node, parts[depth:], attribute):
@@ -157,7 +164,9 @@ def contents(group: h5py.Group) -> str:
     listed = ", ".join(f"{name} {_summary(dataset)}" for name, dataset in datasets[:_LISTED])
     more = ", and more" if len(datasets) > _LISTED else ""
     holder = "The file" if group.name == "/" else "It"
-    return f"{holder} has: {listed}{more}" if datasets else f"{holder} has no datasets."
+    if datasets:
+        return f"{holder} has: {listed}{more}"
+    return f"{holder} has no datasets."
 
 
 def datasets_in(
@@ -226,7 +235,8 @@ def _opened(group: h5py.Group, name: str) -> h5py.HLObject:
     try:
         return group[encoded(name)]
     except HDF5_ERRORS as error:
-        link, path = group.get(name, getlink=True), normalized(f"{path_of(group)}/{name}")
+        link = group.get(name, getlink=True)
+        path = normalized(f"{path_of(group)}/{name}")
         if isinstance(link, h5py.HardLink):
             raise NoSuchColumnError(f'"{path}" is damaged ({error}).') from None
         where = f" in {link.filename}" if isinstance(link, h5py.ExternalLink) else ""
@@ -243,7 +253,10 @@ def _field(dataset: h5py.Dataset, path: str, parts: list[str]) -> tuple[str, ...
         return ("/".join(parts),)
     if _has_field(dataset, parts):
         return tuple(parts)
-    has = f"Its fields are: {', '.join(fields)}" if fields else "It has no fields."
+    if fields:
+        has = f"Its fields are: {', '.join(fields)}"
+    else:
+        has = "It has no fields."
     raise NoSuchColumnError(f'"{path}" has no field "{"/".join(parts)}". {has}')
 
 
@@ -274,4 +287,6 @@ def type_in_words(dtype: np.dtype) -> str:
     if h5py.check_string_dtype(dtype):
         return "string"
     inner = h5py.check_vlen_dtype(dtype)
-    return str(dtype) if inner is None else f"variable-length {inner}"
+    if inner is None:
+        return str(dtype)
+    return f"variable-length {inner}"

@@ -56,7 +56,9 @@ def _target(holder: h5py.Dataset, reference: h5py.Reference) -> h5py.Dataset | N
         target = h5py.h5r.dereference(reference, holder.id)
     except (KeyError, OSError, RuntimeError, ValueError):
         return None
-    return h5py.Dataset(target) if isinstance(target, h5py.h5d.DatasetID) else None
+    if not isinstance(target, h5py.h5d.DatasetID):
+        return None
+    return h5py.Dataset(target)
 
 
 def declares_fill(dataset: h5py.Dataset) -> bool:
@@ -81,7 +83,8 @@ def packing_of(dataset: h5py.Dataset) -> Packing | None:
     if not len(dataset.attrs) or dataset.dtype.kind not in "iuf":
         return None
     stored = dataset.dtype
-    scale, offset = _factor(dataset, "scale_factor"), _factor(dataset, "add_offset")
+    scale = _factor(dataset, "scale_factor")
+    offset = _factor(dataset, "add_offset")
     fill = _numbers(dataset, "_FillValue")
     other_sign = _OTHER_SIGNS.get((stored.kind, text_of(dataset, "_Unsigned")))
     seen = np.dtype(f"{other_sign or stored.kind}{stored.itemsize}")
@@ -95,7 +98,9 @@ def packing_of(dataset: h5py.Dataset) -> Packing | None:
     elif missing:
         is_single = seen.itemsize <= (4 if seen.kind == "f" else 2)
     else:
-        return Packing(seen.name, seen_as=seen.name) if other_sign else None
+        if not other_sign:
+            return None
+        return Packing(seen.name, seen_as=seen.name)
     dtype = np.dtype("float32" if is_single else "float64")
     missing = _as_stored(missing, stored, seen)
     return Packing(
@@ -115,7 +120,8 @@ def _as_stored(marks: list[float], stored: np.dtype, seen: np.dtype) -> list[flo
     least = min(np.iinfo(stored).min, np.iinfo(seen).min)
     most = max(np.iinfo(stored).max, np.iinfo(seen).max)
     fitting = [mark for mark in marks if least <= mark <= most and mark == int(mark)]
-    count, first = 2 ** (8 * stored.itemsize), np.iinfo(stored).min
+    count = 2 ** (8 * stored.itemsize)
+    first = np.iinfo(stored).min
     return [(int(mark) - first) % count + first for mark in fitting]
 
 

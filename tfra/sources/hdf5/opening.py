@@ -58,7 +58,8 @@ def _open(path: str) -> h5py.File:
 
 
 def _explained(error: OSError, data: DataFile) -> OSError:
-    text, name = str(error), data.name
+    text = str(error)
+    name = data.name
     if error.errno == errno.EAGAIN:
         return OSError(f"{name}: {_BEING_WRITTEN}")
     if "already open for write" in text or "SWMR" in text:

@@ -58,14 +58,17 @@ class IndexedColumn:
     @property
     def stored_type(self) -> ColumnType:
         """Of a record. That of a sparse matrix is a run of its vector."""
-        return self.type if self.width is None else self.type._replace(kind="arrays")
+        if self.width is None:
+            return self.type
+        return self.type._replace(kind="arrays")
 
 
 class Strings:
     """A list of byte strings in two arrays, so that it can be mapped from the cache."""
 
     def __init__(self, text: np.ndarray, ends: np.ndarray) -> None:
-        self.text, self.ends = text, ends
+        self.text = text
+        self.ends = ends
 
     @classmethod
     def of(cls, strings: Sequence[bytes]) -> Strings:
@@ -135,7 +138,9 @@ class HDF5Index:
     def from_cached(cls, index: Index) -> HDF5Index:
         def array(name: str) -> Any:
             ends = index.arrays.get(f"{name} ends")
-            return index.arrays[name] if ends is None else Strings(index.arrays[name], ends)
+            if ends is None:
+                return index.arrays[name]
+            return Strings(index.arrays[name], ends)
 
         def by_column(kind: str) -> dict[int, Any]:
             numbers = range(len(index.meta["columns"]))
@@ -164,5 +169,6 @@ class HDF5Index:
 def _column_from_json(fields: dict[str, Json]) -> IndexedColumn:
     path, field, attribute = fields["place"]
     kind, dtype, shape = fields["type"]
-    place, type_ = Place(path, tuple(field), attribute), ColumnType(kind, dtype, tuple(shape))
+    place = Place(path, tuple(field), attribute)
+    type_ = ColumnType(kind, dtype, tuple(shape))
     return dataclasses.replace(IndexedColumn(**fields), place=place, type=type_)

@@ -56,11 +56,14 @@ class HDF5Reader(FileReader):
             raise ValueError(f'`backend` must be "auto", "native" or "python", but is {backend!r}.')
         nest = tf.nest.map_structure(normalized, names_as_nest(columns))
         names = list(dict.fromkeys(tf.nest.flatten(nest)))
-        as_bytes, filling = sorted(map(normalized, as_bytes)), _as_json(defaults, names)
+        as_bytes = sorted(map(normalized, as_bytes))
+        filling = _as_json(defaults, names)
         self._defaults = filling
         decodes = decode is None or bool(decode)
         query = Query(names, axis, as_bytes, variable_shape, records, filling, decodes)
-        self._axis, self._decode, self.index = axis, decode, index_hdf5(files, query)
+        self._axis = axis
+        self._decode = decode
+        self.index = index_hdf5(files, query)
         if any(file.remote for file in files) and self._needs_h5py(backend):
             files = [file.local() for file in files]
             self.index = index_hdf5(files, query)
@@ -78,12 +81,12 @@ class HDF5Reader(FileReader):
                 return sparse.pop()
             return nested(list(own.values()), list(own))
 
-        structure, types = (
-            tf.nest.map_structure(numbers, nest),
-            [column.stored_type for column in found],
-        )
-        stage = False if backend == "python" and stage == "auto" else stage
-        lengths, decoders = self.index.lengths, decoders_for(self.index, decodes)
+        structure = tf.nest.map_structure(numbers, nest)
+        types = [column.stored_type for column in found]
+        if backend == "python" and stage == "auto":
+            stage = False
+        lengths = self.index.lengths
+        decoders = decoders_for(self.index, decodes)
         super().__init__(files, structure, types, lengths, self.index.stamps, stage, decoders)
         self._too_large = {
             n: column.too_large for n, column in enumerate(found) if column.too_large
@@ -121,7 +124,10 @@ class HDF5Reader(FileReader):
     def layout_of(self, number: int) -> str:
         column = self.index.columns[number]
         layouts = dict.fromkeys(map(_in_words, self._formats_of(number)))
-        other = "an attribute" if column.is_attribute else "a layout that only h5py reads"
+        if column.is_attribute:
+            other = "an attribute"
+        else:
+            other = "a layout that only h5py reads"
         return f'"{column.label}", {" or ".join(list(layouts)[:3]) or other}'
 
     def advice(self, access: Access) -> Iterable[str]:
@@ -150,7 +156,8 @@ class HDF5Reader(FileReader):
         if first.width is not None:  # whose chunks count values, not rows
             values = max(1, int(self.index.row_starts[numbers[0]][-1]) // max(1, self.length))
             size = divided_up(sum(column.useful_bytes for column in columns), max(1, self.length))
-            rows, waste = max(1, 8 * first.chunk_rows // values), 1 + first.chunk_rows / values
+            rows = max(1, 8 * first.chunk_rows // values)
+            waste = 1 + first.chunk_rows / values
             costs = {
                 "record_bytes": size,
                 "chunk_rows": rows,
@@ -172,14 +179,17 @@ class HDF5Reader(FileReader):
         return digest.hexdigest()
 
     def _backend(self, numbers: list[int], in_python: bool) -> Backend:
-        index, columns = self.index, {n: self.index.columns[n] for n in numbers}
+        index = self.index
+        columns = {n: self.index.columns[n] for n in numbers}
         if in_python:
             read = PythonBackend(self.files, index, self._axis, columns)
             return python_backend(numbers, [self.columns[n] for n in numbers], read, read.parts)
         types = [column.type for column in columns.values()]
         backend = self._compiled(numbers, index.layout(self.files, numbers), types)
         starts = index.row_starts.get(numbers[0])
-        return backend if starts is None else by_sparse_rows(backend, starts)
+        if starts is None:
+            return backend
+        return by_sparse_rows(backend, starts)
 
     def _formats_of(self, number: int) -> list[Format]:
         segments = self.index.segments.get(number, np.empty((0, 3), int))
@@ -197,7 +207,8 @@ class HDF5Reader(FileReader):
         return backend == "python" or not library.load() or any(reasons)
 
     def _assign_backends(self, backend: str) -> None:
-        index, numbers = self.index, range(len(self.columns))
+        index = self.index
+        numbers = range(len(self.columns))
         if backend == "native" and (reason := library.why_missing()):
             raise ValueError(f'backend="native" cannot be used: {reason}.')
         may_compile = backend != "python" and library.load_or_warn()
@@ -216,11 +227,10 @@ class HDF5Reader(FileReader):
                 continue
             # The two vectors of a sparse matrix go the same way.
             sparse = "" if column.width is None else column.label
-            own = (
-                [other for other in numbers if index.columns[other].label == sparse]
-                if sparse
-                else [n]
-            )
+            if sparse:
+                own = [other for other in numbers if index.columns[other].label == sparse]
+            else:
+                own = [n]
             in_python = not may_compile or any(reasons[other] for other in own)
             together.setdefault((in_python, sparse), []).append(n)
         self._backends += [
@@ -235,8 +245,12 @@ class HDF5Reader(FileReader):
         cached = sum(column.cached_bytes for column in datasets)
         if decoded <= _TOLERABLE_WASTE * useful or cached <= library.cache_budget():
             return None
-        worst, files = max(datasets, key=lambda column: column.decoded_bytes), self.files
-        sources = [file.name for file in files] if len(files) <= 3 else [files[0].name, "..."]
+        worst = max(datasets, key=lambda column: column.decoded_bytes)
+        files = self.files
+        if len(files) <= 3:
+            sources = [file.name for file in files]
+        else:
+            sources = [files[0].name, "..."]
         axis = [f"--axis={self._axis}"] if self._axis else []
         command = shlex.join(["tfra", "convert", *sources, "repacked.h5", *axis])
         return (
@@ -255,7 +269,8 @@ def _as_json(defaults: Mapping[str, Any], names: Sequence[str]) -> list[tuple[st
                 f"`defaults` has {name!r}: {given!r}. Give a number or a string, for one of the "
                 f"columns {list(names)}."
             )
-        value = np.char.decode(value) if value.dtype.kind == "S" else value
+        if value.dtype.kind == "S":
+            value = np.char.decode(value)
         listed.append((normalized(name), value.dtype.str, value.tolist()))
     return listed
 

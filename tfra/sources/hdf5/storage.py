@@ -42,14 +42,16 @@ class StoredDataset:
     """One dataset's storage. `axis` is None if the whole dataset is one record."""
 
     def __init__(self, dataset: h5py.Dataset, axis: int | None) -> None:
-        self.dataset, self.type = dataset, dataset.id.get_type()
+        self.dataset = dataset
+        self.type = dataset.id.get_type()
         self._creation = dataset.id.get_create_plist()
         self.layout = self._creation.get_layout()
         chunked = self.layout == h5d.CHUNKED
         shape = netcdf.shape_of(dataset) if chunked else dataset.shape
         self.is_padded = shape != dataset.shape
         self._added = (1,) if axis is None else ()
-        self.shape, self.axis = self._added + shape, axis or 0
+        self.shape = self._added + shape
+        self.axis = axis or 0
         self.chunk = self._added + self._creation.get_chunk() if chunked else None
         self._filters = [self._creation.get_filter(i) for i in range(self._creation.get_nfilters())]
 
@@ -130,7 +132,9 @@ class StoredDataset:
     @functools.cached_property
     def address(self) -> int:
         """Of contiguous data. Behind a user block, unwritten data has a bogus offset."""
-        return self.dataset.id.get_offset() if self.dataset.id.get_storage_size() else NEVER_WRITTEN
+        if not self.dataset.id.get_storage_size():
+            return NEVER_WRITTEN
+        return self.dataset.id.get_offset()
 
     @functools.cached_property
     def table(self) -> np.ndarray:
@@ -165,7 +169,9 @@ class StoredDataset:
             return 0
         if not self.chunk:
             own = self.layout == h5d.CONTIGUOUS and not self._creation.get_external_count()
-            return self.length if own and self.address == NEVER_WRITTEN else 0
+            if own and self.address == NEVER_WRITTEN:
+                return self.length
+            return 0
         step = self.chunk[self.axis]
         try:
             self._require_true_chunk_list()
@@ -257,7 +263,10 @@ class StoredDataset:
             return ""
         if self.dataset.dtype.hasobject:  # HDF5 may fail on these rows, yet read the others.
             raise NeedsPythonError("it has unwritten rows and a variable-length fill value")
-        item = netcdf.padding(self.dataset, [1]) if self.is_padded else self._unwritten_item()
+        if self.is_padded:
+            item = netcdf.padding(self.dataset, [1])
+        else:
+            item = self._unwritten_item()
         for name in field:
             item = item[name]
         return item.tobytes().hex()

@@ -40,7 +40,8 @@ def _describe(part: Nest, name: str | None, columns: dict[str, Any]) -> Json:
         return {"namedtuple": type(part).__name__} | _describe(part._asdict(), name, columns)
     if isinstance(part, tuple):
         return {"tuple": [child(str(place), value) for place, value in enumerate(part)]}
-    name = LONE_COLUMN if name is None else name
+    if name is None:
+        name = LONE_COLUMN
     if name in columns:
         raise ValueError(f"two values would both be the column {name!r}. Rename one.")
     columns[name] = part

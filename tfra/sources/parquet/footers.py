@@ -110,7 +110,8 @@ def _read_footer(file: DataFile) -> Part:
             raise ValueError(f"{file.name}: {_why_unreadable(stream.read(4), end[4:])}")
         with naming_damage(file):
             opened = pq.ParquetFile(stream)
-            footer, leaves = opened.metadata, leaves_of(opened.schema_arrow)
+            footer = opened.metadata
+            leaves = leaves_of(opened.schema_arrow)
     # pyarrow ends the process if it is asked about an encrypted column.
     if int.from_bytes(end[:4], "little") - footer.serialized_size == _SIGNATURE_BYTES:
         raise ValueError(f"{file.name}: {_ENCRYPTED}")

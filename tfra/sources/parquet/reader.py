@@ -63,10 +63,12 @@ class ParquetReader(FileReader):
     def __init__(
         self, parts: Sequence[Part], structure: Nest, columns: Sequence[Column], stage: Stage
     ) -> None:
-        self._parts, self.parquet_columns = parts, columns
+        self._parts = parts
+        self.parquet_columns = columns
         self._row_groups = RowGroups(parts, columns)
         types = [column.type for column in columns]
-        files, stamps = [part.file for part in parts], [part.stamp for part in parts]
+        files = [part.file for part in parts]
+        stamps = [part.stamp for part in parts]
         lengths = [part.footer.num_rows for part in parts]
         super().__init__(files, structure, types, lengths, stamps, stage)
         self.record_bytes = sum(column.record_bytes for column in columns)

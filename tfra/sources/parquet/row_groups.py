@@ -20,7 +20,8 @@ from tfra.sources.parquet.schema import Column
 from tfra.sources.parquet.values import packed
 from tfra.storage.files import by_file
 
-_PIECE_BYTES, _PIECE_ROWS = 4 << 20, 1 << 16
+_PIECE_BYTES = 4 << 20
+_PIECE_ROWS = 1 << 16
 _LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 256 << 10, 8 << 20  # for each column
 _IDLE_CURSORS = 8
 _SECONDS_IN_INT64_NANOSECONDS = 2**63 // 10**9
@@ -76,7 +77,8 @@ class RowGroups:
         """`rows` never go down."""
         numbers = rows // self.piece_rows
         for own in np.split(rows, np.flatnonzero(np.diff(numbers)) + 1):
-            number, within = int(own[0]) // self.piece_rows, own % self.piece_rows
+            number = int(own[0]) // self.piece_rows
+            within = own % self.piece_rows
             with group.part.stamp.unchanged(group.part.file.name):
                 piece = self._piece(group, number, may_cache)
             if (np.diff(within) == 1).all():
@@ -147,7 +149,8 @@ class _Cursor:
     """Goes through a row group from its start, since its pages can be found in no other way."""
 
     def __init__(self, group: RowGroup, columns: Sequence[Column], piece_rows: int) -> None:
-        self.group, self.number = group, -1
+        self.group = group
+        self.number = -1
         self._last = (group.rows - 1) // piece_rows
         leaves = [leaf for column in columns if (leaf := group.part.leaf_for(column.path))]
         self._pieces = _decoded(group, leaves, piece_rows)

@@ -138,7 +138,8 @@ class Schema:
 
     def _stand_in(self, path: Path, axes: Axes, values: ValueType) -> tuple[str, Any]:
         """The type of its tensor, and what takes the place of a null value."""
-        dtype, name = values.dtype, "/".join(path)
+        dtype = values.dtype
+        name = "/".join(path)
         default = self._defaults.get(path, [])
         is_nan = isinstance(default, (float, np.floating)) and np.isnan(default)
         if np.size(default) and not (is_nan and dtype != "string"):
@@ -232,5 +233,8 @@ def _in_words(axes: Axes, values: ValueType) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    if len(names) > _NAMES_SHOWN:
+        more = f" and {len(names) - _NAMES_SHOWN:,} more"
+    else:
+        more = ""
     return ", ".join(names[:_NAMES_SHOWN]) + more

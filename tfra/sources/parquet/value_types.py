@@ -21,7 +21,9 @@ class ValueType:
 
     def ticks_in(self, coarser: ValueType) -> int:
         """How many of its units make one of the other's."""
-        return _NANOSECONDS[coarser.unit] // _NANOSECONDS[self.unit] if self.unit else 1
+        if not self.unit:
+            return 1
+        return _NANOSECONDS[coarser.unit] // _NANOSECONDS[self.unit]
 
     def finer(self, other: ValueType) -> ValueType:
         return other if self.unit and other.ticks_in(self) else self

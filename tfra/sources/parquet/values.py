@@ -31,7 +31,9 @@ def packed(column: Column, part: Part, rows: pa.RecordBatch) -> list[np.ndarray]
     if column.type.varies:
         inner = [np.full(count, size) for size in column.type.shape[1:]]
         shapes = np.stack([lengths[0], *inner], axis=1)
-        return [flat, lengths[1], shapes] if column.type.kind == "arrays" else [flat, shapes]
+        if column.type.kind == "arrays":
+            return [flat, lengths[1], shapes]
+        return [flat, shapes]
     if column.type.kind == "arrays":
         return [flat, lengths[-1].reshape(shape)]
     return [flat.reshape(shape)]
@@ -42,7 +44,9 @@ def _stored(column: Column, part: Part, rows: pa.RecordBatch) -> pa.Array:
     if part.leaf_for(column.path):
         return rows.column(name)
     value = folder_value(part, name, column.values.dtype)
-    return pa.nulls(rows.num_rows) if value is None else pa.repeat(value, rows.num_rows)
+    if value is None:
+        return pa.nulls(rows.num_rows)
+    return pa.repeat(value, rows.num_rows)
 
 
 def _lists_filled(
@@ -55,9 +59,11 @@ def _lists_filled(
     all_lengths: list[np.ndarray] = []
     is_stored: np.ndarray | None = None
     for size, level in zip(column.axes, levels, strict=True):
-        lengths, is_there = level.lengths, None
+        lengths = level.lengths
+        is_there = None
         if is_stored is not None or level.is_null is not None:
-            lengths, is_there = np.zeros(count, np.int64), np.zeros(count, bool)
+            lengths = np.zeros(count, np.int64)
+            is_there = np.zeros(count, bool)
             places = slice(None) if is_stored is None else is_stored
             lengths[places] = level.lengths
             is_there[places] = True if level.is_null is None else ~level.is_null
@@ -67,7 +73,8 @@ def _lists_filled(
                 f"defaults={ {column.name: []} }"
             )
         if size is None:
-            is_stored, count = None, int(lengths.sum())
+            is_stored = None
+            count = int(lengths.sum())
         else:
             is_stored = None if is_there is None else is_there.repeat(size)
             count *= size

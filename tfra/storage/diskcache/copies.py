@@ -105,7 +105,9 @@ def unpacked(path: str, compression: Compression, name: str | None = None) -> Lo
         problem = _inflate(path, compression, name, lambda block: None)
         with suppress(OSError):
             note.write_text(json.dumps(problem))
-    return replace(copy, problem=f"{name}: {problem}") if problem else copy
+    if not problem:
+        return copy
+    return replace(copy, problem=f"{name}: {problem}")
 
 
 def _digest_of_ends(path: str) -> str:

@@ -34,7 +34,9 @@ class MappedArray:
     """
 
     def __init__(self, stamp: FileStamp, offset: int, length: int) -> None:
-        self._stamp, self._offset, self._length = stamp, offset, length
+        self._stamp = stamp
+        self._offset = offset
+        self._length = length
 
     def __len__(self) -> int:
         return self._length
@@ -56,7 +58,8 @@ def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
         end = _aligned(end) + array.nbytes
     checksum = 0
     for part in parts:
-        checksum = deflate.crc32(part, checksum) if len(part) else checksum
+        if len(part):
+            checksum = deflate.crc32(part, checksum)
     with path.open("wb") as file:
         file.write(_PREFIX.pack(MAGIC, VERSION, checksum, 0)[:_CHECKED_FROM])
         file.writelines(parts)
@@ -81,7 +84,8 @@ def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, in
         file.seek(_PREFIX.size)
         described = json.loads(file.read(length))
         arrays: dict[str, Any] = {}
-        offsets, end = {}, _PREFIX.size + length
+        offsets = {}
+        end = _PREFIX.size + length
         for name, dtype, shape in described["arrays"]:
             offsets[name] = start = _aligned(end)
             end = start + math.prod(shape) * np.dtype(dtype).itemsize

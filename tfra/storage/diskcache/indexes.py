@@ -42,7 +42,9 @@ class Index:
 
     def place_of(self, array: str) -> tuple[FileStamp, int] | None:
         """The file and offset at which an array can be mapped, if the index is in the cache."""
-        return (self.stored.stamp, self.stored.offsets[array]) if self.stored else None
+        if not self.stored:
+            return None
+        return (self.stored.stamp, self.stored.offsets[array])
 
 
 def cached_index(

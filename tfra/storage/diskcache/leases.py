@@ -42,7 +42,8 @@ class Lease:
 
     def __init__(self, root: Path, name: str) -> None:
         with _mutex:
-            descriptor, byte = _descriptor(root), _byte(name)
+            descriptor = _descriptor(root)
+            byte = _byte(name)
             _holders[descriptor, byte] += 1
             weakref.finalize(self, _release, descriptor, byte).atexit = False
             with explaining_refusal(root, LOCAL_CACHE):
@@ -53,7 +54,8 @@ class Lease:
 def claim(root: Path, name: str) -> Iterator[bool]:
     """Yield whether nobody holds a lease on `name`. If so, nobody gets one until the block ends."""
     with _mutex:
-        descriptor, byte = _descriptor(root), _byte(name)
+        descriptor = _descriptor(root)
+        byte = _byte(name)
         unused = (descriptor, byte) not in _holders and _lock_alone(descriptor, byte)
         try:
             yield unused

@@ -57,7 +57,8 @@ def keep_under_cap(root: Path, added_bytes: int) -> None:
 
 def room_for(root: Path, own: Collection[Entry]) -> float:
     """How large these entries may grow together, if all that is not in use makes way."""
-    cap, free = cap_bytes(), shutil.disk_usage(root).free - SPARE_BYTES
+    cap = cap_bytes()
+    free = shutil.disk_usage(root).free - SPARE_BYTES
     for entry, size, _ in usage(root):
         if entry in own or not entry.in_use():
             free += size

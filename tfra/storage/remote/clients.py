@@ -29,7 +29,9 @@ class Client:
     """fsspec's file system for a URL, and the URL's path in it. `archive` holds it, if any."""
 
     def __init__(self, url: str, archive: RemoteFile | None = None, **options: Any) -> None:
-        self.url, self.archive, self._options = url, archive, options
+        self.url = url
+        self.archive = archive
+        self._options = options
         self._connect()
 
     def _connect(self) -> None:
@@ -58,7 +60,9 @@ class ClientFile(RemoteFile):
     def __init__(self, client: Client, path: str, url: str, info: dict[str, Any]) -> None:
         # Only these serve several threads, and each range for the price of one request.
         super().__init__(url, info.get("size"), marker_in(info), client.filesystem.async_impl)
-        self._client, self._path, self._info = client, path, info
+        self._client = client
+        self._path = path
+        self._info = info
         if client.archive:
             self.version = [self.size, self.marker, *client.archive.version]
 
@@ -119,7 +123,10 @@ class HubFile(ClientFile):
 
     def _verify(self, copy: Path) -> None:
         lfs = self._info.get("lfs")
-        digest = hashlib.sha256() if lfs else hashlib.sha1(b"blob %d\0" % copy.stat().st_size)
+        if lfs:
+            digest = hashlib.sha256()
+        else:
+            digest = hashlib.sha1(b"blob %d\0" % copy.stat().st_size)
         with copy.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
                 digest.update(piece)

@@ -27,7 +27,10 @@ class RemoteFile(abc.ABC):
     tells_its_version = True  # with each answer
 
     def __init__(self, url: str, size: int | None, marker: str | None, has_ranges: bool) -> None:
-        self.url, self.name, self.size, self.marker = url, name_of(url), size, marker
+        self.url = url
+        self.name = name_of(url)
+        self.size = size
+        self.marker = marker
         # With no marker, only the bytes of a single answer are known to belong together.
         self.has_ranges = has_ranges and size is not None and marker is not None
         is_known = marker is not None or size == 0
@@ -76,7 +79,8 @@ class RemoteFile(abc.ABC):
         if not self.has_ranges:
             return self.download_whole(target, advance)
         with target.open("wb") as file:
-            step, size = PIECE_BYTES * 8, self.size or 0
+            step = PIECE_BYTES * 8
+            size = self.size or 0
             for offset in range(0, size, step):
                 advance(file.write(self.read(offset, min(step, size - offset))))
 

@@ -82,13 +82,18 @@ def _uncached(url: str) -> str:
 def _in_archive(url: str) -> tuple[str, str]:
     """zip://*.h5::s3://bucket/all.zip, cut before its "::". An IPv6 host has those too."""
     found = re.search(r"::(?![\w:.%]*\])", url)
-    return (url[: found.start()], url[found.start() :]) if found else (url, "")
+    if not found:
+        return (url, "")
+    return (url[: found.start()], url[found.start() :])
 
 
 def _files_at(url: str, client: Client | None) -> list[RemoteFile]:
     is_pattern = not isinstance(url, MatchedName)
     url = _uncached(url)
-    files = _of_client(url, client, is_pattern) if client else _on_web(url, is_pattern)
+    if client:
+        files = _of_client(url, client, is_pattern)
+    else:
+        files = _on_web(url, is_pattern)
     if not files:
         raise FileNotFoundError(
             f"{name_of(url)}: no file matches. For a folder's files, end with /*."
@@ -121,18 +126,21 @@ def _on_web(url: str, is_pattern: bool) -> list[RemoteFile]:
 def _of_client(url: str, client: Client, is_pattern: bool) -> list[RemoteFile]:
     from tfra.storage.remote.clients import marker_in
 
-    name, (member, archive) = name_of(url), _in_archive(url)
+    name = name_of(url)
+    (member, archive) = _in_archive(url)
     steps = client.path.split("/")
     is_pattern &= not re.search(r"\?(versionid|generation)=", client.path, re.IGNORECASE)
     plain = _plain_steps(steps) if is_pattern else len(steps)
-    root, parts = "/".join(steps[:plain]), steps[plain:]
+    root = "/".join(steps[:plain])
+    parts = steps[plain:]
     if member.endswith(f"://{client.path}"):  # So s3a:// and s3:// share their cache entries.
         member = client.filesystem.unstrip_protocol(client.path)
     # A client's paths may leave out a host, or add a container, so the URL keeps its own start.
     start = member.rsplit("/", len(parts))[0]
 
     def entries(folder: str) -> dict[str, _Entry]:
-        path, found = root + folder, {}
+        path = root + folder
+        found = {}
         for info in client.call(name, lambda filesystem: filesystem.ls(path, detail=True)):
             parent, _, last = info["name"].rstrip("/").rpartition("/")
             if parent.strip("/") == path.strip("/"):
@@ -142,7 +150,8 @@ def _of_client(url: str, client: Client, is_pattern: bool) -> list[RemoteFile]:
         return found
 
     def opened(match: tuple[str, Any]) -> RemoteFile | None:
-        path, info = match[1].get("name", root), match[1]
+        path = match[1].get("name", root)
+        info = match[1]
         if not marker_in(info):
             info = client.call(name, lambda filesystem: filesystem.info(path))
         if info["type"] == "directory":
@@ -169,7 +178,8 @@ def _matches(
     part, *rest = (parts[1:] or ["*"]) if is_deep else parts
     is_literal = any(name == part for name, _ in listed)
     for name, entry in listed:
-        path, is_hidden = f"{folder}/{entry.spelling}", name.startswith(".")
+        path = f"{folder}/{entry.spelling}"
+        is_hidden = name.startswith(".")
         if is_deep and entry.is_folder and not is_hidden:
             yield from _matches(entries, path, parts)
         fits = name == part if is_literal else fnmatch.fnmatchcase(name, part)

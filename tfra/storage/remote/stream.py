@@ -10,14 +10,17 @@ from tfra.storage.remote.files import PIECE_BYTES, RemoteFile
 
 _PAGE_BYTES = 64 << 10
 _PAGES_KEPT = 1024
-_NEAR_PAGES, _PATIENCE = 8, 16
+_NEAR_PAGES = 8
+_PATIENCE = 16
 
 
 class RemoteStream(io.RawIOBase):
     """Once many reads in a row have each gone a little further, it reads ever more at a time."""
 
     def __init__(self, file: RemoteFile) -> None:
-        self._file, self._size, self._at = file, file.size or 0, 0
+        self._file = file
+        self._size = file.size or 0
+        self._at = 0
         self._pages: dict[int, bytes] = {}
         self._next_page = self._streak = 0
 
@@ -32,11 +35,15 @@ class RemoteStream(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: Any) -> int:
-        room, start = memoryview(buffer).cast("B"), self._at
+        room = memoryview(buffer).cast("B")
+        start = self._at
         stop = min(self._size, start + len(room))
         while self._at < stop:
             number, within = divmod(self._at, _PAGE_BYTES)
-            page = self._file.head if stop <= len(self._file.head) else self._page(number, stop)
+            if stop <= len(self._file.head):
+                page = self._file.head
+            else:
+                page = self._page(number, stop)
             piece = page[within : within + stop - self._at]
             room[self._at - start :][: len(piece)] = piece
             self._at += len(piece)

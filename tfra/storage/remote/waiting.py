@@ -15,7 +15,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-_AT_ONCE, _IDLE_WORKERS = 32, 128
+_AT_ONCE = 32
+_IDLE_WORKERS = 128
 _PATIENCE_SECONDS = 1.5  # of silence, after Ctrl-C
 _ENDING_SECONDS = 10  # for which Ctrl-C holds, since a pipeline that is ending still asks for more
 

@@ -80,7 +80,8 @@ class WebFile(RemoteFile):
             at = sent.start
             while piece := reply.read(_READ_BYTES):
                 heard()
-                first, stop = max(at, given.start), min(at + len(piece), given.stop)
+                first = max(at, given.start)
+                stop = min(at + len(piece), given.stop)
                 if first < stop:
                     room[first - offset : stop - offset] = piece[first - at : stop - at]
                 at += len(piece)
@@ -128,7 +129,9 @@ class WebFile(RemoteFile):
 
 def links_in(folder: str, query: str) -> Iterator[str]:
     """The entries of an index page as it spells them, with "/" after a folder and their queries."""
-    url, page, parser = f"{folder}/{query}", io.BytesIO(), _Links()
+    url = f"{folder}/{query}"
+    page = io.BytesIO()
+    parser = _Links()
     base = _download(name_of(url), lambda: _get(url), page, None)
     parser.feed(page.getvalue().decode(errors="replace"))
     here = urlsplit(base)
@@ -164,7 +167,10 @@ def _download(
             while piece := body.read(_READ_BYTES):
                 advance(file.write(piece))
         # With no length given, an end looks like a broken connection until it comes twice.
-        is_whole = (is_framed or file.tell() in sizes) if size is None else file.tell() == size
+        if size is None:
+            is_whole = is_framed or file.tell() in sizes
+        else:
+            is_whole = file.tell() == size
         sizes.add(file.tell())
         if not is_whole:
             raise ConnectionError(f"the answer ended after {file.tell():,} bytes")
@@ -193,7 +199,9 @@ def _span(reply: Reply) -> tuple[int | None, int | None]:
 
 def _range_in(reply: Reply) -> range:
     span = _CONTENT_RANGE.fullmatch(reply.headers.get("Content-Range", ""))
-    return range(int(span[1]), int(span[2]) + 1) if span and not _is_encoded(reply) else range(0)
+    if span and not _is_encoded(reply):
+        return range(int(span[1]), int(span[2]) + 1)
+    return range(0)
 
 
 def _is_encoded(reply: Reply) -> bool:
@@ -206,10 +214,12 @@ def _is_encoded(reply: Reply) -> bool:
 @contextlib.contextmanager
 def _get(url: str, span: range | None = None) -> Iterator[Reply]:
     """A redirect may lead to another host, which has its own proxy and gets no credentials."""
-    given, headers = urlsplit(url), {"Accept-Encoding": "identity"}
+    given = urlsplit(url)
+    headers = {"Accept-Encoding": "identity"}
     if span:
         headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
-    target, private = given._replace(netloc=given.netloc.rpartition("@")[2]), _headers_for(url)
+    target = given._replace(netloc=given.netloc.rpartition("@")[2])
+    private = _headers_for(url)
     home = (target.scheme, target.netloc), ("https", target.netloc)
     cookies = http.cookiejar.CookieJar()
     try:
@@ -267,7 +277,9 @@ def _headers_for(url: str) -> dict[str, str]:
 
 def _login_in(url: str) -> str | None:
     parts = urlsplit(url)
-    return unquote(f"{parts.username}:{parts.password or ''}") if parts.username else None
+    if not parts.username:
+        return None
+    return unquote(f"{parts.username}:{parts.password or ''}")
 
 
 def _pool_for(scheme: str, host: str) -> urllib3.PoolManager:
@@ -283,6 +295,7 @@ def _pool(proxy: str | None, process: int) -> urllib3.PoolManager:
     options["ssl_context"] = ssl.create_default_context()  # Or each connection would load its own.
     if proxy is None:
         return urllib3.PoolManager(**options)
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     login = urllib3.make_headers(proxy_basic_auth=_login_in(proxy))
     return urllib3.ProxyManager(proxy, proxy_headers=login, **options)

@@ -21,7 +21,8 @@ class _Joined:
     """Arrays of one type and record shape, stored end to end."""
 
     def __init__(self, job: Job, column: str | None) -> None:
-        self._table, self._column = job.new_table(), column
+        self._table = job.new_table()
+        self._column = column
         self._form: tuple[np.dtype, tuple[int, ...]] | None = None
 
     def add(self, array: np.ndarray, name: str) -> None:
@@ -65,7 +66,8 @@ def convert_npz(job: Job, sources: Sequence[KnownFile]) -> None:
                 "them one at a time."
             )
         for member in names:
-            column, name = member.removesuffix(".npy"), f"{source.name}: {member}"
+            column = member.removesuffix(".npy")
+            name = f"{source.name}: {member}"
             with _extracted(job, source, member) as path:
                 array = mapped_array(path, name)
                 if array.ndim == 0 and len(sources) == 1:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tfra.common.messages import progress
 from tfra.storing.convert.arrays import mapped_array
 from tfra.storing.convert.job import Job, note
@@ -49,7 +51,11 @@ def convert_folders(job: Job, sources: Sequence[KnownFile]) -> None:
 
 
 def _append(table: Table, column: str, label: int, path: Path, root: Path) -> None:
-    value = path.read_bytes() if column == "image" else mapped_array(str(path), str(path))
+    value: bytes | np.ndarray
+    if column == "image":
+        value = path.read_bytes()
+    else:
+        value = mapped_array(str(path), str(path))
     try:
         table.append({column: value, "label": label, "path": _text(str(path.relative_to(root)))})
     except ValueError as error:

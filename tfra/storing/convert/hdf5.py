@@ -49,8 +49,12 @@ class _Repacker:
         axis: int,
         keep_compressed: bool,
     ) -> None:
-        self._job, self._axis, self._keep_compressed = job, axis, keep_compressed
-        self._name, self._first, self._later = sources[0].name, first, sources[1:]
+        self._job = job
+        self._axis = axis
+        self._keep_compressed = keep_compressed
+        self._name = sources[0].name
+        self._first = first
+        self._later = sources[1:]
         self._open = functools.lru_cache(_OPEN_FILES)(open_file)  # h5py closes those it drops
         self._copies: dict[Hashable, str] = {self._first["/"].id: "/"}  # Where each object went.
         self._join = Join(self._name, first, axis)
@@ -80,7 +84,9 @@ class _Repacker:
     def _make_members(self, group: h5py.Group, prefix: str) -> None:
         output = self._job.file
         for name in group:
-            path, link, member = f"{prefix}/{name}", group.get(name, getlink=True), group.get(name)
+            path = f"{prefix}/{name}"
+            link = group.get(name, getlink=True)
+            member = group.get(name)
             # What lies in another file is copied in, so that the result stands alone.
             if member is None or (isinstance(link, h5py.SoftLink) and group.file == self._first):
                 output[path] = link
@@ -102,7 +108,8 @@ class _Repacker:
         if first.id in self._join.shared:
             axis = None
         shapes = [padded_shape(part, axis) for part in self._parts(first, path, axis)]
-        shape, options = first.shape, {}
+        shape = first.shape
+        options = {}
         if axis is not None:
             lengths = [shape[axis] for shape in shapes]
             self._require_aligned(path, lengths)
@@ -154,7 +161,9 @@ class _Repacker:
         layout = Chunking.choose(size, codec, COMPRESSED_CHUNK_BYTES)
         if layout.codec is None and axis == 0:
             return None
-        return Chunking(layout.codec, length, length) if length < layout.chunk_records else layout
+        if length < layout.chunk_records:
+            return Chunking(layout.codec, length, length)
+        return layout
 
     def _copy_values(
         self, copy: h5py.Dataset, first: h5py.Dataset, path: str, axis: int | None
@@ -203,7 +212,8 @@ class _Repacker:
                     bar.update(slab.shape[axis])
 
     def _copy_attributes(self, path: str) -> None:
-        source, copy = self._first[path], self._job.file[path]
+        source = self._first[path]
+        copy = self._job.file[path]
         for name in source.attrs:
             if (source.name, name) in self._join.varying:
                 continue

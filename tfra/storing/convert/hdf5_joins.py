@@ -21,7 +21,9 @@ _STRUCTURAL = ("NAME", "NROWS", "_NCProperties", "_Netcdf4Dimid", "_Netcdf4Coord
 
 class Join:
     def __init__(self, name: str, first: h5py.File, axis: int) -> None:
-        self._name, self._first, self._axis = name, first, axis
+        self._name = name
+        self._first = first
+        self._axis = axis
         self._check = joining.JoinCheck()
         self._paths: list[str] = []
         self.labels: set[h5py.h5d.DatasetID] = set()  # the IDs of datasets that the check compares
@@ -110,7 +112,8 @@ class _EncodingError(UnsupportedError):
 
 def same_values(ours: ArrayLike, theirs: ArrayLike) -> bool:
     """NaN equals NaN."""
-    ours, theirs = np.asarray(ours), np.asarray(theirs)
+    ours = np.asarray(ours)
+    theirs = np.asarray(theirs)
     are_floats = ours.dtype.kind in "fc" and theirs.dtype.kind in "fc"
     return np.array_equal(ours, theirs, equal_nan=are_floats)
 

@@ -43,13 +43,13 @@ def write_box(dataset: h5py.Dataset, box: Box, values: np.ndarray) -> None:
 
 
 def records_box(shape: tuple[int, ...], axis: int, start: int, stop: int) -> Box:
-    return [slice(start, stop) if own == axis else slice(0, size) for a, size in enumerate(shape)]
+    return [slice(start, stop) if own == axis else slice(0, size) for own, size in enumerate(shape)]
 
 
 def record_bytes(dataset: h5py.Dataset, axis: int) -> int:
     dtype = memory_type(dataset.id)[0]
     item_bytes = _GUESSED_OBJECT_BYTES if dtype.hasobject else dtype.itemsize
-    return item_bytes * math.prod(size for a, size in enumerate(dataset.shape) if own != axis)
+    return item_bytes * math.prod(size for own, size in enumerate(dataset.shape) if own != axis)
 
 
 def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
     if not dataset.shape or netcdf.is_bare_dimension(dataset):
         return dataset.shape
     shape = netcdf.shape_of(dataset)
-    if any(size != dataset.shape[own] for a, size in enumerate(shape) if own != axis):
+    if any(size != dataset.shape[own] for own, size in enumerate(shape) if own != axis):
         raise ValueError(f"only {dataset.shape} of its shape {shape} was written. Write the rest")
     return shape
 
@@ -65,7 +65,8 @@ def padded_shape(dataset: h5py.Dataset, axis: int | None) -> tuple[int, ...]:
 def padded_slabs(dataset: h5py.Dataset, axis: int, output: Path) -> Iterator[np.ndarray]:
     yield from slabs(dataset, axis, output)
     shape = list(padded_shape(dataset, axis))
-    length, step = shape[axis], max(1, SLAB_BYTES // max(1, record_bytes(dataset, axis)))
+    length = shape[axis]
+    step = max(1, SLAB_BYTES // max(1, record_bytes(dataset, axis)))
     for start in range(dataset.shape[axis], length, step):
         shape[axis] = min(step, length - start)
         yield netcdf.padding(dataset, shape).view(memory_type(dataset.id)[0])
@@ -97,7 +98,7 @@ def _slabs_through_scratch(
                 dataset.shape,
                 memory_type(dataset.id)[0],
                 chunks=tuple(
-                    min(step, size) if own == axis else size for a, size in enumerate(tile)
+                    min(step, size) if own == axis else size for own, size in enumerate(tile)
                 ),
             )
             cuts = [
@@ -123,7 +124,8 @@ def _tile(dataset: h5py.Dataset) -> list[int]:
 
 def _spaces(dataset: h5py.Dataset, box: Box) -> tuple[h5py.h5s.SpaceID, h5py.h5s.SpaceID]:
     """The dataspaces of `box` in memory and in the file."""
-    shape, in_file = tuple(part.stop - part.start for part in box), dataset.id.get_space()
+    shape = tuple(part.stop - part.start for part in box)
+    in_file = dataset.id.get_space()
     if box:
         in_file.select_hyperslab(tuple(part.start for part in box), shape)
     return h5py.h5s.create_simple(shape), in_file

@@ -28,12 +28,14 @@ def convert_parquet(job: Job, sources: Sequence[KnownFile]) -> None:
         raise ValueError(
             f"{sources[0].name}: a column has the name of a struct's field. Rename it."
         )
-    groups, table = RowGroups(parts, columns), job.new_table()
+    groups = RowGroups(parts, columns)
+    table = job.new_table()
     length = int(groups.starts[-1])
     with progress("Converting", length) as bar:
         for start in range(0, length, groups.piece_rows):
             indices = np.arange(start, min(start + groups.piece_rows, length))
-            arrays, batch = iter(groups.read(indices)), {}
+            arrays = iter(groups.read(indices))
+            batch = {}
             for name, column in zip(names, columns, strict=True):
                 values = next(arrays)
                 if column.type.kind != "arrays":

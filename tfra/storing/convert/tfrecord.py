@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -98,11 +98,13 @@ def _as_example(record: bytes) -> tf.train.Example | None:
     return example if example.ByteSize() == size else None
 
 
-def _columns(name: str, values: tf.Tensor | tf.RaggedTensor) -> dict[str, ArrayLike]:
+def _columns(name: str, values: tf.Tensor | tf.RaggedTensor) -> Mapping[str, ArrayLike]:
     if isinstance(values, tf.Tensor):
         return {name: values}
     rows = np.split(values.values.numpy(), values.row_splits.numpy()[1:-1])
-    return string_lists(name, rows) if values.dtype == tf.string else {name: objects(rows)}
+    if values.dtype == tf.string:
+        return string_lists(name, rows)
+    return {name: objects(rows)}
 
 
 def _batches(

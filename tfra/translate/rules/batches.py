@@ -21,7 +21,8 @@ def batch(step: Step, context: Context, plan: Node) -> Node:
     if has_datasets or plan.is_stream or not (has_positions(plan, context) or _is_fused(step)):
         return as_stream(step, context, plan)
     collate = collating.collate_for(step.method, step.arguments, plan)
-    size, drops = step.arguments["batch_size"], step.arguments["drop_remainder"]
+    size = step.arguments["batch_size"]
+    drops = step.arguments["drop_remainder"]
     return Batch(plan, size, 1, collate, drops, is_translated=True)
 
 

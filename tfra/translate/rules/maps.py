@@ -95,7 +95,9 @@ def _constant(plan: Node) -> Element | None:
 
 
 def flat_map(step: Step, context: Context, plan: Node) -> Node:
-    function, cycle, block = step.arguments["map_func"], 1, 1
+    function = step.arguments["map_func"]
+    cycle = 1
+    block = 1
     if step.method != "flat_map":
         cycle, block = files.turns_of(step.arguments)
         # So that a backup tells another machine's order from this one.

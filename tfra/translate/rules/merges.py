@@ -26,7 +26,9 @@ def zipped(step: Step, context: Context, *inputs: Node) -> Node:
     if any(plan.is_stream for plan in inputs):
         return as_stream(step, context, *inputs)
     pairs = steps.zip_shortest(tf.nest.pack_sequence_as(step.arguments["structure"], list(inputs)))
-    return pairs if context.needs_order else shuffles.after_zip(pairs, inputs, context.way)
+    if context.needs_order:
+        return pairs
+    return shuffles.after_zip(pairs, inputs, context.way)
 
 
 def concatenate(step: Step, context: Context, first: Node, last: Node) -> Node:

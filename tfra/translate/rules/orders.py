@@ -36,7 +36,8 @@ def shuffle(step: Step, context: Context, plan: Node) -> Node | None:
 
 
 def _frozen_shuffle(step: Step, context: Context, plan: Node) -> Node | None:
-    size, order = step.arguments["buffer_size"], _frozen_order(step)
+    size = step.arguments["buffer_size"]
+    order = _frozen_order(step)
     if plan.length is not None and (has_positions(plan, context) or not context.needs_order):
         if order.positions is None and any(order.seeds):
             order.positions = Lookup(shuffled_positions(plan.length, size, order.seeds))
@@ -45,7 +46,8 @@ def _frozen_shuffle(step: Step, context: Context, plan: Node) -> Node | None:
         return Select(plan, order.positions, "records", arrangement=order)
     if not any(order.seeds):  # Only that op knows them, and another part of a split may use them.
         return None
-    spec, count = plan.spec, cardinality(plan)
+    spec = plan.spec
+    count = cardinality(plan)
     return Stream("shuffle", (plan,), {"buffer_size": size}, spec, count, arrangement=order)
 
 
@@ -104,4 +106,6 @@ def take_or_skip(step: Step, context: Context, plan: Node) -> Node:
     if not (plan.is_stream or has_positions(plan, context)):
         return as_stream(step, context, plan)
     cut = getattr(steps, step.method)(plan, step.arguments["count"])
-    return cut if context.needs_order else shuffles.after_cut(plan, cut, context.way)
+    if context.needs_order:
+        return cut
+    return shuffles.after_cut(plan, cut, context.way)
