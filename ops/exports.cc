@@ -168,24 +168,25 @@ int tfra_open_store(int64_t id, const char* path, Fill fill, const int64_t* word
     return tfra::View{reinterpret_cast<const uint8_t*>(reply.data()), reply.size()};
   };
   return errno_of([&] {
-    tfra::Store::add(id, std::make_shared<tfra::Store>(path, tfra::Integers{words, count}, filler));
+    tfra::open_stores.add(
+        id, std::make_shared<tfra::Store>(path, tfra::Integers{words, count}, filler));
   });
 }
 
-void tfra_close_store(int64_t id) { tfra::Store::remove(id); }
-int64_t tfra_store_capacity(int64_t id) { return tfra::Store::find(id)->file.capacity(); }
-int tfra_store_write_error(int64_t id) { return tfra::Store::find(id)->write_error; }
-void tfra_limit_store(int64_t id, int64_t bytes) { tfra::Store::find(id)->most_bytes = bytes; }
-int64_t tfra_store_bytes(int64_t id) { return tfra::Store::find(id)->file.log_bytes(); }
+void tfra_close_store(int64_t id) { tfra::open_stores.remove(id); }
+int64_t tfra_store_capacity(int64_t id) { return tfra::open_stores.find(id)->file.capacity(); }
+int tfra_store_write_error(int64_t id) { return tfra::open_stores.find(id)->write_error; }
+void tfra_limit_store(int64_t id, int64_t bytes) { tfra::open_stores.find(id)->most_bytes = bytes; }
+int64_t tfra_store_bytes(int64_t id) { return tfra::open_stores.find(id)->file.log_bytes(); }
 
 void tfra_open_shelf(int64_t id, const bool* is_text, size_t count, int64_t most_bytes) {
-  tfra::Shelf::add(
+  tfra::open_shelves.add(
       id, std::make_shared<tfra::Shelf>(std::vector(is_text, is_text + count), most_bytes));
 }
 
-void tfra_close_shelf(int64_t id) { tfra::Shelf::remove(id); }
-int64_t tfra_shelf_bytes(int64_t id) { return tfra::Shelf::find(id)->bytes_held(); }
-int64_t tfra_shelf_count(int64_t id) { return tfra::Shelf::find(id)->count(); }
+void tfra_close_shelf(int64_t id) { tfra::open_shelves.remove(id); }
+int64_t tfra_shelf_bytes(int64_t id) { return tfra::open_shelves.find(id)->bytes_held(); }
+int64_t tfra_shelf_count(int64_t id) { return tfra::open_shelves.find(id)->count(); }
 
 bool tfra_has_image_kernels() { return tfra::has_image_kernels(); }
 
@@ -193,7 +194,7 @@ bool tfra_has_image_kernels() { return tfra::has_image_kernels(); }
 int tfra_lock_blocks(int64_t id, int64_t* numbers, size_t count, bool wait,
                      tfra::ByteLocks** locks) {
   return errno_of([&] {
-    *locks = new tfra::ByteLocks(tfra::Store::find(id)->file.path());
+    *locks = new tfra::ByteLocks(tfra::open_stores.find(id)->file.path());
     for (size_t i = 0; i < count; ++i) {
       if (!(*locks)->take(1 + numbers[i], wait)) numbers[i] = -1;  // Byte 0 stands for the log.
     }
@@ -205,14 +206,14 @@ void tfra_unlock_blocks(tfra::ByteLocks* locks) { delete locks; }
 unsigned tfra_read_store(int64_t id, const int64_t* indices, size_t count, Allocate allocate,
                          void* owner) {
   Arrays arrays(allocate, owner);
-  return arrays.run([&] { tfra::Store::find(id)->read({indices, count}, 1, arrays); });
+  return arrays.run([&] { tfra::open_stores.find(id)->read({indices, count}, 1, arrays); });
 }
 
 unsigned tfra_missing(int64_t id, const int64_t* indices, size_t count, Allocate allocate,
                       void* owner) {
   Arrays arrays(allocate, owner);
   return arrays.run([&] {
-    const auto found = tfra::Store::find(id)->missing({indices, count});
+    const auto found = tfra::open_stores.find(id)->missing({indices, count});
     uint8_t* to = arrays.add_numbers(0, {static_cast<int64_t>(found.size())}, sizeof(int64_t));
     tfra::copy_bytes(to, found.data(), found.size() * sizeof(int64_t));
   });
@@ -222,7 +223,7 @@ unsigned tfra_seal(int64_t id, const tfra::View* views, const int64_t* indices, 
                    Allocate allocate, void* owner) {
   Arrays arrays(allocate, owner);
   return arrays.run([&] {
-    const auto store = tfra::Store::find(id);
+    const auto store = tfra::open_stores.find(id);
     std::vector<size_t> rows(count);
     std::iota(rows.begin(), rows.end(), 0);
     const auto sealed = store->file.sealed(records_of(*store, views, {indices, count}), rows);
@@ -232,7 +233,7 @@ unsigned tfra_seal(int64_t id, const tfra::View* views, const int64_t* indices, 
 
 int tfra_put(int64_t id, const tfra::View* views, const int64_t* indices, size_t count) {
   return errno_of([&] {
-    const auto store = tfra::Store::find(id);
+    const auto store = tfra::open_stores.find(id);
     store->file.put(records_of(*store, views, {indices, count}));
   });
 }

@@ -48,6 +48,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
 
+@pytest.fixture(autouse=True)
+def no_global_seed():
+    """A seed that one test sets would change the orders and draws of all that follow it."""
+    import tensorflow as tf
+
+    yield
+    if tf.compat.v1.get_seed(None) != (None, None):  # Setting one also drops all cached kernels.
+        tf.random.set_seed(None)
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of public files, which are not part of the project."""

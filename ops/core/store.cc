@@ -11,29 +11,10 @@
 #include "tfrecord.h"
 
 namespace tfra {
-namespace {
 
-std::mutex stores_mutex;
-auto& stores = *new std::map<int64_t, std::shared_ptr<Store>>;  // outlives threads at exit
-
-}  // namespace
-
-void Store::add(int64_t id, std::shared_ptr<Store> store) {
-  std::lock_guard lock(stores_mutex);
-  stores[id] = std::move(store);
-}
-
-std::shared_ptr<Store> Store::find(int64_t id) {
-  std::lock_guard lock(stores_mutex);
-  const auto found = stores.find(id);
-  if (found != stores.end()) return found->second;
-  throw Unavailable("cached, staged and remote records are read only while their dataset lives");
-}
-
-void Store::remove(int64_t id) {
-  std::lock_guard lock(stores_mutex);
-  stores.erase(id);
-}
+// It is never destroyed, since threads may still run at exit.
+Registry<Store>& open_stores = *new Registry<Store>(
+    "cached, staged and remote records are read only while their dataset lives");
 
 // Returns the places of those that `take` did not get, or did not find sound.
 std::vector<size_t> Store::take_stored(const std::vector<int64_t>& indices, double cached_share,

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 
+#include "registry.h"
 #include "store_file.h"
 #include "values.h"
 
@@ -25,10 +26,6 @@ class Store {
   StoreFile file;
   std::atomic<int> write_error{0};               // the errno with which `keep` last failed
   std::atomic<uint64_t> most_bytes{UINT64_MAX};  // of records, from which on `keep` adds none
-
-  static void add(int64_t id, std::shared_ptr<Store> store);
-  static std::shared_ptr<Store> find(int64_t id);
-  static void remove(int64_t id);
 
   // `cached_share` of the file may stay in the page cache. The rest is read past it.
   void read(Integers indices, double cached_share, Outputs& outputs);
@@ -70,5 +67,7 @@ class Store {
   std::map<int64_t, int64_t> coming_;  // the first index of each run, by its end
   std::deque<int64_t> oldest_first_;   // the same ends
 };
+
+extern Registry<Store>& open_stores;
 
 }  // namespace tfra

@@ -53,30 +53,30 @@ void decode_ahead(ReaderSlot& slot, Context& context) {
 }
 
 void read_store(ReaderSlot&, Context& context) {
-  Store::find(context.input(1).scalar())->read(context.input(0), share(context, 2), context);
+  open_stores.find(context.input(1).scalar())->read(context.input(0), share(context, 2), context);
 }
 
 void read_store_ahead(ReaderSlot&, Context& context) {
   const auto indices = context.input(0);
-  Store::find(context.input(1).scalar())->read_ahead(indices, share(context, 2));
+  open_stores.find(context.input(1).scalar())->read_ahead(indices, share(context, 2));
   context.forward(indices);
 }
 
 void fill_store_ahead(ReaderSlot&, Context& context) {
   const auto indices = context.input(0);
-  Store::find(context.input(1).scalar())->fill_ahead(indices);
+  open_stores.find(context.input(1).scalar())->fill_ahead(indices);
   context.forward(indices);
 }
 
 // The last output is 1 if the others hold the records, and else 0.
 void try_store(ReaderSlot&, Context& context) {
-  const auto store = Store::find(context.input(1).scalar());
+  const auto store = open_stores.find(context.input(1).scalar());
   const int64_t found = store->read_if_present(context.input(0), context);
   copy_bytes(context.add_numbers(store->file.fields().size(), {}, 8), &found, 8);
 }
 
 void find_missing(ReaderSlot&, Context& context) {
-  const auto found = Store::find(context.input(1).scalar())->missing(context.input(0));
+  const auto found = open_stores.find(context.input(1).scalar())->missing(context.input(0));
   uint8_t* to = context.add_numbers(0, {static_cast<int64_t>(found.size())}, 8);
   copy_bytes(to, found.data(), found.size() * 8);
 }
@@ -84,7 +84,7 @@ void find_missing(ReaderSlot&, Context& context) {
 // Keeps the records that were missing, and gives all that were asked for.
 void fill_store(ReaderSlot&, Context& context) {
   constexpr int kFirstTensor = 3;
-  const auto store = Store::find(context.input(1).scalar());
+  const auto store = open_stores.find(context.input(1).scalar());
   const Integers asked = context.input(0), missing = context.input(2);
   Records given{missing, {}};
   for (const Field& field : store->file.fields()) {
@@ -126,7 +126,7 @@ void make_dense(ReaderSlot&, Context& context) {
 
 template <auto kMethod>
 void on_shelf(ReaderSlot&, Context& context) {
-  (*Shelf::find(context.input(1).scalar()).*kMethod)(context);
+  (*open_shelves.find(context.input(1).scalar()).*kMethod)(context);
 }
 
 template <void (*kBody)(Context&)>

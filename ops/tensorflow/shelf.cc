@@ -1,32 +1,12 @@
 #include "shelf.h"
 
-#include <map>
 #include <unordered_set>
 
 namespace tfra {
-namespace {
 
-std::mutex shelves_mutex;
-auto& shelves = *new std::map<int64_t, std::shared_ptr<Shelf>>;  // outlives threads at exit
-
-}  // namespace
-
-void Shelf::add(int64_t id, std::shared_ptr<Shelf> shelf) {
-  std::lock_guard lock(shelves_mutex);
-  shelves[id] = std::move(shelf);
-}
-
-std::shared_ptr<Shelf> Shelf::find(int64_t id) {
-  std::lock_guard lock(shelves_mutex);
-  const auto found = shelves.find(id);
-  if (found != shelves.end()) return found->second;
-  throw Unavailable("cached records are read only while their dataset lives");
-}
-
-void Shelf::remove(int64_t id) {
-  std::lock_guard lock(shelves_mutex);
-  shelves.erase(id);
-}
+// It is never destroyed, since threads may still run at exit.
+Registry<Shelf>& open_shelves =
+    *new Registry<Shelf>("cached records are read only while their dataset lives");
 
 uint64_t Shelf::bytes_held() const {
   std::lock_guard lock(mutex_);

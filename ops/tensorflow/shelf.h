@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "../core/registry.h"
 #include "context.h"
 
 namespace tfra {
@@ -13,10 +14,6 @@ class Shelf {
   // `is_text` tells, for each tensor of an element, whether it holds strings.
   Shelf(std::vector<bool> is_text, uint64_t most_bytes)
       : is_text_(std::move(is_text)), most_bytes_(most_bytes) {}
-
-  static void add(int64_t id, std::shared_ptr<Shelf> shelf);
-  static std::shared_ptr<Shelf> find(int64_t id);
-  static void remove(int64_t id);
 
   uint64_t bytes_held() const;
   size_t count() const;
@@ -36,5 +33,7 @@ class Shelf {
   std::unordered_map<int64_t, Element> elements_;  // None is ever taken out or changed.
   uint64_t bytes_ = 0;
 };
+
+extern Registry<Shelf>& open_shelves;
 
 }  // namespace tfra

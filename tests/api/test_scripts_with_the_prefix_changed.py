@@ -242,7 +242,6 @@ def test_a_buffer_that_is_the_only_shuffle_warns(leave):
 )
 def test_a_checkpoint_of_an_iterator_restores_its_place_and_the_later_epochs(make):
     warnings.filterwarnings("ignore", "`cache` after")
-    tf.random.set_seed(None)
     data, restarted = make(), make()
     listed(data)
     first, second = iter(data), iter(restarted)

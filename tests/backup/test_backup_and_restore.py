@@ -147,7 +147,6 @@ def test_it_goes_on_after_the_last_save(save_freq, steps_lost):
 )
 def test_unseeded_orders_come_back(make, folder):
     np.random.seed(None)
-    tf.random.set_seed(None)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         script = Script(make, epochs=3).crash()
@@ -471,11 +470,8 @@ def test_a_stream_resumes_after_any_step(name, endless):
         return STREAMS[name](data.repeat() if endless else data)
 
     options = {"make": make, "epochs": 3} | ({"steps_per_epoch": 3} if endless else {})
-    try:
-        broken = Script(**options).crash(count=2).crash().crash(count=3)
-        assert broken.run().outcome() == Script(**options).run(backup=False).outcome()
-    finally:
-        tf.random.set_seed(None)
+    broken = Script(**options).crash(count=2).crash().crash(count=3)
+    assert broken.run().outcome() == Script(**options).run(backup=False).outcome()
 
 
 @pytest.mark.parametrize("is_usable", [True, False])

@@ -167,7 +167,6 @@ def test_a_draw_that_no_backup_holds_needs_a_seed(name):
     def made(seed):
         return WITH_STATE[name](stream().repeat(), seed)
 
-    tf.random.set_seed(None)
     with pytest.raises(TypeError, match=f"`{name}.*Give it a seed"):
         tfra.BackupAndRestore("backup", dataset=made(None))
     assert trained_on(made(1), crash_after=11) + trained_on(made(1)) == trained_on(made(1))

@@ -28,7 +28,6 @@ PLACES = pytest.mark.parametrize("cache", [True, "kept"])
 
 @pytest.fixture(autouse=True)
 def files(in_an_empty_folder):
-    tf.random.set_seed(None)
     loaders.write_files(Path())
 
 

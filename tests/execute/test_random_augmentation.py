@@ -18,7 +18,6 @@ COUNT = 600
 def global_seed(request):
     tf.random.set_seed(request.param)
     yield request.param
-    tf.random.set_seed(None)
 
 
 def uniform(**options):
@@ -184,12 +183,9 @@ def test_a_global_seed_repeats_the_draws_and_they_move_no_order():
         data = numbers(20).map(function).shuffle().shuffle(seed=1)
         return [listed(data), listed(data)]
 
-    try:
-        first, second = (made(lambda x: (x, uniform())) for _ in range(2))
-        assert first == second and sorted(first[0]) != sorted(first[1])
-        assert [[x for x, _ in each] for each in first] == made(lambda x: x)
-    finally:
-        tf.random.set_seed(None)
+    first, second = (made(lambda x: (x, uniform())) for _ in range(2))
+    assert first == second and sorted(first[0]) != sorted(first[1])
+    assert [[x for x, _ in each] for each in first] == made(lambda x: x)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +203,6 @@ def test_a_global_seed_repeats_the_draws_and_they_move_no_order():
     ],
 )
 def test_a_pass_over_a_stream_depends_on_its_epoch_alone(make):
-    tf.random.set_seed(None)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "This `shuffle` mixes only")
         data = make(numbers(40))

@@ -16,9 +16,7 @@ def epochs_of(dataset, count):
 
 @pytest.fixture
 def global_seed():
-    tf.random.set_seed(None)
     yield keras.utils.set_random_seed
-    tf.random.set_seed(None)
 
 
 def through_a_stock_strategy(dataset):
@@ -122,7 +120,6 @@ def test_no_seed_is_fresh_unless_a_global_one_is_set(global_seed):
     ],
 )
 def test_shards_of_an_unseeded_order_are_refused(unseeded):
-    tf.random.set_seed(None)
     with pytest.raises(ValueError, match="a seed"):
         unseeded(numbers(8)).shard(2, 0)
     assert len(listed(unseeded(numbers(8)).shard(1, 0))) == len(listed(unseeded(numbers(8))))

@@ -36,7 +36,6 @@ def as_json(value):
 
 
 def test_orders_stay():
-    tf.random.set_seed(None)
     now = as_json(
         programs.orders() | programs_0_2.orders() | programs_0_3.orders() | programs_0_4.orders()
     )

@@ -152,7 +152,6 @@ def test_shards_of_legacy_image_iterators_are_disjoint_and_reshuffle():
         shard = tfra.from_sequence(flow).shard(2, index)
         return ids_by_pass(shard.map(lambda x, y: (x[:, 0, 0], y)), 2)
 
-    tf.random.set_seed(None)
     first, second = (a + b for a, b in zip(passes(0), passes(1), strict=True))
     assert sorted(first) == sorted(second) == list(range(24))
     assert first != second
@@ -216,7 +215,6 @@ def test_lists_keep_their_values():
 
 
 def test_shards_of_sequences_that_start_at_random_are_disjoint():
-    tf.random.set_seed(None)
     shards = [tfra.from_sequence(Batches()).shuffle(seed=0).shard(2, n) for n in range(2)]
     assert sorted(i for shard in shards for i in ids_by_pass(shard, 1)[0]) == list(range(103))
 

@@ -274,7 +274,6 @@ def test_a_cache_on_disk_after_a_shuffle():
 @pytest.mark.parametrize("seed", [None, 0, 7])
 @pytest.mark.parametrize("size", [10, 1000])
 def test_a_frozen_shuffle_has_tf_datas_order(seed, size):
-    tf.random.set_seed(None)
     stock = Dataset.range(200).map(lambda x: -x).shuffle(size, seed, reshuffle_each_iteration=False)
     same(stock.skip(50))
     if seed is not None:

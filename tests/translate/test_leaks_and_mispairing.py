@@ -76,11 +76,8 @@ def test_labels_from_a_dataset_read_only_their_column():
 
 def test_a_cache_holds_a_draw_for_every_element():
     tf.random.set_seed(0)
-    try:
-        batches = numbers(1024).map(lambda _: tf.random.uniform([], dtype="float64")).cache()
-        assert len(set(np.ravel(listed(batches.batch(64))))) == 1024
-    finally:
-        tf.random.set_seed(None)
+    batches = numbers(1024).map(lambda _: tf.random.uniform([], dtype="float64")).cache()
+    assert len(set(np.ravel(listed(batches.batch(64))))) == 1024
 
 
 @pytest.mark.parametrize(

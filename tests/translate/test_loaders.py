@@ -23,7 +23,6 @@ Dataset = tf.data.Dataset
 
 @pytest.fixture(autouse=True)
 def files(in_an_empty_folder):
-    tf.random.set_seed(None)
     np.random.seed(None)
     random.seed()
     loaders.write_files(Path())

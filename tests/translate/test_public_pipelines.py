@@ -25,13 +25,6 @@ Dataset = tf.data.Dataset
 AUTOTUNE = tf.data.AUTOTUNE
 
 
-@pytest.fixture(autouse=True)
-def no_global_seed():
-    tf.random.set_seed(None)
-    yield
-    tf.random.set_seed(None)
-
-
 # The data
 
 

@@ -28,7 +28,6 @@ SEEDS = range(*map(int, os.environ.get("TFRA_SEEDS", "0:120").split(":")))
 
 @pytest.fixture
 def files():
-    tf.random.set_seed(None)
     return pipelines.write_files(Path().resolve())
 
 

@@ -26,13 +26,6 @@ Dataset = tf.data.Dataset
 experimental = tf.data.experimental
 
 
-@pytest.fixture(autouse=True)
-def no_global_seed():
-    tf.random.set_seed(None)
-    yield
-    tf.random.set_seed(None)
-
-
 @pytest.fixture
 def files():
     return pipelines.write_files(Path(), [100] * 10)

@@ -53,6 +53,8 @@ def or_stock(method: Decorated) -> Decorated:
     @functools.wraps(method)
     def choose(self: Any, *args: Any, **kwargs: Any) -> Any:
         stock: Callable[..., Any] = getattr(tf.data.Dataset, method.__name__)
-        return (stock if is_symbolic(args, kwargs) else method)(self, *args, **kwargs)
+        if is_symbolic(args, kwargs):
+            return stock(self, *args, **kwargs)
+        return method(self, *args, **kwargs)
 
     return no_autograph(choose)  # type: ignore[return-value]

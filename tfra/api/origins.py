@@ -152,4 +152,5 @@ def _most_telling(node: Node) -> int:
     if len(node.children) == 1:
         return 0
     kinds = [{source.reader.kind for source in sources_in(child)} for child in node.children]
-    return max(range(len(kinds)), key=lambda n: ("files" in kinds[n], kinds[n] != {"range"}))
+    ranks = [("files" in own, own != {"range"}) for own in kinds]
+    return ranks.index(max(ranks))

@@ -39,9 +39,11 @@ def translated(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     placeholders, named = placeholder((args, kwargs))
     token = files.NAMES.set(next(iter(given), None))
     try:
-        plan = plan_of(result := method(*placeholders, **named))
+        result = method(*placeholders, **named)
+        plan = plan_of(result)
         if given and foreign_nodes(plan) - frozenset().union(*map(foreign_nodes, given)):
-            plan = plan_of(result := method(*args, **kwargs))  # which tf.data will really run
+            result = method(*args, **kwargs)  # which tf.data will really run
+            plan = plan_of(result)
     finally:
         files.NAMES.reset(token)
     return tfra.Dataset(plan, result.element_spec)

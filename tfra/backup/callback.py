@@ -91,7 +91,8 @@ class _BackupOfOneFit(keras.callbacks.Callback):
 
     def __init__(self, backup: BackupAndRestore) -> None:
         super().__init__()
-        self.set_model(model := backup.model)
+        model = backup.model
+        self.set_model(model)
         self._backup = backup
         self._cluster = cluster_of(model)
         replicas = self._cluster.replicas

@@ -63,7 +63,8 @@ class Position:
                 "`fit` is not reading the `dataset` that tfra.BackupAndRestore was given. Pass "
                 "both the same object, after its last `shuffle`, `batch` and `repeat`."
             )
-        self.feed, self._validation = feed, _feed_of(self.fit.validation)
+        self.feed = feed
+        self._validation = _feed_of(self.fit.validation)
         if self._validation:
             require_seeds(self._validation.plan, "a restarted job")
         self._fingerprint = fingerprint(feed.plan)
@@ -85,7 +86,8 @@ class Position:
 
     def note_step(self, step: int) -> None:
         self.steps_done += step - self.step
-        self.step, self._into_pass = step, self.fit.steps_into_pass(between_epochs=False)
+        self.step = step
+        self._into_pass = self.fit.steps_into_pass(between_epochs=False)
         if self._checkpoints:
             self._checkpoints.note_step(self._into_pass)
 
@@ -164,7 +166,8 @@ class Position:
             warn(
                 f"{folder}: epoch {self.epoch + 1} starts again from the saved model, as {change}."
             )
-            self.step, self.steps_done = 0, self.steps_done - self.step
+            self.steps_done -= self.step
+            self.step = 0
         if change or not saved.records:
             self._start_pass()
             return

@@ -37,6 +37,10 @@ class Save(NamedTuple):
     arrays: dict[str, np.ndarray]
 
 
+class _DamagedError(Exception):
+    """A save cannot be read, so an older one may stand in."""
+
+
 class Saves:
     """Every worker must make the same calls. Of those that share a folder, one writes."""
 
@@ -112,18 +116,10 @@ class Saves:
         problems = []
         for path in self._newest_first():
             try:
-                state = json.loads((path / _STATE).read_bytes())
-                versions = state["format"], state["order"]
-                if versions == (FORMAT_VERSION, ORDER_VERSION):
-                    save = Save(state, _load_arrays(path / _ARRAYS))
-            except _DAMAGE as error:
-                problems.append(f"{path} is damaged ({error!r}).")
+                save = _read(path)
+            except _DamagedError as error:
+                problems.append(str(error))
                 continue
-            if versions != (FORMAT_VERSION, ORDER_VERSION):
-                raise ValueError(
-                    f"{path} has format version {versions[0]} and order version {versions[1]}, "
-                    "which this tfra does not know. Upgrade tfra."
-                )
             if problems:
                 warn(f"{' '.join(problems)} Going on from {path}.")
             return save
@@ -183,6 +179,19 @@ class Saves:
 
 def _number(save: Path) -> int:
     return int(save.name.removeprefix("save-"))
+
+
+def _read(path: Path) -> Save:
+    try:
+        state = json.loads((path / _STATE).read_bytes())
+        if (state["format"], state["order"]) == (FORMAT_VERSION, ORDER_VERSION):
+            return Save(state, _load_arrays(path / _ARRAYS))
+    except _DAMAGE as error:
+        raise _DamagedError(f"{path} is damaged ({error!r}).") from None
+    raise ValueError(
+        f"{path} has format version {state['format']} and order version {state['order']}, "
+        "which this tfra does not know. Upgrade tfra."
+    )
 
 
 def _load_arrays(file: Path | BinaryIO) -> dict[str, np.ndarray]:

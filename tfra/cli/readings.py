@@ -193,8 +193,9 @@ def _texts(node: h5py.HLObject, attribute: str) -> list[str]:
 def _by_shape(
     file: h5py.File, root: Hdf5Object, rows: list[Row], arrays: list[Hdf5Object], axis: int
 ) -> Readings:
-    repeated = [] if axis else [row for row in rows if len(row.nodes) > 1]
-    repeated = [row for row in repeated if not row.nodes[0].divides]
+    repeated = []
+    if not axis:
+        repeated = [row for row in rows if len(row.nodes) > 1 and not row.nodes[0].divides]
     matches = _by_match(root, repeated)
     if matches and _may_be_columns(repeated, arrays):
         return Readings(matches + _by_length(arrays, 0), [])
@@ -202,14 +203,8 @@ def _by_shape(
     single = [array for array in arrays if array not in matched]
     every = matches + _by_length(single, axis)
     found = _likeliest(every, sum(array.bytes for array in matched))
-    if len(found) == 1 and not found[0].has_pattern:
-        lengths = next((array for array in single if _divides(file, array, found[0])), None)
-        if lengths is not None:
-            note = (
-                f'"{lengths.path}" divides the {found[0].records:,} rows of "{found[0].names[0]}" '
-                "into sequences. tfra reads a sequence as a record if it is stored as one."
-            )
-            return Readings(every, [note])
+    if len(found) == 1 and (note := _about_sequences(file, found[0], single)):
+        return Readings(every, [note])
     ways = []
     for reading in found:
         ways += [*_by_step(reading), reading, *_by_group(reading), *_by_part(reading)]
@@ -217,6 +212,19 @@ def _by_shape(
     if any(map(_are_episodes, found)):
         notes.append("Whole episodes differ in length, so they need `padded_batch`.")
     return Readings(ways, notes)
+
+
+def _about_sequences(file: h5py.File, reading: Reading, arrays: list[Hdf5Object]) -> str:
+    """A note, if one of the arrays divides the reading's rows into sequences."""
+    if reading.has_pattern:
+        return ""
+    for array in arrays:
+        if _divides(file, array, reading):
+            return (
+                f'"{array.path}" divides the {reading.records:,} rows of "{reading.names[0]}" '
+                "into sequences. tfra reads a sequence as a record if it is stored as one."
+            )
+    return ""
 
 
 def _are_episodes(reading: Reading) -> bool:

@@ -34,7 +34,8 @@ class Function:
         self.name = name
         self._concrete = wrapper.function
         self.module: str = origin.module if origin else getattr(wrapper._func, "__module__", "")
-        self.graph, self.captured = self._concrete.graph, self._concrete.captured_inputs
+        self.graph = self._concrete.graph
+        self.captured = self._concrete.captured_inputs
         # Their Python callbacks would otherwise be freed.
         self._held: tuple[object, ...] = wrapper, origin
 

@@ -204,7 +204,8 @@ class Fit:
             epochs.data_adapter = copy.copy(epochs.data_adapter)
             epochs.data_adapter._dataset = rest
             rest = self._batches_of(epochs)
-        self._rest, iterator = rest, iter(rest)  # The dataset holds its Python callbacks.
+        self._rest = rest  # The dataset holds its Python callbacks.
+        iterator = iter(rest)
         if self._backend == "tensorflow":
             closed_at_exit(iterator)
         self._epochs._current_iterator = iterator

@@ -232,15 +232,10 @@ _COMPLETIONS: dict[str, Callable[[Step], Step | None]] = {
 
 def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
     """`enumerate` and `choose_from_datasets` keep only the graph of their counter or choices."""
-    if hidden.element_spec != tf.TensorSpec([], tf.int64) or not tf.executing_eagerly():
+    if hidden.element_spec != tf.TensorSpec([], tf.int64):
         return None
-    try:
-        graph = tf.compat.v1.GraphDef.FromString(hidden._as_serialized_graph().numpy())
-    except tf.errors.OpError:  # It has a step that cannot be written down.
-        return None
-    if any(function.signature.is_stateful for function in graph.library.function):
-        return None
-    if not all(node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node):
+    graph = _repeatable_graph(hidden)
+    if graph is None:
         return None
     nodes = {node.name: node for node in graph.node}
     (result,) = (node for node in graph.node if node.op == "_Retval")
@@ -249,16 +244,37 @@ def _numbers_in(hidden: tf.data.Dataset) -> tf.data.Dataset | None:
     values = [tf.make_ndarray(constant.attr["value"].tensor) for constant in constants]
     if last.op == "RangeDataset":
         return tf.data.Dataset.range(*values)
-    if last.op == "RepeatDataset":
-        result.input[0] = last.input[0]
-    variant = tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
-    once = dataset_of(variant, hidden.element_spec)
-    if not 0 < once.cardinality() <= _MOST_NUMBERS:
+    if last.op != "RepeatDataset":
+        return _listed(graph)
+    result.input[0] = last.input[0]  # The graph now ends before its `repeat`.
+    once = _listed(graph)
+    if once is None:
         return None
-    listed = tf.data.Dataset.from_tensor_slices(once.batch(_MOST_NUMBERS).get_single_element())
-    if last.op == "RepeatDataset":
-        return listed.repeat(*values)
-    return listed
+    return once.repeat(*values)
+
+
+def _repeatable_graph(dataset: tf.data.Dataset) -> tf.compat.v1.GraphDef | None:
+    """Its graph, if every run of that is known to give the same elements."""
+    if not tf.executing_eagerly():
+        return None
+    try:
+        graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
+    except tf.errors.OpError:  # It has a step that cannot be written down.
+        return None
+    if any(function.signature.is_stateful for function in graph.library.function):
+        return None
+    if not all(node.op.removesuffix("Dataset") in _REPEATABLE for node in graph.node):
+        return None
+    return graph
+
+
+def _listed(graph: tf.compat.v1.GraphDef) -> tf.data.Dataset | None:
+    """The numbers that a dataset's graph gives, as slices of a tensor, unless they are too many."""
+    variant = tf.raw_ops.DatasetFromGraph(graph_def=graph.SerializeToString())
+    numbers = dataset_of(variant, tf.TensorSpec([], tf.int64))
+    if not 0 < numbers.cardinality() <= _MOST_NUMBERS:
+        return None
+    return tf.data.Dataset.from_tensor_slices(numbers.batch(_MOST_NUMBERS).get_single_element())
 
 
 def choose_from_datasets(

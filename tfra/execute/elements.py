@@ -130,7 +130,9 @@ def _separated(
 
 
 def _of_child(child: Node, requests: Requests, stacked: bool) -> Dataset:
-    return (stacks if stacked else elements)(child, requests)
+    if stacked:
+        return stacks(child, requests)
+    return elements(child, requests)
 
 
 @functools.singledispatch

@@ -17,7 +17,9 @@ from tfra.common.types import Integers
 from tfra.native import library
 from tfra.native.layout import Layout
 
-_ERROR, _ENDS = -1, 1 << 32  # slots of `Allocate` in ops/exports.cc
+# Slots of `Allocate` in ops/exports.cc.
+_ERROR = -1
+_ENDS = 1 << 32
 _MEMORY = ctypes.c_char * (1 << 48)  # A type for each size would be made anew each time.
 _ERRORS = {
     getattr(tf.errors, name)(None, None, "").error_code: getattr(tf.errors, name)

@@ -56,7 +56,8 @@ class Stream(Node):
     ] = ()  # the seeds of its function's shuffles, if all records come
     logs_errors: bool = False  # that `ignore_errors` drops
 
-    length, is_stream = None, True
+    length = None
+    is_stream = True
 
     @property
     def children(self) -> tuple[Node, ...]:

@@ -18,7 +18,9 @@ from tfra.storage.diskcache.indexes import Index
 from tfra.storage.files import DataFile
 
 VERSION = 2
-_AFTER_A_NEWLINE, _AFTER_A_RETURN = 0, 6  # states of ops/core/csv.h
+# States of ops/core/csv.h.
+_AFTER_A_NEWLINE = 0
+_AFTER_A_RETURN = 6
 _BLANKS = b"\r\n\t \x1a"  # The last ends a file of DOS's.
 _BLOCK_BYTES = 64 << 10
 _USUAL_DELIMITERS = (b",", b";", b"\t", b"|")

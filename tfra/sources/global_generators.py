@@ -25,7 +25,8 @@ _ONE_AT_A_TIME = threading.Lock()
 # Every other function of `random` goes through these.
 _PYTHON_STATE_USERS = ("random", "getrandbits", "seed", "getstate", "setstate")
 _NUMPY_STATE_USERS = ("seed", "get_state", "set_state")
-_PYTHON, _NUMPY = random.getstate.__self__, np.random.get_state.__self__  # type: ignore[attr-defined]
+_PYTHON = random.getstate.__self__  # type: ignore[attr-defined]
+_NUMPY = np.random.get_state.__self__  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -37,7 +37,8 @@ _TEXT = ColumnType("strings", "string", ())
 
 
 class ItemReader(ColumnarReader):
-    kind, gives_batches = "items", False
+    kind = "items"
+    gives_batches = False
 
     def __init__(
         self, items: Any, length: int, spec: Spec, workers: int, in_processes: bool = False

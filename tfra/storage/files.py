@@ -8,8 +8,7 @@ import os
 import re
 import urllib.parse
 from collections.abc import Iterable
-from itertools import filterfalse
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -67,10 +66,9 @@ class DataFile(NamedTuple):
     @property
     def blamed(self) -> str:
         """For errors in reading, which may lie with a copy and not with the user's file."""
-        cure = "which `tfra cache --clear` renews"
         if not self.copy:
             return self.name
-        return f"{self.name} (or its copy {self.path}, {cure})"
+        return f"{self.name} (or its copy {self.path}, which `tfra cache --clear` renews)"
 
 
 def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
@@ -92,15 +90,21 @@ def resolve(files: Files, by_range: bool = False) -> list[DataFile]:
             ]
     if not found:
         raise ValueError("The list of files is empty.")
-    return [f if by_range and f.remote and f.remote.has_ranges else f.local() for f in found]
+    return [_readable(file, by_range) for file in found]
+
+
+def _readable(file: DataFile, by_range: bool) -> DataFile:
+    if by_range and file.remote and file.remote.has_ranges:
+        return file
+    return file.local()
 
 
 def listed_names(files: Files) -> list[str]:
     if isinstance(files, (set, frozenset)):
         raise TypeError("A set of files has no order that workers agree on. Pass `sorted(files)`.")
-    single = isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable)
-    names: Any = [files] if single else files
-    return list(map(_as_text, names))
+    if isinstance(files, (str, bytes, os.PathLike)) or not isinstance(files, Iterable):
+        return [_as_text(files)]
+    return [_as_text(name) for name in files]
 
 
 def fetch_heads(files: Iterable[DataFile]) -> None:
@@ -140,34 +144,41 @@ def _path_of(name: str) -> str:
 
 def names_matching(given: Name) -> list[MatchedName]:
     """`resolve` takes each of them for one file, and not for a pattern again."""
-    if _is_remote(name := _as_text(given)):
-        return [MatchedName(remote.url) for remote in files_at([name])[0]]
-    if _FILE_URL.match(name):
-        return [
-            MatchedName(f"file://{absolute(match)}") for match in names_matching(_path_of(name))
-        ]
+    name = _as_text(given)
+    if _is_remote(name):
+        (remotes,) = files_at([name])
+        return [MatchedName(remote.url) for remote in remotes]
     path = _path_of(name)
-    if os.path.isdir(path):
-        examples = " or ".join(repr(os.path.join(name, pattern)) for pattern in _globs_in(path))
-        raise IsADirectoryError(f"{name} is a folder. For the files in it, use a glob: {examples}.")
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise OSError(
-            f"{name} is a pipe or a device, which has no random access. Save it to a file."
-        )
+    if _FILE_URL.match(name):
+        return [MatchedName(f"file://{absolute(match)}") for match in names_matching(path)]
     if os.path.exists(path):
+        _require_plain_file(name, path)
         return [MatchedName(name)]
     if isinstance(name, MatchedName):
         raise FileNotFoundError(f"{name}: no such file.")
-    matches = sorted(filterfalse(os.path.isdir, glob.glob(_as_glob(path), recursive=True)))
-    matches = list(filter(os.path.exists, matches))  # A link may lead nowhere.
-    if not matches:
-        if glob.has_magic(name):
-            problem = "no file matches this pattern"
-        else:
-            problem = "no such file"
-        place = "" if os.path.isabs(path) else f" (the working folder is {os.getcwd()})"
-        raise FileNotFoundError(f"{name}: {problem}{place}.")
-    return [matched for match in matches for matched in names_matching(match)]
+    return [matched for match in _globbed(name, path) for matched in names_matching(match)]
+
+
+def _require_plain_file(name: str, path: str) -> None:
+    if os.path.isdir(path):
+        examples = " or ".join(repr(os.path.join(name, pattern)) for pattern in _globs_in(path))
+        raise IsADirectoryError(f"{name} is a folder. For the files in it, use a glob: {examples}.")
+    if not os.path.isfile(path):
+        raise OSError(
+            f"{name} is a pipe or a device, which has no random access. Save it to a file."
+        )
+
+
+def _globbed(name: str, path: str) -> list[str]:
+    found = glob.glob(_as_glob(path), recursive=True)
+    # A link may lead nowhere.
+    matches = sorted(match for match in found if os.path.exists(match) and not os.path.isdir(match))
+    if matches:
+        return matches
+    problem = "no file matches this pattern" if glob.has_magic(name) else "no such file"
+    if not os.path.isabs(path):
+        problem += f" (the working folder is {os.getcwd()})"
+    raise FileNotFoundError(f"{name}: {problem}.")
 
 
 def _globs_in(folder: str) -> list[str]:

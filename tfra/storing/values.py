@@ -129,14 +129,18 @@ def _numbers(array: np.ndarray, row: int) -> np.ndarray:
 def _checked_strings(array: np.ndarray) -> np.ndarray:
     expected = str if array.size and isinstance(array.flat[0], str) else bytes
     for position, item in enumerate(array.flat):
-        if not isinstance(item, expected):
-            problem = f"{item!r:.60} stands among {expected.__name__} values. Convert it."
-        elif isinstance(item, str) and not _is_hdf5_text(item):
-            problem = f"HDF5 text cannot hold the NUL or surrogate in {item!r:.60}. Store bytes."
-        else:
-            continue
-        raise BadValue(position // (array.size // len(array)), problem)
+        if problem := _problem_with_string(item, expected):
+            items_per_row = array.size // len(array)
+            raise BadValue(position // items_per_row, problem)
     return array
+
+
+def _problem_with_string(item: object, expected: type) -> str:
+    if not isinstance(item, expected):
+        return f"{item!r:.60} stands among {expected.__name__} values. Convert it."
+    if isinstance(item, str) and not _is_hdf5_text(item):
+        return f"HDF5 text cannot hold the NUL or surrogate in {item!r:.60}. Store bytes."
+    return ""
 
 
 def _is_hdf5_text(text: str) -> bool:

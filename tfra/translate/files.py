@@ -231,7 +231,8 @@ def _in_turns(
         for shard in reversed(files.shards):
             plan = slices.shard(plan, *shard.call.fields.values())
     elif repetitions_overlap and (buffers or -1 in repeats):
-        plan, has_order = stored, False
+        plan = stored
+        has_order = False
     elif repetitions_overlap:
         times = math.prod(repeats)
         repeats = []

@@ -118,7 +118,8 @@ def holds_pytables_bools(stored: h5t.TypeID) -> bool:
 def stored_field(
     item: h5t.TypeID, field: Sequence[str], value: np.dtype, column: ColumnType
 ) -> StoredField:
-    stored, offset = item, 0
+    stored = item
+    offset = 0
     for name in field:
         if not isinstance(stored, h5t.TypeCompoundID):
             raise NeedsPythonError("it is a field of an array of compounds")

@@ -41,15 +41,18 @@ class PythonBackend:
         self._kept: dict[tuple[int, int], np.ndarray | None] = {}
 
     def __call__(self, indices: np.ndarray) -> list[np.ndarray]:
-        stacks = {n: column.stored_type.empty(len(indices)) for n, column in self._columns.items()}
+        stacks = {
+            number: column.stored_type.empty(len(indices))
+            for number, column in self._columns.items()
+        }
         self._each_group(indices, functools.partial(self._read_group, stacks))
         return list(stacks.values())
 
-    def parts(self, n: int, records: np.ndarray, boxes: list[Box]) -> list[Any]:
+    def parts(self, number: int, records: np.ndarray, boxes: list[Box]) -> list[Any]:
         parts: list[Any] = [None] * len(records)
 
         def read(file: _OpenFile, group: int, rows: np.ndarray, which: np.ndarray) -> None:
-            column = self._column_in(n, group)
+            column = self._column_in(number, group)
             shape = file.record_shape(column, self._index.is_whole)
             for at, row in zip(which, rows.tolist(), strict=True):
                 box = boxes[at](shape)
@@ -58,27 +61,27 @@ class PythonBackend:
         self._each_group(records, read)
         return parts
 
-    def shapes(self, n: int) -> list[Sequence[int]]:
+    def shapes(self, number: int) -> list[Sequence[int]]:
         """Of the records of each group."""
         shapes: list[Sequence[int]] = []
 
         def note(file: _OpenFile, group: int, *_: np.ndarray) -> None:
-            shapes.append(file.record_shape(self._column_in(n, group), self._index.is_whole))
+            shapes.append(file.record_shape(self._column_in(number, group), self._index.is_whole))
 
         self._each_group(self._index.group_starts[:-1], note)
         return shapes
 
     def _each_group(self, indices: np.ndarray, use: Callable[..., None]) -> None:
         """`use` gets its file, its number, the rows wanted, and their places in `indices`."""
-        for number, in_file, _ in by_file(indices, self._starts):
-            with _OpenFile(self._files[number], self._axis) as file:
-                for stamp in (number, *self._index.needs[number]):
+        for file_number, in_file, _ in by_file(indices, self._starts):
+            with _OpenFile(self._files[file_number], self._axis) as file:
+                for stamp in (file_number, *self._index.needs[file_number]):
                     file.enter_context(self._index.stamps[stamp].unchanged())
                 for group, among, rows in by_file(indices[in_file], self._index.group_starts):
                     use(file, group, rows, in_file[among])
 
-    def _column_in(self, n: int, group: int) -> IndexedColumn:
-        column = self._columns[n]
+    def _column_in(self, number: int, group: int) -> IndexedColumn:
+        column = self._columns[number]
         if not len(self._index.captures):
             return column
         captures = tuple(names.decoded(self._index.captures[group]).split("/"))
@@ -92,49 +95,48 @@ class PythonBackend:
         rows: np.ndarray,
         which: np.ndarray,
     ) -> None:
-        for n, column in self._columns.items():
-            records = self._read(file, n, group, rows)
+        for number, column in self._columns.items():
+            records = self._read(file, number, group, rows)
             if column.type.varies or isinstance(records, list):
                 are_objects = column.type.varies or column.width is not None
                 for at, record in zip(which, records, strict=True):
-                    stacks[n][at if are_objects else slice(at, at + 1)] = record
-            elif len(which) == len(stacks[n]) and stacks[n].dtype == records.dtype:
-                stacks[n] = records
+                    stacks[number][at if are_objects else slice(at, at + 1)] = record
+            elif len(which) == len(stacks[number]) and stacks[number].dtype == records.dtype:
+                stacks[number] = records
             else:
-                stacks[n][which] = records
+                stacks[number][which] = records
 
     def _read(
-        self, file: _OpenFile, n: int, number: int, rows: np.ndarray
+        self, file: _OpenFile, number: int, group: int, rows: np.ndarray
     ) -> np.ndarray | list[np.ndarray]:
-        """`number` is the group's."""
-        column = self._column_in(n, number)
+        column = self._column_in(number, group)
         index = self._index
-        first, stop = index.group_starts[number : number + 2]
+        first, stop = index.group_starts[group : group + 2]
         if index.is_whole:
             row = first - self._starts[self._starts.searchsorted(first, "right") - 1]
             return [file.part(column, ..., row)] * len(rows)
         if column.width is not None:
-            data_column = n - 1 if column.subfield[0] == "indices" else n
+            data_column = number - 1 if column.subfield[0] == "indices" else number
             starts = index.row_starts[data_column][first:]
             return [
                 file.part(column, slice(*starts[row : row + 2] - starts[0]), row) for row in rows
             ]
         if (column.type.fixed_bytes or 0) * int(self._starts[-1]) > _KEPT_COLUMN_BYTES:
-            plain = self._plain(n, number, rows)
+            plain = self._plain(number, group, rows)
         else:
-            if (n, number) not in self._kept:
+            if (number, group) not in self._kept:
                 everything = np.arange(stop - first)
-                self._kept[n, number] = self._plain(n, number, everything)
-            kept = self._kept[n, number]
+                self._kept[number, group] = self._plain(number, group, everything)
+            kept = self._kept[number, group]
             plain = None if kept is None else kept[rows]
         return file.rows(column, rows) if plain is None else plain
 
-    def _plain(self, n: int, number: int, rows: np.ndarray) -> np.ndarray | None:
+    def _plain(self, number: int, group: int, rows: np.ndarray) -> np.ndarray | None:
         """Numbers that lie in whole records need no h5py, and come several times faster."""
-        segments = self._index.segments.get(n)
-        if segments is None or self._columns[n].unwritten:
+        segments = self._index.segments.get(number)
+        if segments is None or self._columns[number].unwritten:
             return None
-        segment = Segment(*segments[number].tolist())
+        segment = Segment(*segments[group].tolist())
         form = self._index.formats[segment.format]
         whole = form.item_bytes == form.field_bytes and list(form.chunk[1:]) == list(form.shape[1:])
         if form.encoding != Encoding.NUMBER or form.filters or form.axis or not whole:
@@ -149,7 +151,9 @@ class PythonBackend:
         offsets = starts + rows * size
         if offsets.min() < 0 or offsets.max() > stamp.size - size:
             return None  # h5py says what is wrong
-        dtype = np.dtype(self._columns[n].type.dtype).newbyteorder(">" if form.swap_bytes else "=")
+        dtype = np.dtype(self._columns[number].type.dtype).newbyteorder(
+            ">" if form.swap_bytes else "="
+        )
         return read_ranges(stamp.path, offsets, size).view(dtype).reshape(len(rows), *form.record)
 
 

@@ -144,7 +144,8 @@ def matches(
     """A pattern's place, with each `*` in; and each match's captures and name."""
     pattern, at, attribute = name.rpartition("@")
     if not at or "*" not in pattern or "/" in attribute:
-        pattern, attribute = name, ""
+        pattern = name
+        attribute = ""
     parts = normalized(pattern).split("/")
     found = {}
     depths = set()

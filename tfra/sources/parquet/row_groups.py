@@ -22,7 +22,9 @@ from tfra.storage.files import by_file
 
 _PIECE_BYTES = 4 << 20
 _PIECE_ROWS = 1 << 16
-_LOCAL_BUFFER_BYTES, _REMOTE_BUFFER_BYTES = 256 << 10, 8 << 20  # for each column
+# For each column.
+_LOCAL_BUFFER_BYTES = 256 << 10
+_REMOTE_BUFFER_BYTES = 8 << 20
 _IDLE_CURSORS = 8
 _SECONDS_IN_INT64_NANOSECONDS = 2**63 // 10**9
 

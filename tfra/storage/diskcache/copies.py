@@ -14,10 +14,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from tfra.common.messages import progress
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Json
 from tfra.storage.diskcache.entries import Entry, Kind, cache_root, digest
 from tfra.storage.diskcache.leases import LOCAL_CACHE, Lease
 from tfra.storage.diskcache.space import keep_under_cap, require_free_space
@@ -44,9 +45,9 @@ class LocalCopy:
 
 
 def local_copy(
-    kind: Kind, name: str, source: Any, state: Any, least_bytes: int, make: Callable[[Path], None]
+    kind: Kind, name: str, source: Json, state: Json, least_bytes: int, make: Callable[[Path], None]
 ) -> LocalCopy:
-    """The copy of `source` in its present `state` (both JSON), made once by `make(path)`."""
+    """The copy of `source` in its present `state`, made once by `make(path)`."""
     entry = Entry(cache_root(), kind, digest([VERSION, source]), digest(state))
     try:
         lease = _reserve(entry)
@@ -85,11 +86,12 @@ def unpacked(path: str, compression: Compression, name: str | None = None) -> Lo
     stamp = FileStamp.of(path)
 
     def unpack(target: Path) -> None:
-        _report_unpacking(target.parents[3], os.path.dirname(name), compression)
+        root = target.parents[3]  # of the cache that the copy goes to, which may be a temporary one
+        _report_unpacking(root, os.path.dirname(name), compression)
         with target.open("wb") as file:
 
             def write(block: bytes) -> None:
-                require_free_space(target.parents[3], len(block), name)
+                require_free_space(root, len(block), name)
                 file.write(block)
 
             problem = _inflate(path, compression, name, write)
@@ -125,8 +127,10 @@ def _inflate(path: str, compression: str, name: str, write: Callable[[bytes], No
         while packed := file.read(_BLOCK_BYTES):
             bar.update(len(packed))
             while packed:
-                if stream and stream.eof and not (packed := packed.lstrip(b"\0")):
-                    break  # Zeros may pad the end, as gzip allows.
+                if stream and stream.eof:
+                    packed = packed.lstrip(b"\0")  # Zeros may pad the end, as gzip allows.
+                    if not packed:
+                        break
                 if stream is None or stream.eof:
                     stream = zlib.decompressobj(_WINDOW_BITS[compression])
                 try:

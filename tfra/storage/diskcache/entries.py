@@ -15,10 +15,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import platformdirs
 
+from tfra.common.types import Json
 from tfra.storage.diskcache.leases import Lease, claim
 
 Kind = Literal["index", "unpacked", "download", "staged", "cached"]
@@ -29,7 +30,7 @@ def cache_root() -> Path:
     return Path(chosen).expanduser().absolute()
 
 
-def digest(value: Any) -> str:
+def digest(value: Json) -> str:
     """A file name that stands for any JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
@@ -74,7 +75,7 @@ class Entry:
         """What a store will grow to."""
         return int(self._about().get("reserved", 0))
 
-    def describe(self, **about: Any) -> None:
+    def describe(self, **about: Json) -> None:
         (self.folder / "about.json").write_text(json.dumps(about))
 
     @contextmanager
@@ -111,7 +112,7 @@ class Entry:
         status = self.data.stat()
         return [status.st_size, status.st_mtime_ns]
 
-    def _about(self) -> dict[str, Any]:
+    def _about(self) -> dict[str, Json]:
         try:
             return dict(json.loads((self.folder / "about.json").read_bytes()))
         except (OSError, TypeError, ValueError):

@@ -16,6 +16,7 @@ import deflate
 import numpy as np
 
 from tfra.common.stamps import FileStamp
+from tfra.common.types import Json
 from tfra.storage.files import read_ranges
 
 VERSION = 2
@@ -46,7 +47,7 @@ class MappedArray:
             return read_ranges(self._stamp.path, self._offset + 8 * places, 8).view("<i8").ravel()
 
 
-def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
+def write(path: Path, header: Json, arrays: dict[str, np.ndarray]) -> None:
     layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     text = json.dumps({"header": header, "arrays": layout}).encode()
     parts: list[Any] = [struct.pack("<Q", len(text)), text]
@@ -65,7 +66,7 @@ def write(path: Path, header: Any, arrays: dict[str, np.ndarray]) -> None:
         file.writelines(parts)
 
 
-def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, int]]:
+def read(path: Path, table: str = "") -> tuple[Json, dict[str, Any], dict[str, int]]:
     """The header, the arrays and their offsets in the file. Damage is a ValueError.
 
     The array called `table` comes as a `MappedArray`.
@@ -87,7 +88,8 @@ def read(path: Path, table: str = "") -> tuple[Any, dict[str, Any], dict[str, in
         offsets = {}
         end = _PREFIX.size + length
         for name, dtype, shape in described["arrays"]:
-            offsets[name] = start = _aligned(end)
+            start = _aligned(end)
+            offsets[name] = start
             end = start + math.prod(shape) * np.dtype(dtype).itemsize
             if name == table:
                 arrays[name] = MappedArray(stamp, start, math.prod(shape))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tfra.common.stamps import REMOTE, FileStamp
+from tfra.common.types import Json
 from tfra.storage.diskcache import index_format
 from tfra.storage.diskcache.entries import Entry, cache_root, digest, versions
 from tfra.storage.diskcache.leases import Lease
@@ -33,10 +34,10 @@ class CacheFile:
 
 @dataclass(frozen=True)
 class Index:
-    """`stamps` names every file that the index depends on, and `meta` is any JSON."""
+    """`stamps` names every file that the index depends on."""
 
     stamps: list[FileStamp]
-    meta: dict[str, Any]
+    meta: dict[str, Json]
     arrays: dict[str, Any]
     stored: CacheFile | None = None
 
@@ -48,13 +49,13 @@ class Index:
 
 
 def cached_index(
-    request: Any,
+    request: Json,
     paths: Sequence[str],
     build: Callable[[], Index],
     worth_storing: Callable[[Index], bool],
     table: str = "",
 ) -> Index:
-    """The index that `build` makes for `request` (any JSON) over `paths`.
+    """The index that `build` makes for `request` over `paths`.
 
     It comes from the cache if a whole and current one is there. Of the processes that ask at
     once, one builds it and the others wait. The array called `table` is left in the cache: it has
@@ -73,16 +74,25 @@ def cached_index(
         index = build()
         if not worth_storing(index):
             return index
-        origin = ", ".join(paths[:1]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+        entry = Entry(root, "index", key, uuid.uuid4().hex)
         try:
-            return _store(Entry(root, "index", key, uuid.uuid4().hex), index, origin, table)
+            return _store(entry, index, _origin(paths), table)
         except OSError as error:
             _warn_unwritable(root, error.strerror)
             return index
 
 
+def _origin(paths: Sequence[str]) -> str:
+    if len(paths) > 1:
+        return f"{paths[0]} and {len(paths) - 1} more"
+    return "".join(paths)
+
+
 def _find(root: Path, key: str, table: str) -> Index | None:
-    return next(filter(None, (_load(entry, table) for entry in versions(root, "index", key))), None)
+    for entry in versions(root, "index", key):
+        if index := _load(entry, table):
+            return index
+    return None
 
 
 def _load(entry: Entry, table: str) -> Index | None:

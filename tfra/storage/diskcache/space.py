@@ -71,8 +71,10 @@ def room_for(root: Path, own: Collection[Entry]) -> float:
 def make_way(root: Path) -> None:
     """Removes what is not in use, until the stores that are can grow within the cap."""
     entries = usage(root)
-    final = (max(size, entry.reserved_bytes() * entry.in_use()) for entry, size, _ in entries)
-    _evict(entries, sum(final) - cap_bytes())
+    final_bytes = 0
+    for entry, size, _ in entries:
+        final_bytes += max(size, entry.reserved_bytes()) if entry.in_use() else size
+    _evict(entries, final_bytes - cap_bytes())
 
 
 def require_free_space(root: Path, needed_bytes: int, name: str) -> None:

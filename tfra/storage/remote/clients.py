@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import fsspec
+from fsspec import AbstractFileSystem
 
 from tfra.storage.remote.files import PIECE_BYTES, Advance, RemoteFile
 from tfra.storage.remote.retrying import TIMEOUT_SECONDS, ChangedError, Result, retried
@@ -20,7 +21,11 @@ _MARKERS = (
 )
 
 
-def marker_in(info: dict[str, Any]) -> str | None:
+FileInfo = dict[str, Any]
+"""What a client's `info` or `ls` says of one file."""
+
+
+def marker_in(info: FileInfo) -> str | None:
     fields = {key.lower(): value for key, value in info.items()}
     return next((str(fields[key]) for key in _MARKERS if fields.get(key)), None)
 
@@ -40,24 +45,26 @@ class Client:
         self._process = os.getpid()
 
     @property
-    def filesystem(self) -> Any:
+    def filesystem(self) -> AbstractFileSystem:
         if self._process != os.getpid():  # A forked child needs connections of its own.
             self._connect()
         return self._filesystem
 
-    def call(self, name: str, request: Callable[[Any], Result]) -> Result:
+    def call(self, name: str, request: Callable[[AbstractFileSystem], Result]) -> Result:
         return retried(name, lambda: request(self.filesystem))
 
-    def file(self, path: str, url: str, info: dict[str, Any]) -> RemoteFile:
+    def file(self, path: str, url: str, info: FileInfo) -> RemoteFile:
         if info.get("generation") and "gs" in self.filesystem.protocol:
             return GCSFile(Client(self.url, version_aware=True), info["name"], url, info)
-        return (HubFile if info.get("blob_id") else ClientFile)(self, path, url, info)
+        if info.get("blob_id"):
+            return HubFile(self, path, url, info)
+        return ClientFile(self, path, url, info)
 
 
 class ClientFile(RemoteFile):
     tells_its_version = False
 
-    def __init__(self, client: Client, path: str, url: str, info: dict[str, Any]) -> None:
+    def __init__(self, client: Client, path: str, url: str, info: FileInfo) -> None:
         # Only these serve several threads, and each range for the price of one request.
         super().__init__(url, info.get("size"), marker_in(info), client.filesystem.async_impl)
         self._client = client
@@ -67,7 +74,7 @@ class ClientFile(RemoteFile):
             self.version = [self.size, self.marker, *client.archive.version]
 
     def fill(self, offset: int, room: memoryview) -> None:
-        def request(filesystem: Any) -> None:
+        def request(filesystem: AbstractFileSystem) -> None:
             content = self._read(filesystem, offset, offset + len(room))
             if len(content) != len(room):
                 self.require_unchanged()
@@ -76,13 +83,14 @@ class ClientFile(RemoteFile):
 
         self._client.call(self.name, request)
 
-    def _read(self, filesystem: Any, start: int, end: int) -> bytes:
+    def _read(self, filesystem: AbstractFileSystem, start: int, end: int) -> bytes:
         return filesystem.cat_file(self._path, start=start, end=end, timeout=TIMEOUT_SECONDS)
 
     def download_whole(self, target: Path, advance: Advance) -> None:
-        def request(filesystem: Any) -> None:
+        def request(filesystem: AbstractFileSystem) -> None:
             filesystem.get_file(self._path, str(target))
-            if self.size not in (None, size := target.stat().st_size):
+            size = target.stat().st_size
+            if self.size not in (None, size):
                 self.require_unchanged()
                 raise ConnectionError(f"{size:,} bytes came, of {self.size:,}")
 
@@ -110,7 +118,7 @@ class GCSFile(ClientFile):
 
     tells_its_version = True
 
-    def _read(self, filesystem: Any, start: int, end: int) -> bytes:
+    def _read(self, filesystem: AbstractFileSystem, start: int, end: int) -> bytes:
         path = f"{self._path}#{self.marker}"
         try:
             return filesystem.cat_file(path, start=start, end=end, timeout=TIMEOUT_SECONDS)
@@ -125,10 +133,12 @@ class HubFile(ClientFile):
         lfs = self._info.get("lfs")
         if lfs:
             digest = hashlib.sha256()
+            expected = lfs["sha256"]
         else:
-            digest = hashlib.sha1(b"blob %d\0" % copy.stat().st_size)
+            digest = hashlib.sha1(b"blob %d\0" % copy.stat().st_size)  # as git hashes a file
+            expected = self._info["blob_id"]
         with copy.open("rb") as file:
             while piece := file.read(PIECE_BYTES):
                 digest.update(piece)
-        if digest.hexdigest() != (lfs["sha256"] if lfs else self._info["blob_id"]):
+        if digest.hexdigest() != expected:
             raise ChangedError(self.name)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tfra.common.stamps import REMOTE, FileStamp
+from tfra.common.types import Json
 from tfra.storage.remote.urls import name_of
 from tfra.storage.remote.waiting import listener, side_by_side
 
@@ -34,7 +35,7 @@ class RemoteFile(abc.ABC):
         # With no marker, only the bytes of a single answer are known to belong together.
         self.has_ranges = has_ranges and size is not None and marker is not None
         is_known = marker is not None or size == 0
-        self.version: list[Any] = [size, marker if is_known else uuid.uuid4().hex]
+        self.version: list[Json] = [size, marker if is_known else uuid.uuid4().hex]
         self.failure = ""  # why a read has failed, in case `ignore_errors` hides that
         self._head: bytes | None = None
         self._listener = listener()
@@ -64,7 +65,8 @@ class RemoteFile(abc.ABC):
         return self._head
 
     def read(self, offset: int, size: int) -> bytes:
-        fetch_ranges([self], [(0, offset, memoryview(content := bytearray(size)))])
+        content = bytearray(size)
+        fetch_ranges([self], [(0, offset, memoryview(content))])
         return bytes(content)
 
     @contextlib.contextmanager

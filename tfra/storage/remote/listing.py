@@ -6,14 +6,15 @@ import fnmatch
 import glob
 import importlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from tfra.storage.remote.files import RemoteFile
 from tfra.storage.remote.retrying import retried
 from tfra.storage.remote.urls import MatchedName, is_web, name_of
-from tfra.storage.remote.waiting import listener, side_by_side
+from tfra.storage.remote.waiting import Item, Result, listener, side_by_side
 
 if TYPE_CHECKING:
     from tfra.storage.remote.clients import Client
@@ -31,16 +32,29 @@ def files_at(urls: Sequence[str]) -> list[list[RemoteFile]]:
     clients = [_client_for(url) for url in urls]
     for client in filter(None, clients):
         client.filesystem.invalidate_cache()  # First, so that URLs in one folder share its listing.
-    apply: Any = side_by_side if all(not c or c.filesystem.async_impl for c in clients) else map
-    found = list(apply(lambda pair: _files_at(*pair), zip(urls, clients, strict=True)))
-    named: dict[str, list[RemoteFile]] = {}
-    for file in (file for files in found for file in files):
-        named.setdefault(file.name, []).append(file)
-    for files in named.values():
-        if len({file.url for file in files}) > 1:  # What looks like a signature chooses the file.
-            for file in files:
-                file.name = name_of(file.url, with_signature=True)
+    found = _asking(clients, lambda pair: _files_at(*pair), zip(urls, clients, strict=True))
+    _tell_apart(file for files in found for file in files)
     return found
+
+
+def _asking(
+    clients: Sequence[Client | None], ask: Callable[[Item], Result], items: Iterable[Item]
+) -> list[Result]:
+    """Side by side, unless one of the clients cannot serve several threads."""
+    if all(client.filesystem.async_impl for client in clients if client):
+        return side_by_side(ask, items)
+    return [ask(item) for item in items]
+
+
+def _tell_apart(files: Iterable[RemoteFile]) -> None:
+    """Where different URLs have one name, what looked like a signature chooses the file."""
+    by_name = defaultdict(list)
+    for file in files:
+        by_name[file.name].append(file)
+    for namesakes in by_name.values():
+        if len({file.url for file in namesakes}) > 1:
+            for file in namesakes:
+                file.name = name_of(file.url, with_signature=True)
 
 
 def has_a_client(url: str) -> bool:
@@ -61,11 +75,13 @@ def _client_for(url: str) -> Client | None:
     retried(name, lambda: importlib.import_module("fsspec"))
     from tfra.storage.remote.clients import Client
 
-    member, archive = _in_archive(url := _uncached(url))
+    url = _uncached(url)
+    member, archive = _in_archive(url)
     if is_web(member):
         return None
     if "://" in member and "://" in archive:
-        (container, *_), *_ = files_at([archive[2:]])
+        (archives,) = files_at([archive.removeprefix("::")])
+        container = archives[0]
         return retried(name, lambda: Client(member, container))
     if member.startswith(("s3://", "s3a://")):
         return retried(
@@ -117,17 +133,21 @@ def _on_web(url: str, is_pattern: bool) -> list[RemoteFile]:
             found.setdefault(unquote(path), entry)
         return found
 
-    # A quoted character stands for itself.
-    parts = [re.sub(r"(%\w\w)+", lambda m: glob.escape(unquote(m[0])), s) for s in steps[plain:]]
+    parts = [_as_pattern(step) for step in steps[plain:]]
     matches = dict(_matches(entries, "", parts)) if parts else {"": mark + query}
     return side_by_side(WebFile, [root + path + matches[path] for path in sorted(matches)])
+
+
+def _as_pattern(step: str) -> str:
+    """A quoted character stands for itself."""
+    return re.sub(r"(%\w\w)+", lambda quoted: glob.escape(unquote(quoted[0])), step)
 
 
 def _of_client(url: str, client: Client, is_pattern: bool) -> list[RemoteFile]:
     from tfra.storage.remote.clients import marker_in
 
     name = name_of(url)
-    (member, archive) = _in_archive(url)
+    member, archive = _in_archive(url)
     steps = client.path.split("/")
     is_pattern &= not re.search(r"\?(versionid|generation)=", client.path, re.IGNORECASE)
     plain = _plain_steps(steps) if is_pattern else len(steps)
@@ -150,21 +170,24 @@ def _of_client(url: str, client: Client, is_pattern: bool) -> list[RemoteFile]:
         return found
 
     def opened(match: tuple[str, Any]) -> RemoteFile | None:
-        path = match[1].get("name", root)
-        info = match[1]
+        spelling, info = match
+        path = info.get("name", root)
         if not marker_in(info):
             info = client.call(name, lambda filesystem: filesystem.info(path))
         if info["type"] == "directory":
             return None
-        return client.file(path, start + match[0] + archive, info)
+        return client.file(path, start + spelling + archive, info)
 
     matches = dict(_matches(entries, "", parts)) if parts else {"": {}}
-    apply: Any = side_by_side if client.filesystem.async_impl else map
-    return list(filter(None, apply(opened, sorted(matches.items()))))
+    return list(filter(None, _asking([client], opened, sorted(matches.items()))))
 
 
 def _plain_steps(steps: list[str]) -> int:
-    return next((n for n, step in enumerate(steps) if glob.has_magic(step)), len(steps))
+    """How many steps of a path come before the first that is a pattern."""
+    for number, step in enumerate(steps):
+        if glob.has_magic(step):
+            return number
+    return len(steps)
 
 
 def _matches(
@@ -183,5 +206,9 @@ def _matches(
         if is_deep and entry.is_folder and not is_hidden:
             yield from _matches(entries, path, parts)
         fits = name == part if is_literal else fnmatch.fnmatchcase(name, part)
-        if fits and (part.startswith(".") or not is_hidden) and entry.is_folder == bool(rest):
-            yield from _matches(entries, path, rest) if rest else [(path, entry.about)]
+        if not fits or (is_hidden and not part.startswith(".")):
+            continue
+        if rest and entry.is_folder:
+            yield from _matches(entries, path, rest)
+        elif not rest and not entry.is_folder:
+            yield path, entry.about

@@ -80,4 +80,6 @@ def _final(name: str, error: Exception, cause: str) -> Exception:
             f"{name}: reading a URL needs `pip install 'tfra[remote]'` and fsspec's package for "
             f"its protocol, such as s3fs or gcsfs ({cause})."
         )
-    return (ValueError if isinstance(error, ValueError) else OSError)(f"{name}: {cause}.")
+    if isinstance(error, ValueError):
+        return ValueError(f"{name}: {cause}.")
+    return OSError(f"{name}: {cause}.")

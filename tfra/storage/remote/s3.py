@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import aiohttp
 import fsspec.asyn
 from botocore import exceptions
+from fsspec import AbstractFileSystem
 
-from tfra.storage.remote.clients import Client, ClientFile
+from tfra.storage.remote.clients import Client, ClientFile, FileInfo
 from tfra.storage.remote.files import RemoteFile
 from tfra.storage.remote.retrying import ChangedError, Result, error_for
 
@@ -26,8 +26,8 @@ class S3Client(Client):
         options = {"max_pool_connections": _CONNECTIONS} | configured | once
         super().__init__(url, config_kwargs=options)
 
-    def call(self, name: str, request: Callable[[Any], Result]) -> Result:
-        def once(filesystem: Any) -> Result:
+    def call(self, name: str, request: Callable[[AbstractFileSystem], Result]) -> Result:
+        def once(filesystem: AbstractFileSystem) -> Result:
             filesystem.retries = 1
             try:
                 return request(filesystem)
@@ -35,7 +35,8 @@ class S3Client(Client):
                 raise ConnectionError(str(error)) from None
             except OSError as error:
                 answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
-                if (status := answer.get("HTTPStatusCode", 0)) == 416:
+                status = answer.get("HTTPStatusCode", 0)
+                if status == 416:  # The file has become shorter than the range.
                     raise ChangedError(name) from None
                 if status in (408, 429) or status >= 500:
                     raise error_for(status, answer["HTTPHeaders"].get("retry-after")) from None
@@ -43,14 +44,16 @@ class S3Client(Client):
 
         return super().call(name, once)
 
-    def file(self, path: str, url: str, info: dict[str, Any]) -> RemoteFile:
-        return (S3File if info.get("ETag") else ClientFile)(self, path, url, info)
+    def file(self, path: str, url: str, info: FileInfo) -> RemoteFile:
+        if info.get("ETag"):
+            return S3File(self, path, url, info)
+        return ClientFile(self, path, url, info)
 
 
 class S3File(ClientFile):
     tells_its_version = True
 
-    def _read(self, filesystem: Any, start: int, end: int) -> bytes:
+    def _read(self, filesystem: AbstractFileSystem, start: int, end: int) -> bytes:
         bucket, key, version = filesystem.split_path(self._path)
         reply = filesystem.call_s3(
             "get_object",

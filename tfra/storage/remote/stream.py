@@ -6,6 +6,7 @@ import io
 import os
 from typing import Any
 
+from tfra.common.rounding import divided_up
 from tfra.storage.remote.files import PIECE_BYTES, RemoteFile
 
 _PAGE_BYTES = 64 << 10
@@ -22,7 +23,8 @@ class RemoteStream(io.RawIOBase):
         self._size = file.size or 0
         self._at = 0
         self._pages: dict[int, bytes] = {}
-        self._next_page = self._streak = 0
+        self._next_page = 0
+        self._streak = 0  # how many fetches in a row began a little after the last
 
     def readable(self) -> bool:
         return True
@@ -51,15 +53,22 @@ class RemoteStream(io.RawIOBase):
 
     def _page(self, number: int, stop: int) -> bytes:
         if number not in self._pages:
-            self._streak = self._streak + 1 if 0 <= number - self._next_page <= _NEAR_PAGES else 0
-            start = number * _PAGE_BYTES
-            size = max(stop - start, _PAGE_BYTES << min(16, max(0, self._streak - _PATIENCE)))
-            size = min(size + -size % _PAGE_BYTES, 4 * PIECE_BYTES, self._size - start)
-            content = self._file.read(start, size)
-            for at in range(0, size, _PAGE_BYTES):
-                self._pages.pop(number + at // _PAGE_BYTES, None)
-                self._pages[number + at // _PAGE_BYTES] = content[at : at + _PAGE_BYTES]
-            self._next_page = number + -(-size // _PAGE_BYTES)
-            for oldest in list(self._pages)[:-_PAGES_KEPT]:
-                del self._pages[oldest]
+            self._fetch(number, stop)
         return self._pages[number]
+
+    def _fetch(self, first_page: int, stop: int) -> None:
+        if 0 <= first_page - self._next_page <= _NEAR_PAGES:
+            self._streak += 1
+        else:
+            self._streak = 0
+        doublings = min(16, max(0, self._streak - _PATIENCE))
+        start = first_page * _PAGE_BYTES
+        pages = max(divided_up(stop - start, _PAGE_BYTES), 2**doublings)
+        size = min(pages * _PAGE_BYTES, 4 * PIECE_BYTES, self._size - start)
+        content = self._file.read(start, size)
+        for number, at in enumerate(range(0, size, _PAGE_BYTES), first_page):
+            self._pages.pop(number, None)  # So that it counts as the newest.
+            self._pages[number] = content[at : at + _PAGE_BYTES]
+        self._next_page = first_page + divided_up(size, _PAGE_BYTES)
+        for oldest in list(self._pages)[:-_PAGES_KEPT]:
+            del self._pages[oldest]

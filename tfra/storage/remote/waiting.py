@@ -13,14 +13,18 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 _AT_ONCE = 32
 _IDLE_WORKERS = 128
 _PATIENCE_SECONDS = 1.5  # of silence, after Ctrl-C
 _ENDING_SECONDS = 10  # for which Ctrl-C holds, since a pipeline that is ending still asks for more
 
-_heard_at = _ending_until = 0.0
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_heard_at = 0.0
+_ending_until = 0.0
 _idle: list[_Worker] = []
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
 
@@ -61,7 +65,8 @@ class Listener:
 
 def listener() -> Listener | None:
     if not _listeners and _is_main():
-        _listeners.add(new := Listener())
+        new = Listener()
+        _listeners.add(new)
         return new
     return next(iter(_listeners), None)
 
@@ -72,7 +77,7 @@ def heard() -> None:
     _heard_at = time.monotonic()
 
 
-def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """The first error is raised at once. Calls that have begun are left to end by themselves."""
     waiting = list(enumerate(items))[::-1]
     if len(waiting) == 1 and _may_block():
@@ -81,7 +86,7 @@ def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
     ends: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
     lock = threading.Lock()
 
-    def take() -> tuple[int, Any] | None:
+    def take() -> tuple[int, Item] | None:
         with lock:
             return waiting.pop() if waiting else None
 
@@ -94,8 +99,9 @@ def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[A
         except BaseException as error:
             ends.put(error)
 
+    threads = min(len(waiting), _AT_ONCE)
     try:
-        for _ in range(threads := min(len(waiting), _AT_ONCE)):
+        for _ in range(threads):
             _start(work)
         for _ in range(threads):
             if error := _next_of(ends):

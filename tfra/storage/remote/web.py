@@ -61,12 +61,14 @@ class WebFile(RemoteFile):
         while missing:
             wanted = missing.pop()
             request = functools.partial(self._fill_some, wanted, offset, room)
-            given = retried(self.name, request) if self._whole is None else None
+            given = None
+            if self._whole is None:
+                given = retried(self.name, request)
             if given is None:
                 given = self._fill_from_a_copy(wanted, offset, room)
-            missing += filter(
-                len, [range(given.stop, wanted.stop), range(wanted.start, given.start)]
-            )
+            after = range(given.stop, wanted.stop)
+            before = range(wanted.start, given.start)
+            missing += filter(len, [after, before])
 
     def _fill_some(self, wanted: range, offset: int, room: memoryview) -> range | None:
         """`room` starts at `offset`. Returns what has come, or None if it is no range."""
@@ -152,7 +154,11 @@ class _Links(html.parser.HTMLParser):
 
 
 def _download(
-    name: str, get: Callable[[], Any], file: BinaryIO, size: int | None, advance: Advance = int
+    name: str,
+    get: Callable[[], contextlib.AbstractContextManager[Reply]],
+    file: BinaryIO,
+    size: int | None,
+    advance: Advance = int,
 ) -> str:
     """Returns the URL that the redirects led to."""
     sizes: set[int] = set()
@@ -225,7 +231,8 @@ def _get(url: str, span: range | None = None) -> Iterator[Reply]:
     try:
         for _ in range(_REDIRECTS):
             own = (private if target[:2] in home else {}) | headers
-            cookies.add_cookie_header(request := urllib.request.Request(target.geturl(), None, own))
+            request = urllib.request.Request(target.geturl(), None, own)
+            cookies.add_cookie_header(request)
             reply = _pool_for(target.scheme, target.netloc).urlopen(
                 "GET",
                 target.geturl(),
@@ -257,7 +264,9 @@ def _get(url: str, span: range | None = None) -> Iterator[Reply]:
                 reply.release_conn()
     except (urllib3.exceptions.HTTPError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         is_final = isinstance(error, ValueError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
-        raise (OSError if is_final else ConnectionError)(str(error)) from None
+        if is_final:
+            raise OSError(str(error)) from None
+        raise ConnectionError(str(error)) from None
     raise OSError(f"the server redirects more than {_REDIRECTS} times. Check the URL")
 
 
