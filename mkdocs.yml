@@ -22,6 +22,7 @@ nav:
       - reference/api.md
       - reference/translation.md
       - reference/sources.md
+      - reference/hdf5.md
       - reference/methods.md
       - reference/maps.md
       - reference/workers.md
