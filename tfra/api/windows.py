@@ -80,7 +80,7 @@ def _run_starts(plan: Node, within: Any) -> np.ndarray:
         labels = piece.reshape(len(piece), -1)
         before = np.concatenate([labels[:1] if last is None else last, labels[:-1]])
         starts.append(done + np.flatnonzero((labels != before).any(axis=1)))
-        done = done + len(labels)
+        done += len(labels)
         last = labels[-1:]
     return np.unique(np.concatenate(starts))
 

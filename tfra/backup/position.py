@@ -73,7 +73,10 @@ class Position:
         self._data_epochs: dict[Randomness, int] = {}
         self._first_items: list[FirstItem] = []
         self._checkpoints: StreamCheckpoints | None = None
-        self.epoch = self.step = self.steps_done = self._into_pass = 0
+        self.epoch = 0
+        self.step = 0  # within the epoch
+        self.steps_done = 0  # in all epochs
+        self._into_pass = 0
 
     @property
     def is_distributed(self) -> bool:
@@ -92,7 +95,7 @@ class Position:
             self._checkpoints.note_step(self._into_pass)
 
     def note_epoch_end(self) -> None:
-        self.epoch = self.epoch + 1
+        self.epoch += 1
         self.step = 0
         self._into_pass = self.fit.steps_into_pass(between_epochs=True)
 

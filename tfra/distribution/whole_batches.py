@@ -65,7 +65,7 @@ def _without_short(
         state: Nest, marked: tuple[Element, tf.Tensor]
     ) -> tuple[Nest, tuple[Element, tf.Tensor]]:
         held = _put_together(spec, state)
-        (batch, is_end) = marked
+        batch, is_end = marked
         enough = row_count(held) >= least
         done = enough & (is_end | (row_count(batch) >= least))
         text = f"The dataset has too few records to give each of {least} replicas one."

@@ -117,7 +117,8 @@ def requests_for(
             return request_at(tf.stack([first]), epoch, parts[0])
         return request_at(run_of(tf.minimum(int64(size), stop - first), first), epoch, parts[0])
 
-    step = most = size
+    step = size
+    most = size
     if len(parts) > 1:  # A request is then for the parts of one position.
         step = 1
         most = len(parts)

@@ -93,7 +93,8 @@ def _located(node: Transform, routed: RoutedRequest) -> Passed:
 @_passed_on.register
 def _as_runs(node: Group, routed: RoutedRequest) -> Passed:
     firsts, size = node.runs(routed.asked, routed.arithmetic)
-    routed.sizes = sizes = np.zeros_like(firsts) + size
+    sizes = np.zeros_like(firsts) + size
+    routed.sizes = sizes
     within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
     positions = firsts.repeat(sizes) + within * node.stride
     return [(node.child, Request(positions, routed.asked.epoch_offset.repeat(sizes), within * 0))]

@@ -51,9 +51,8 @@ class Stream(Node):
     arrangement: FrozenOrder | None = field(default=None, kw_only=True)
     """It has the seeds, if they are the same in every pass."""
     inner_seeds: tuple[Hashable, ...] = ()  # by which its function picks records as tf.data does
-    inner_orders: tuple[
-        Hashable, ...
-    ] = ()  # the seeds of its function's shuffles, if all records come
+    inner_orders: tuple[Hashable, ...] = ()
+    """The seeds of its function's shuffles, if all records come."""
     logs_errors: bool = False  # that `ignore_errors` drops
 
     length = None

@@ -73,9 +73,8 @@ class ColumnType(NamedTuple):
         if (self.kind, self.dtype, len(self.shape)) != (other.kind, other.dtype, len(other.shape)):
             return None
         pairs = zip(self.shape, other.shape, strict=True)
-        return self._replace(
-            shape=tuple(size if size == theirs else None for size, theirs in pairs)
-        )
+        shape = tuple(size if size == theirs else None for size, theirs in pairs)
+        return self._replace(shape=shape)
 
     def empty(self, count: int) -> np.ndarray:
         """Room for `count` records; for one array each, if their shapes vary."""

@@ -117,8 +117,8 @@ def seeds_of_shuffles(functions: list[Function]) -> tuple[SeedList, SeedList]:
     given = tuple(pair for pair in seeds if any(pair))
     kinds = {op.type for op in ops if "Dataset" in op.type}
     if all(map(_KEEPS_ALL.fullmatch, kinds)):
-        return ((), given)
-    return (given, ())
+        return (), given
+    return given, ()
 
 
 def seeds_in(step: Step) -> SeedList:

@@ -301,9 +301,8 @@ def _whole(source: Source) -> _Inner:
         return flat_tensors(source.spec, tf.nest.pack_sequence_as(source.spec, leaves))
 
     runs = _runs(source, starts[:-1], 1)
-    return _Inner(
-        np.diff(starts), runs, None if is_plain(source.spec) else flat, len(source.leaves)
-    )
+    tensors = None if is_plain(source.spec) else flat
+    return _Inner(np.diff(starts), runs, tensors, width=len(source.leaves))
 
 
 def _runs(source: Node, firsts: np.ndarray, step: int) -> Callable[..., list[Node]]:
@@ -328,6 +327,5 @@ def _zipped(sides: list[_Inner]) -> _Inner:
 
     lengths = np.min([side.lengths for side in sides], axis=0)
     is_mapped = any(side.tensors for side in sides)
-    return _Inner(
-        lengths, sources, tensors if is_mapped else None, sum(side.width for side in sides)
-    )
+    width = sum(side.width for side in sides)
+    return _Inner(lengths, sources, tensors if is_mapped else None, width)

@@ -56,8 +56,8 @@ def after_cut(plan: Node, cut: Node, way: int) -> Node:
     start = cut.start if isinstance(cut, Slice) and cut is not plan else 0
     stop = start + cut.length
     for size in _batch_sizes(plan, records):
-        start = start * size
-        stop = stop * size
+        start *= size
+        stop *= size
     if stop < (records.length or 0):
         records = slices.take(records, stop)
     if start:

@@ -216,9 +216,8 @@ def _resize(call: Call) -> Outputs:
 def _parse_example(call: Call) -> Outputs:
     shapes = map(tf.TensorShape, call.op.get_attr("dense_shapes"))
     is_dense = len(call.op.outputs) == len(call.op.get_attr("Tdense"))
-    if call.inputs[0].shape.rank or not (
-        is_dense and all(shape.is_fully_defined() for shape in shapes)
-    ):
+    is_fixed = is_dense and all(shape.is_fully_defined() for shape in shapes)
+    if call.inputs[0].shape.rank or not is_fixed:
         raise ObstacleError("ParseExampleV2 has a feature whose length varies")
     names = call.shared(1)  # for messages: none, or one for each record
     if names.shape.rank == 0:
@@ -247,9 +246,8 @@ def _size_demanded_of(tensor: tf.Tensor) -> int | None:
     (user,) = users
     others = [operand for operand in user.inputs if operand is not tensor]
     are_scalars = all(operand.shape.rank == 0 for operand in others)
-    if user.type in ("Reshape", "EnsureShape") or (
-        RULES.get(user.type) is _elementwise and are_scalars
-    ):
+    keeps_the_size = RULES.get(user.type) is _elementwise and are_scalars
+    if keeps_the_size or user.type in ("Reshape", "EnsureShape"):
         return _size_demanded_of(user.outputs[0])
     return None
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from types import EllipsisType
-from typing import Any
+from typing import Any, Literal
 
 import h5py
 import numpy as np
@@ -151,9 +151,8 @@ class PythonBackend:
         offsets = starts + rows * size
         if offsets.min() < 0 or offsets.max() > stamp.size - size:
             return None  # h5py says what is wrong
-        dtype = np.dtype(self._columns[number].type.dtype).newbyteorder(
-            ">" if form.swap_bytes else "="
-        )
+        byte_order: Literal[">", "="] = ">" if form.swap_bytes else "="
+        dtype = np.dtype(self._columns[number].type.dtype).newbyteorder(byte_order)
         return read_ranges(stamp.path, offsets, size).view(dtype).reshape(len(rows), *form.record)
 
 

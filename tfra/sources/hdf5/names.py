@@ -63,9 +63,8 @@ def is_pattern(file: h5py.File, name: str) -> bool:
 
 class Found(NamedTuple):
     place: Place
-    node: (
-        h5py.HLObject
-    )  # a dataset, an attribute's owner, or the group of a sparse or nullable column
+    # A dataset, an attribute's owner, or the group of a sparse or nullable column.
+    node: h5py.HLObject
     pick: tuple[int | None, str] | None = None  # a place in a block of pandas's, and its type
 
 

@@ -45,7 +45,7 @@ class Index:
         """The file and offset at which an array can be mapped, if the index is in the cache."""
         if not self.stored:
             return None
-        return (self.stored.stamp, self.stored.offsets[array])
+        return self.stored.stamp, self.stored.offsets[array]
 
 
 def cached_index(

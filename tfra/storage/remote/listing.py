@@ -99,8 +99,8 @@ def _in_archive(url: str) -> tuple[str, str]:
     """zip://*.h5::s3://bucket/all.zip, cut before its "::". An IPv6 host has those too."""
     found = re.search(r"::(?![\w:.%]*\])", url)
     if not found:
-        return (url, "")
-    return (url[: found.start()], url[found.start() :])
+        return url, ""
+    return url[: found.start()], url[found.start() :]
 
 
 def _files_at(url: str, client: Client | None) -> list[RemoteFile]:
