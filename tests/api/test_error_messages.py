@@ -111,3 +111,40 @@ def test_no_window_lies_across_a_gap():
     assert listed(kept.map(abs).sliding_windows(3, within=within)) == [[3, 4, 5], [9, 10, 11]]
     assert listed(numbers(8).select([0, 2, 4, 6]).sliding_windows(3)) == [[0, 2, 4], [2, 4, 6]]
     assert listed(numbers(8).select([5, 0, 1]).sliding_windows(3)) == [[5, 0, 1]]
+
+
+def stream():
+    return numbers(9).filter(lambda x: x > 0)
+
+
+def by_turns():
+    np.save("a.npy", np.arange(9))
+    return tfra.from_tensor_slices(["a.npy", "a.npy"]).interleave(tfra.NpyDataset, 2)
+
+
+REFUSED = {
+    "must fit in 64 bits": lambda: numbers(9).take(2**63),
+    "must return a dataset": lambda: numbers(9).apply(len),
+    "Python's `zip`": lambda: tfra.zip(numbers(9), numbers(9).keys()),
+    "a folder on this machine": lambda: tfra.from_dataset(numbers(9), cache="memory://folder"),
+    '"files" or "rows"': lambda: tfra.NpyDataset("a.npy", records="file"),
+    "needs an end": lambda: numbers(9).repeat()[5:],
+    "no negative numbers": lambda: numbers(9).repeat()[-2:5],
+    "Call `keys` before `repeat": lambda: numbers(9).repeat().keys(),
+    "belong to no file": lambda: stream().cache().shuffle(seed=0).at_epoch(0).keys(),
+    "a tfra dataset of one column": lambda: numbers(9).balance(Dataset.range(9)),
+    "Cannot make 10 folds of 9": lambda: numbers(9).kfold(10),
+    "leave nothing of 9": lambda: numbers(9).split([0.5, 0.5], shuffle=False, gap=10),
+    "Use `flat_map`": lambda: by_turns().sliding_windows(2),
+    "would never draw from": lambda: tfra.mix([numbers(9), numbers(9)], [1, 1e-9]),
+    "Incompatible dataset elements": lambda: tfra.mix([numbers(9), tfra.zip([1.5])], [1, 1]),
+    "Call it before `repeat": lambda: numbers(9).repeat().split([0.5, 0.5]),
+    "needs the length": lambda: stream().shard(2, 0, drop_remainder=True),
+    "Cannot pad an element": lambda: numbers(9).map(tf.range).padded_batch(4, [2])[0],
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_what_cannot_work_is_refused(words):
+    with pytest.raises((IndexError, TypeError, ValueError, tf.errors.OpError), match=words):
+        REFUSED[words]()

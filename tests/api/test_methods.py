@@ -230,3 +230,26 @@ def test_every_method_of_tf_datas_that_makes_a_dataset_gives_a_tfra_dataset():
         if inspect.getattr_static(tfra.Dataset, name) is vars(tf.data.Dataset)[name]
     }
     assert inherited == runs_it
+
+
+def test_a_slice_of_an_endless_dataset():
+    assert plain(numbers(3).repeat()[2:9:2]) == [2, 1, 0, 2]
+
+
+def test_a_slice_inside_a_function():
+    data = numbers(9)
+    stack = tf.function(lambda: data[2:5])()
+    assert stack.numpy().tolist() == [2, 3, 4]
+
+
+def test_constructors_inside_a_function_are_tf_datas():
+    def rows(n):
+        counted = tfra.Dataset.range(n)
+        return tfra.Dataset.zip(counted, tfra.Dataset.from_tensor_slices(tf.fill([n], n)))
+
+    assert listed(numbers(3).flat_map(rows)) == [(0, 1), (0, 2), (1, 2)]
+
+
+def test_a_stream_may_follow_in_concatenate():
+    odd = numbers(5).filter(lambda x: x % 2 > 0)
+    assert listed(numbers(2).concatenate(odd)) == [0, 1, 1, 3]

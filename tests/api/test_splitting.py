@@ -1,11 +1,13 @@
 """Splits and windows that cannot leak, and keys. scikit-learn's splitters set the bar."""
 
+import functools
 import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, TimeSeriesSplit
 from support import listed, numbers, plain, write_h5
 
@@ -192,3 +194,28 @@ def test_keys_come_in_any_container_and_must_tell_records_apart():
     joined = numbers(3).concatenate(numbers(3).map(lambda x: x + 50))
     with pytest.raises(ValueError, match="Several of this dataset's sources"):
         joined.select(joined.keys()[3:])
+
+
+def with_labels(count):
+    return tfra.from_tensor_slices((np.arange(count), np.arange(count) % 4 == 0))
+
+
+LABELS = {
+    "of many joined parts": lambda data: functools.reduce(
+        tfra.Dataset.concatenate,
+        (data.skip(n).take(2).map(lambda x, y: y) for n in range(0, 80, 2)),
+    ),
+    "behind a cache": lambda data: data.cache().map(lambda x, y: y),
+    "of a random map": lambda data: data.random_map(lambda pair, seed: pair).map(lambda x, y: y),
+    "beside a ragged tensor": lambda data: data.map(lambda x, y: (tf.ragged.range([x]), y)).map(
+        lambda x, y: y
+    ),
+}
+
+
+@pytest.mark.parametrize("labels", LABELS.values(), ids=LABELS)
+def test_labels_may_come_from_any_dataset(labels):
+    data = with_labels(80)
+    by_array = data.split([0.5, 0.5], stratify=np.arange(80) % 4 == 0)
+    by_dataset = data.split([0.5, 0.5], stratify=labels(data))
+    assert list(map(listed, by_dataset)) == list(map(listed, by_array))

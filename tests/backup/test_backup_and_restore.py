@@ -332,6 +332,31 @@ def test_saves_of_a_later_version_or_of_keras_are_refused(folder):
         Script().run()
 
 
+def test_a_fingerprint_of_a_later_release_is_refused(folder):
+    Script().crash()
+    (path,) = folder.glob("*/state.json")
+    state = json.loads(path.read_text())
+    state["position"]["fingerprint"] += 1
+    path.write_text(json.dumps(state))
+    with pytest.raises(ValueError, match="you must upgrade tfra"):
+        Script().run()
+
+
+def test_what_a_crash_left_half_written_is_removed(folder):
+    (folder / ".tfra-half").mkdir(parents=True)
+    (folder / ".tfra-half" / "state.json").touch()
+    (folder / ".tfra-mark").touch()
+    Script().crash()
+    assert [path.name for path in folder.iterdir()] == ["save-000001"]
+
+
+def test_a_fingerprint_tells_runs_of_windows_apart():
+    def lines(cut):
+        return fingerprint(records().sliding_windows(2, within=np.arange(20) < cut)._plan)
+
+    assert lines(5) == lines(5) != lines(6)
+
+
 def test_only_saves_are_deleted_and_a_kept_one_trains_on(folder):
     folder.mkdir()
     (folder / "notes.txt").touch()

@@ -330,6 +330,10 @@ OPENERS = {
     "a name made in a call": lambda d: d.map(lambda x: tf.strings.substr(x, 0, 2)).map(
         tf.function(lambda x: tf.io.read_file(x + ".txt"))
     ),
+    "a glob": lambda d: d.map(lambda x: tf.io.read_file(tf.io.matching_files(x)[0])),
+    "a branch in a loop": lambda d: d.batch(1).map(
+        lambda x: tf.map_fn(lambda name: tf.cond(name != "", lambda: read_each(name[None]), str), x)
+    ),
     "scan": lambda d: d.scan(0, lambda state, x: (state, tf.io.read_file(x))),
     "a missing file": lambda d: (
         Dataset.from_tensor_slices(["gone", *listed(d)]).map(tf.io.read_file).ignore_errors()

@@ -165,6 +165,20 @@ def by_python(n):
     return lambda x: tf.numpy_function(lambda x: x + n * (x == 5), [x], tf.int64)
 
 
+def by_an_array_in_python(n):
+    amounts = n * (np.arange(100) == 5)
+    return lambda x: tf.numpy_function(lambda x: x + amounts[x], [x], tf.int64)
+
+
+def by_a_dict_in_a_function_that_calls_itself(n):
+    amounts = {5: n}
+
+    def changed(x, depth=1):
+        return changed(x, depth - 1) if depth else x + amounts.get(int(x), 0)
+
+    return lambda x: tf.numpy_function(changed, [x], tf.int64)
+
+
 def by_a_local_variable(n):
     amount = tf.Variable(n, dtype=tf.int64)
     return lambda x: rarely(x, amount)
@@ -176,9 +190,40 @@ def by_a_file(n):
     return lambda x: tf.strings.to_number(tf.io.read_file(tf.as_string(x) + ".txt"), tf.int64)
 
 
-@pytest.mark.parametrize(
-    "change", [by_a_choice_of_function, by_a_branch, by_python, by_a_local_variable, by_a_file]
-)
+def by_a_file_that_python_opens(n):
+    by_a_file(n)
+
+    def read(name):
+        return np.int64(Path(name.decode()).read_text())
+
+    return lambda x: tf.numpy_function(read, [tf.as_string(x) + ".txt"], tf.int64)
+
+
+def by_a_file_that_a_branch_opens(n):
+    by_a_file(n)
+
+    def read(x):
+        name = tf.as_string(x) + ".txt"
+        text = tf.cond(x >= 0, lambda: tf.io.read_file(name), lambda: "0")
+        return tf.strings.to_number(text, tf.int64)
+
+    return read
+
+
+CHANGES = [
+    by_a_choice_of_function,
+    by_a_branch,
+    by_python,
+    by_an_array_in_python,
+    by_a_dict_in_a_function_that_calls_itself,
+    by_a_local_variable,
+    by_a_file,
+    by_a_file_that_python_opens,
+    by_a_file_that_a_branch_opens,
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("before", [lambda d: d, lambda d: d.filter(lambda x: x >= 0)])
 def test_a_change_to_one_element_is_seen(change, before):
     for n in (1, 2):
@@ -186,6 +231,13 @@ def test_a_change_to_one_element_is_seen(change, before):
         gc.collect()
         assert listed(data.cache("c"))[4:7] == [4, 5 + n, 6]
     assert data.fingerprint() == data.fingerprint()
+
+
+def test_a_new_padding_value_is_seen():
+    rows = numbers(200).map(lambda x: tf.fill([1 + tf.cast(x != 11, tf.int32)], x))
+    for value in (-1, -2):
+        batches = rows.padded_batch(2, padding_values=np.int64(value)).cache("c")
+        assert listed(batches)[5] == [[10, 10], [11, value]]
 
 
 def test_the_sample_sees_what_no_hash_does():

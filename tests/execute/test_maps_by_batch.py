@@ -222,6 +222,37 @@ def test_explain_names_the_op_that_stops_it(function, named):
     assert named in text.partition("once a record, because ")[2].partition("\n")[0]
 
 
+NO_RULE_FITS = {
+    "a shape that varies": lambda x, y: tf.reduce_max(tf.reshape(whole(x), [-1])[: y + 1]),
+    "a result that varies": lambda x, y: tf.ensure_shape(tf.fill([y * 0 + 2], y), [2]),
+    "a gather for each row": lambda x, y: tf.gather(x, tf.fill([5], y), batch_dims=1),
+    "an axis that is computed": lambda x, y: tf.ensure_shape(tf.reverse(x, [y % 2]), [5, 7]),
+    "several positions": lambda x, y: tf.strings.substr(tf.as_string([y + 10] * 2), [0, 1], [1, 1]),
+    "zeros that a factor makes negative": lambda x, y: tf.maximum(tf.cast(y, x.dtype) * -1, 0),
+    "raw bytes with two uses": lambda x, y: (
+        tf.reshape(raw := tf.io.decode_raw(tf.as_string(y), tf.uint8), [1]),
+        tf.size(raw),
+    ),
+    "several raw strings": lambda x, y: tf.reshape(
+        tf.io.decode_raw(tf.as_string([y, y]), tf.uint8), [2]
+    ),
+}
+
+
+@pytest.mark.parametrize("function", NO_RULE_FITS.values(), ids=NO_RULE_FITS)
+def test_a_function_that_no_rule_fits_runs_once_a_record(function):
+    assert not compare((X, Y), function)
+
+
+def test_a_mirror_that_is_wider_than_the_record_fails_as_in_tf_data():
+    def padded(x):
+        return tf.pad(x, [[5, 0], [0, 0]], "reflect")
+
+    for constructor in (tf.data.Dataset, tfra):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="paddings must be less than"):
+            listed(constructor.from_tensor_slices(X).map(padded).batch(4))
+
+
 def test_raw_records_may_differ_in_length():
     def start(text):
         return tf.ensure_shape(tf.io.decode_raw(text, tf.uint8)[:2], [2])
