@@ -236,10 +236,15 @@ def test_a_slice_of_an_endless_dataset():
     assert plain(numbers(3).repeat()[2:9:2]) == [2, 1, 0, 2]
 
 
-def test_a_slice_inside_a_function():
+def test_indexing_inside_a_function():
     data = numbers(9)
-    stack = tf.function(lambda: data[2:5])()
-    assert stack.numpy().tolist() == [2, 3, 4]
+
+    @tf.function
+    def read():
+        assert (data[2].shape, data[2:5].shape) == ([], [3])
+        return data[2], data[2:5]
+
+    assert plain(read()) == (2, [2, 3, 4])
 
 
 def test_constructors_inside_a_function_are_tf_datas():

@@ -219,3 +219,25 @@ def test_labels_may_come_from_any_dataset(labels):
     by_array = data.split([0.5, 0.5], stratify=np.arange(80) % 4 == 0)
     by_dataset = data.split([0.5, 0.5], stratify=labels(data))
     assert list(map(listed, by_dataset)) == list(map(listed, by_array))
+
+
+def test_keys_are_equal_only_if_all_are():
+    keys = files(3).keys()
+    assert keys == [("0.h5", 0), ("0.h5", 1), ("0.h5", 2)]
+    assert keys != [("0.h5", 0), ("0.h5", 2), ("0.h5", 1)]
+
+
+@pytest.mark.parametrize(("groups", "size"), [("file", 4), ("group", 2)])
+def test_a_file_and_a_match_are_different_groups(groups, size):
+    names = [
+        write_h5(f"{n}.h5", **{"a/x": 4 * n + np.arange(2), "b/x": 4 * n + 2 + np.arange(2)})
+        for n in range(3)
+    ]
+    data = tfra.HDF5Dataset(names, "*/x", records="rows")
+    windows = listed(data.sliding_windows(2, within=groups))
+    assert windows == [[n, n + 1] for n in range(11) if (n + 1) % size]
+
+
+def test_shuffles_with_no_seed_are_not_zipped_even_beside_a_seeded_one():
+    with pytest.raises(ValueError, match="different random orders"):
+        tfra.zip(numbers(9).shuffle(seed=1), numbers(9).shuffle())

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from jobs.models import Batches, arrays, compiled, flat_weights
-from support import write_damaged, write_h5
+from support import listed, write_damaged, write_h5
 
 import tfra
 from tfra.execute.fingerprint import fingerprint
@@ -348,6 +348,27 @@ def test_what_a_crash_left_half_written_is_removed(folder):
     (folder / ".tfra-mark").touch()
     Script().crash()
     assert [path.name for path in folder.iterdir()] == ["save-000001"]
+
+
+def test_a_new_batch_size_goes_on_within_a_repetition():
+    def fit(size, epochs):
+        model, log = compiled(tf.distribute.get_strategy())
+        train = records().shuffle(seed=0).batch(size).repeat()
+        backup = tfra.BackupAndRestore("backup", delete_checkpoint=False, dataset=train)
+        model.fit(train, epochs=epochs, steps_per_epoch=3, callbacks=[log, backup], verbose=0)
+        return [number for _, parts in log.steps for number in parts[0]]
+
+    order = listed(tfra.Dataset.range(20).shuffle(seed=0).repeat(2))
+    assert fit(10, 1) == order[:30]
+    assert fit(2, 2) == order[30:36]
+
+
+def test_a_fingerprint_tells_how_patches_are_cut():
+    def lines(size):
+        images = tfra.from_tensor_slices(np.zeros((2, 8, 8)))
+        return fingerprint(images.patches((size, size))._plan)[-1]
+
+    assert "edges" in lines(3) and "edges" not in lines(4)
 
 
 def test_a_fingerprint_tells_runs_of_windows_apart():

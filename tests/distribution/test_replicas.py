@@ -59,3 +59,11 @@ def test_only_the_users_own_zeros_count_as_padding():
     others += [rows.padded_batch(4, padding_values=np.int64(-100))]
     assert all(is_padded_with_zeros(batches._plan) for batches in padded)
     assert not any(is_padded_with_zeros(batches._plan) for batches in others)
+
+
+def test_a_cut_keeps_its_records_when_a_short_batch_joins_its_neighbour():
+    batches = numbers(9).batch(4).repeat(3)  # 4, 4 and 1 records, which become 4 and 5
+    parts = listed(as_pipeline(split_for(batches.skip(1).take(5)._plan, 2), parts=[0, 1]))
+    assert [n for part in parts for n in part] == [*range(4, 9), *range(9)]
+    with pytest.raises(NeedsWholeBatchesError, match="fewer records than there are replicas"):
+        split_for(batches.skip(2)._plan, 2)

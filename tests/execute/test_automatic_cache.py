@@ -244,12 +244,23 @@ def test_the_stream_runs_once_and_its_store_grows(monkeypatch):
     assert len(list(Path("kept.tfra").rglob("data"))) == 1
 
 
-def test_a_damaged_record_is_made_again():
+def test_a_damaged_record_is_made_again(monkeypatch):
+    monkeypatch.setattr(filling, "_MOST_IN_A_STACK", 64)  # So it lies within a later stack.
     expected = listed(doubled().cache("kept").shuffle(seed=0))
     (stored,) = Path("kept.tfra").rglob("data")
     with stored.open("r+b") as file:
         file.truncate(file.seek(-100, os.SEEK_END))
     assert listed(doubled().cache("kept").shuffle(seed=0)) == expected
+
+
+def test_it_keeps_no_stream_whose_records_depend_on_an_earlier_order():
+    def epochs(cache):
+        some = Dataset.range(30).filter(lambda x: x >= 0).shuffle(30, seed=1).take(5)
+        data = tfra.from_dataset(some.shuffle(5, seed=2), cache=cache)
+        return [sorted(listed(data)) for _ in range(2)]
+
+    first, second = epochs(True)
+    assert [first, second] == epochs(False) and first != second
 
 
 def test_a_stream_that_may_not_end_or_whose_length_is_random_is_not_filled():

@@ -244,6 +244,17 @@ def test_a_function_that_no_rule_fits_runs_once_a_record(function):
     assert not compare((X, Y), function)
 
 
+@pytest.mark.parametrize(
+    "feature",
+    [tf.io.VarLenFeature(tf.float32), tf.io.FixedLenSequenceFeature([], tf.float32, True)],
+)
+def test_a_feature_whose_length_varies_is_parsed_once_a_record(feature):
+    def size(record):
+        return tf.size(tf.io.parse_single_example(record, {"many": feature})["many"])
+
+    assert not compare([example(0), b""], size)
+
+
 def test_a_mirror_that_is_wider_than_the_record_fails_as_in_tf_data():
     def padded(x):
         return tf.pad(x, [[5, 0], [0, 0]], "reflect")

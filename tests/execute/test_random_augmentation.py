@@ -212,6 +212,45 @@ def test_a_pass_over_a_stream_depends_on_its_epoch_alone(make):
     assert listed(data.from_epoch(0)) == first
 
 
+def test_a_dataset_that_a_function_repeats_draws_anew_unless_it_is_cached():
+    def repeated(between):
+        def draws(_):
+            once = between(tf.data.Dataset.range(2).map(lambda _: uniform()))
+            return once.repeat(2).batch(4).get_single_element()
+
+        return {len(set(four)) for four in listed(numbers(3).map(draws))}
+
+    assert repeated(lambda d: d) == {4}
+    assert repeated(lambda d: d.cache()) == {2}
+
+
+def test_its_seeded_draws_depend_on_the_element_and_the_epoch_alone():
+    def draws(_):
+        once = tf.data.Dataset.range(2).map(lambda _: uniform(seed=1))
+        return once.repeat(2).batch(4).get_single_element()
+
+    data = numbers(50).map(draws)
+    first, second = listed(data), listed(data)
+    assert len(set(np.ravel([first, second]))) == 400
+    assert listed(numbers(50).map(draws).at_epoch(1).skip(40)) == second[40:]
+    assert plain(data[17]) == first[17]
+
+
+def test_the_rows_of_a_batch_share_the_draw_of_a_map_after_it():
+    draws = listed(
+        numbers(12).batch(4).map(lambda x: tf.cast(x, "float32") * 0 + uniform()).unbatch()
+    )
+    assert [len(set(draws[at : at + 4])) for at in (0, 4, 8)] == [1, 1, 1]
+    assert len(set(draws)) == 3
+
+
+def test_a_function_that_opens_a_shuffled_dataset_gets_a_new_order_each_time():
+    inner = numbers(30).shuffle(seed=0)
+    data = numbers(3).flat_map(lambda _: inner.batch(30))
+    orders = listed(data) + listed(data)
+    assert len({tuple(order) for order in orders}) == 6
+
+
 def test_an_endless_repeat_of_nothing_ends():
     assert listed(numbers(9).shuffle().filter(lambda x: x > 9).repeat()) == []
     once = iter(range(5))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from jobs.models import arrays
 from releases import programs, programs_0_2, programs_0_3, programs_0_4
 from support import listed
 
@@ -124,7 +125,6 @@ def backups(names, releases=RELEASES):
 
 
 def resumed(release, name, make):
-    tf.random.set_seed(None)
     programs.write_training_files(Path())
     programs_0_2.write_training_files(Path())
     shutil.copytree(release / "backups" / name.replace(" ", "-"), "backup")
@@ -180,3 +180,10 @@ def test_the_line_says_if_the_parts_of_a_split_have_moved():
     ):
         outcome, _ = resumed(RELEASES["release-0.3"], "cut", programs_0_3.CORRECTED["cut"])
     assert [epoch for epoch, _ in outcome["steps"]] == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_correction_is_no_excuse_for_other_data():
+    x, y = arrays(30)
+    other = tf.data.Dataset.from_tensor_slices((x + 1, y)).shuffle(9, seed=1).skip(6).batch(8)
+    with pytest.raises(ValueError, match="content"):
+        resumed(RELEASES["release-0.3"], "cut", lambda: tfra.from_dataset(other))

@@ -21,10 +21,6 @@ def save(name, value):
 
 target = Path(sys.argv[1]).resolve()
 (target / "written").mkdir(parents=True)
-save(
-    "orders.json",
-    programs.orders() | programs_0_2.orders() | programs_0_3.orders() | programs_0_4.orders(),
-)
 for kind, found in programs.signatures().items():
     save(f"{kind}.json", found)
 for compression in programs.COMPRESSIONS:
@@ -46,6 +42,10 @@ with tempfile.TemporaryDirectory(prefix="pinned-") as scratch:
     with programs_0_2.timeless_files():
         save("stored.json", {name: listed(make()) for name, make in makers.items()})
     shutil.copytree(stored, target / "stored", ignore=shutil.ignore_patterns("*lock", "leases"))
+
+    os.chdir(tempfile.mkdtemp(dir=scratch))
+    orders = programs.orders() | programs_0_2.orders() | programs_0_3.orders()
+    save("orders.json", orders | programs_0_4.orders())
 
     programs.write_training_files(Path())
     programs_0_2.write_training_files(Path())

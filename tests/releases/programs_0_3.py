@@ -1,5 +1,6 @@
 """Programs that need release 0.3: translated pipelines, draws, streams and patches."""
 
+import h5py
 import keras
 import numpy as np
 import tensorflow as tf
@@ -21,8 +22,41 @@ def orders():
         "translated": tfra.from_dataset(Dataset.range(20).shuffle(5, seed=1)),
         "merged": tfra.from_dataset(Dataset.sample_from_datasets(ranges, [0.3, 0.7], seed=1)),
         "patches": images.patches((1, 2)).shuffle(seed=0),
+        "draws in loops": numbers(2).map(_drawing_in_loops),
+        "draws in a dataset": drawing_in_a_dataset(lambda d: d.skip(1)),
     }
+    datasets |= _block_shuffles()
     return {name: [listed(each.at_epoch(k)) for k in (0, 2)] for name, each in datasets.items()}
+
+
+def draw(*_):
+    return tf.random.uniform([], 0, 999, tf.int32, seed=1)
+
+
+def drawing_in_a_dataset(used):
+    return numbers(2).map(lambda _: used(Dataset.range(2).map(draw)).batch(9).get_single_element())
+
+
+def _drawing_in_loops(_):
+    return tf.map_fn(lambda _: tf.map_fn(draw, tf.range(2)), tf.range(2))
+
+
+def _block_shuffles():
+    """The default blocks follow the steps between the file and the shuffle."""
+    with h5py.File("blocks.h5", "w") as file:
+        rows = np.broadcast_to(np.arange(3000, dtype="i2")[:, None], (3000, 2000))
+        file.create_dataset("rows", data=rows, chunks=(20, 2000), compression="gzip")
+    stored = tfra.HDF5Dataset("blocks.h5", "rows").map(lambda row: row[0])
+    steps = {
+        "skip": stored.skip(7),
+        "take": stored.skip(7).take(2001),
+        "shard": stored.shard(2, 1),
+        "batch": stored.batch(2, drop_remainder=True),
+    }
+    shuffles = {name: data.block_shuffle(seed=0) for name, data in steps.items()}
+    shuffles["one window"] = numbers(32).block_shuffle(2, 16, seed=0)
+    shuffles["sixteen lanes"] = numbers(999).block_shuffle(2, 64, seed=0)
+    return {f"blocks, {name}": data.shard(11, 3).take(12) for name, data in shuffles.items()}
 
 
 def _noisy(x, y):

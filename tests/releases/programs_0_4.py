@@ -9,6 +9,7 @@ from support import listed
 
 import tfra
 from releases.programs_0_2 import HERE
+from releases.programs_0_3 import drawing_in_a_dataset
 
 Dataset = tf.data.Dataset
 
@@ -22,6 +23,10 @@ def orders():
         "part of a loader": loader.split([0.6, 0.4])[1],
         "filled cache": tfra.from_dataset(stream, cache=True),
         "patches at the edge": tfra.from_tensor_slices(np.arange(14).reshape(2, 7)).patches((3,)),
+        "draws in a repeated dataset": drawing_in_a_dataset(lambda d: d.repeat(2)),
+        "draws in a dataset that is used twice": drawing_in_a_dataset(
+            lambda d: d.concatenate(d.skip(1))
+        ),
     }
     return {name: [listed(data.at_epoch(k)) for k in (0, 2)] for name, data in datasets.items()}
 

@@ -152,3 +152,10 @@ def test_a_cache_on_disk_tells_one_selection_from_another():
 def test_all_splits_at_once_are_an_error(table):
     with pytest.raises(TypeError, match=r"the splits \['train', 'test'\]. Give it one"):
         tfra.from_indexable(table.train_test_split(0.5))
+
+
+def test_lists_of_lists_that_differ_in_one_row_are_no_grid():
+    rows = [[[1, 2], [3, 4]], [[5], [6, 7, 8]], [[1, 2], [3, 4]]]
+    data = datasets.Dataset.from_dict({"x": rows})
+    with pytest.raises((ValueError, tf.errors.OpError), match=r"\b1\b"):
+        tfra.from_indexable(data, element_spec={"x": tf.TensorSpec([2, 2], tf.int64)})[:]

@@ -627,3 +627,30 @@ def test_verify_and_stage(clicks, capsys, decoded):
     decoded.clear()
     assert len(listed(tfra.ParquetDataset(clicks).shuffle())) == 300
     assert not decoded
+
+
+@pytest.mark.parametrize("has_statistics", [True, False])
+def test_integers_that_a_float_would_round_are_refused(has_statistics):
+    write("a.parquet", {"n": [None, 1]})
+    write("b.parquet", {"n": [2**53 + 1]}, write_statistics=has_statistics)
+    with pytest.raises((ValueError, tf.errors.OpError), match="defaults") as refusal:
+        listed(tfra.ParquetDataset("*.parquet", "n"))
+    assert (refusal.type is ValueError) == has_statistics  # so before the first batch
+    assert listed(tfra.ParquetDataset("*.parquet", "n", defaults={"n": 0})) == [0, 1, 2**53 + 1]
+
+
+def test_times_of_day_durations_and_zones_are_counts_of_their_unit():
+    columns = {
+        "time": pa.array([datetime.time(0, 1)], pa.time32("ms")),
+        "duration": pa.array([datetime.timedelta(minutes=2)], pa.duration("ms")),
+        "moment": pa.array([180_000], pa.timestamp("ms", "Europe/Oslo")),
+    }
+    data = tfra.ParquetDataset(write("a.parquet", columns))
+    assert listed(data) == [{"time": 60_000, "duration": 120_000, "moment": 180_000}]
+
+
+def test_pieces_leave_the_cache_and_are_decoded_again(monkeypatch):
+    monkeypatch.setattr("tfra.native.library.cache_budget", lambda: 1000)
+    data = tfra.ParquetDataset(write("a.parquet", {"n": range(500)}, row_group_size=100), "n")
+    places = [0, 499, 250, 1, 498]
+    assert [int(data[place]) for place in places] == places

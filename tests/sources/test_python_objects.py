@@ -258,3 +258,15 @@ def test_an_empty_list_has_the_type_of_the_other_rows(full, dtype, last_is_empty
     data = tfra.from_indexable([{"ids": row} for row in rows])
     assert data.element_spec["ids"].dtype == dtype
     assert [each["ids"].numpy().tolist() for each in data] == rows
+
+
+def test_a_store_whose_slices_differ_from_its_rows_is_read_row_by_row():
+    class Centred:
+        shape = (5,)
+        dtype = np.dtype("float64")
+
+        def __getitem__(self, index):
+            values = np.arange(5.0)[index]
+            return values - values.mean()
+
+    assert listed(tfra.from_indexable(Centred()).batch(5)) == [[0.0] * 5]

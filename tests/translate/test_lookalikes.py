@@ -89,6 +89,13 @@ def test_files_that_are_compressed_in_different_ways():
     check(lambda: Dataset.from_tensor_slices(files).flat_map(Lines))
 
 
+def test_a_bad_record_does_not_use_up_the_turn_of_its_file():
+    def opened(name):
+        return Lines(name).map(lambda line: number(line) + 0 // (number(line) % 3)).ignore_errors()
+
+    check(lambda: Dataset.from_tensor_slices(NAMES).interleave(opened, 3))
+
+
 def test_a_file_beside_an_endless_counter_alone():
     def opened(name):
         return Dataset.zip(Lines(name).repeat(), Dataset.counter())
@@ -144,6 +151,7 @@ UNBATCHING = {
         Dataset.range(20).batch(2, True).map(lambda x: x + np.array([[10], [20], [30]]))
     ),
     "a ragged result": lambda: rows().batch(4).map(lambda x: tf.ragged.range(x[:, 0] % 3)),
+    "a constant result": lambda: rows().batch(2, True).map(lambda x: (x, tf.constant([5, 6]))),
     "a check": lambda: rows().batch(4).map(lambda x: (tf.Assert(tf.size(x) > 2, [x]), x)[1]),
     "an unknown rank": lambda: (
         rows().batch(4).map(lambda x: tf.numpy_function(np.cumsum, [x], tf.int64, False))
@@ -224,6 +232,15 @@ MERGES = {
     ),
     "filtered choices": lambda: Dataset.choose_from_datasets(
         three(), Dataset.range(3).repeat(3).filter(lambda choice: choice != 1)
+    ),
+    "choices that outlast an input": lambda: Dataset.choose_from_datasets(
+        three(), Dataset.range(3).repeat(9), stop_on_empty_dataset=False
+    ),
+    "endless choices of an endless and a short input": lambda: Dataset.choose_from_datasets(
+        [Dataset.range(3).repeat(), Dataset.range(9, 13)], Dataset.range(2).repeat()
+    ),
+    "choices that repeat an input": lambda: Dataset.choose_from_datasets(
+        three()[:2], Dataset.from_tensor_slices(np.array([0, 0, 0, 1])).repeat()
     ),
     "an input that is never chosen": lambda: Dataset.choose_from_datasets(
         three(), Dataset.range(2).repeat(), stop_on_empty_dataset=False
@@ -312,3 +329,28 @@ def test_a_cached_stream_has_a_length_through_later_steps(make):
     ours = make(tfra.from_dataset(odd()).cache())
     assert len(ours) == len(expected)
     assert listed(ours) == expected
+
+
+def coins(shape, sides=2):
+    return tf.random.uniform(shape, 0, sides, tf.int64, seed=1)
+
+
+def asserting(x):
+    tf.raw_ops.Assert(condition=coins([]) > 0, data=[x])
+    return x
+
+
+DRAWS_THAT_PICK = {
+    "the number of rows": lambda: (
+        Dataset.range(20).map(lambda x: tf.fill(coins([1], 4), x)).unbatch()
+    ),
+    "the choices": lambda: Dataset.choose_from_datasets(
+        three(), Dataset.range(9).map(lambda _: coins([], 3))
+    ),
+    "a check that fails": lambda: Dataset.range(20).map(asserting).ignore_errors(),
+}
+
+
+@cases(DRAWS_THAT_PICK)
+def test_a_seeded_draw_that_decides_which_records_come(make):
+    check(make)

@@ -202,9 +202,6 @@ class _Rewriter:
         """Ops that were given one seed agree. All others differ."""
         if given := effects.seed_of_draw(effects.Operation(op, [])):
             return self._seed(given, 0)
-        return self._unseeded()
-
-    def _unseeded(self) -> tf.Tensor:
         self._counts[_UNSEEDED] += 1
         return self._seed(_UNSEEDED, self._counts[_UNSEEDED])
 
@@ -292,7 +289,7 @@ class _Rewriter:
 
         numbered = source.enumerate()
         if not _is_opened_once(op):  # Each iterator then needs other numbers.
-            numbered = tf.data.Dataset.zip(_new_for_each_iterator(self._unseeded()), source)
+            numbered = tf.data.Dataset.zip(_new_for_each_iterator(), source)
         results = Function.own(call, numbered.element_spec).apply(numbered, None)
         if is_filter:
             results = results.filter(lambda keep, *_: keep).map(lambda _, *rest: rest)
@@ -319,12 +316,11 @@ def _is_opened_once(op: tf.Operation) -> bool:
     return True
 
 
-def _new_for_each_iterator(seeds: tf.Tensor) -> tf.data.Dataset:
-    """Random numbers, without end."""
-    seed, seed2 = tf.unstack(seeds, 2)
+def _new_for_each_iterator() -> tf.data.Dataset:
+    """Random numbers, without end. They are only added to a draw's own seed, so theirs is fixed."""
     halves = tf.raw_ops.RandomDatasetV2(
-        seed=seed,
-        seed2=seed2,
+        seed=1,
+        seed2=1,
         seed_generator=tf.raw_ops.DummySeedGenerator(),
         rerandomize_each_iteration=True,
         **flat_arguments(_NUMBER),

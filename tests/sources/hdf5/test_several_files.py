@@ -351,3 +351,59 @@ def test_staged_matches_follow_the_order_of_their_own_dataset():
     assert listed(tfra.HDF5Dataset("a.h5", "*_img", stage=True)) == [[2], [1]]
     both = tfra.HDF5Dataset("a.h5", ("*_age", "*_img"), stage=True)
     assert listed(both) == [([1], [1]), ([2], [2])]
+
+
+def test_packed_coordinates_are_compared_as_they_are_meant():
+    def write(name, stored, **packing):
+        with h5py.File(name, "w") as file:
+            file["x"], file["lon"] = np.zeros((2, 3)), np.array(stored, "i2")
+            file["lon"].attrs.update(packing)
+            file["lon"].make_scale()
+            file["x"].dims[1].attach_scale(file["lon"])
+        return name
+
+    first = write("a.h5", [0, 2, 4], scale_factor=0.5, add_offset=10.0)
+    assert len(tfra.HDF5Dataset([first, write("b.h5", [10, 11, 12])], "x")) == 4
+    with pytest.raises(ValueError, match="coordinates"):
+        tfra.HDF5Dataset([first, write("c.h5", [0, 2, 4], scale_factor=0.5, add_offset=20.0)], "x")
+
+
+def test_files_that_differ_in_their_standard_name_are_refused():
+    for name in ("air_temperature", "sea_surface_temperature"):
+        with h5py.File(f"{name}.h5", "w") as file:
+            file["x"] = np.zeros(2)
+            file["x"].attrs["standard_name"] = name
+    with pytest.raises(ValueError, match="air_temperature"):
+        tfra.HDF5Dataset("*.h5", "x")
+
+
+@pytest.mark.parametrize(
+    ("default", "stored", "read"),
+    [
+        (0, [3.0, "4", np.nan, [1, 2], h5py.Empty("f")], [3, 4, 0, 0, 0]),
+        (0, [1, 2.5], [1.0, 2.5]),
+        (np.float32(-1), [0.1, "none"], [np.float32(0.1), -1]),
+        ("?", ["a", 5], [b"a", b"?"]),
+    ],
+)
+def test_a_default_stands_in_for_an_attribute_that_cannot_take_its_type(default, stored, read):
+    for n, value in enumerate(stored):
+        with h5py.File(f"{n}.h5", "w") as file:
+            file["x"] = [n]
+            file.attrs["a"] = value
+    data = tfra.HDF5Dataset("*.h5", ("x", "@a"), defaults={"@a": default})
+    assert [value for _, value in listed(data)] == read
+    assert data.element_spec[1].dtype.is_integer == isinstance(read[0], int)
+
+
+@pytest.mark.parametrize(
+    ("part", "values"),
+    [("indptr", [1, 1, 2]), ("indptr", [0, 1, 1]), ("indices", [0]), ("data", [[1.0], [2.0]])],
+)
+def test_a_damaged_sparse_matrix_is_refused(part, values):
+    anndata.AnnData(scipy.sparse.csr_matrix(np.eye(2))).write_h5ad("a.h5ad")
+    with h5py.File("a.h5ad", "a") as file:
+        del file["X"][part]
+        file["X"][part] = values
+    with pytest.raises(ValueError, match=r"a\.h5ad.*damaged"):
+        tfra.HDF5Dataset("a.h5ad", "X")
