@@ -234,8 +234,9 @@ def test_a_file_and_a_match_are_different_groups(groups, size):
         for n in range(3)
     ]
     data = tfra.HDF5Dataset(names, "*/x", records="rows")
-    windows = listed(data.sliding_windows(2, within=groups))
-    assert windows == [[n, n + 1] for n in range(11) if (n + 1) % size]
+    expected = [[n, n + 1] for n in range(11) if (n + 1) % size]
+    for records in (data, data.select(np.arange(12))):
+        assert listed(records.sliding_windows(2, within=groups)) == expected
 
 
 def test_shuffles_with_no_seed_are_not_zipped_even_beside_a_seeded_one():

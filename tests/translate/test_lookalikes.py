@@ -281,7 +281,12 @@ def failing():
 
 def with_a_count():
     count = tf.Variable(0, dtype=tf.int64)
-    step = tf.data.experimental.map_and_batch(lambda x: x * 100 + count.assign_add(1), 3)
+
+    def counting(x):
+        return x * 100 + count.assign_add(1)
+
+    # With more calls at once, tf.data's own result would differ from run to run.
+    step = tf.data.experimental.map_and_batch(counting, 3, num_parallel_calls=1)
     return Dataset.range(10).apply(step)
 
 
