@@ -132,9 +132,8 @@ def test_split_moves_records_and_has_the_same_parts_in_every_run(name):
         assert sorted(ids(train) + ids(val)) == list(range(48))
         assert sorted(ids(val)) == sorted(ids(again))
         assert sorted(len(y) for _, y in val) == [4, 8]
-        orders = {
-            tuple(ids(train)) for _ in range(5)
-        }  # Five cached batches often come alike twice.
+        # Five cached batches often come in the same order twice, so two epochs would not tell.
+        orders = {tuple(ids(train)) for _ in range(5)}
         assert (len(orders) == 1) == name.startswith("sorted")
     assert labels(val) == {0: 9, 1: 3}
 

@@ -21,6 +21,7 @@ from tfra.compat.functions import (
     Function,
     called_graphs,
     flat_tensors,
+    is_handle,
     named_inputs,
     needed_ops,
     operations_of,
@@ -154,7 +155,7 @@ class Scope:
             return self.by_name(tensor)
         if (source := through_identities(tensor)).op.type == "Placeholder":
             return self._given_for(source)
-        if tensor.dtype in (tf.resource, tf.variant):
+        if is_handle(tensor):
             raise UnreadableError
         return tf.constant(self.shared(tensor), tensor.dtype)
 
@@ -240,7 +241,7 @@ class Scope:
 
     def _repeated(self, tensors: Sequence[tf.Tensor], lengths: np.ndarray) -> _Inner:
         """Each name's own values, for each of its records."""
-        if any(tensor.dtype in (tf.resource, tf.variant) for tensor in tensors):
+        if any(map(is_handle, tensors)):
             raise UnreadableError
         values = Source(MemoryReader(tuple(map(self.by_name, tensors))))
         return _Inner(lengths, _runs(values, np.arange(self._count), 0), None, len(tensors))
